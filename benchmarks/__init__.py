@@ -1,0 +1,1 @@
+"""Side-by-side timings of gpupca and its peers."""

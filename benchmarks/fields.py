@@ -1,0 +1,147 @@
+"""Synthetic climate fields, written once and kept.
+
+Each is float32 with a mean near 288, a quarter of land, 300 smooth modes whose singular values fall
+as a power of their number, and white noise of standard deviation 0.5 beside a first mode of 1.
+"""
+
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import netCDF4
+import numpy as np
+
+from benchmarks.machine import THREADS
+
+
+@dataclass(frozen=True)
+class Spec:
+    times: int
+    lats: int
+    lons: int
+    compressed: bool = False
+    chunks: tuple[int, int, int] | None = None
+    """By default one map."""
+    decay: float = 0.6
+    daily: bool = False
+    seed: int = 0
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.times, self.lats, self.lons
+
+    @property
+    def lat(self) -> np.ndarray:
+        return (np.arange(self.lats) + 0.5) * 180 / self.lats - 90
+
+    @property
+    def name(self) -> str:
+        return "x".join(map(str, self.shape)) + f"-{self.decay}-{self.seed}"
+
+    @cached_property
+    def land(self) -> np.ndarray:
+        height = self._smooth(np.random.default_rng(99), 1)[0]
+        return height > np.quantile(height, 0.75)
+
+    def path(self, folder: Path, times: range | None = None) -> Path:
+        """A NetCDF-4 file with the variable "sst": the whole record, or some times of it."""
+        chunks = self.chunks or (1, self.lats, self.lons)
+        part = f"-from{times.start:06}" if times else ""
+        storage = "x".join(map(str, chunks)) + "z" * self.compressed + "d" * self.daily
+        path = folder / f"{self.name}-{storage}{part}.nc"
+        if not path.exists():
+            self._write(path.with_suffix(".part"), times or range(self.times), chunks)
+            path.with_suffix(".part").rename(path)
+        return path
+
+    def blocks(self, times: range, xp: Any = np) -> Iterator[Any]:
+        """Some maps at a time, as rows."""
+        patterns, series = map(xp.asarray, self._modes)
+        land = xp.asarray(np.where(self.land.reshape(-1), np.nan, 288).astype(np.float32))
+        step = max(1, 2**25 // land.size)
+        for start in range(times.start, times.stop, step):
+            block = series[start : min(start + step, times.stop)] @ patterns
+            noise = xp.random.default_rng(self.seed * 10**7 + start)
+            block += 0.5 * noise.standard_normal(block.shape, dtype=np.float32)
+            block += land
+            yield block
+
+    @cached_property
+    def _modes(self) -> tuple[np.ndarray, np.ndarray]:
+        generator, count = np.random.default_rng(self.seed), 300
+        series = (
+            generator.standard_normal((self.times, count)) * np.arange(1, count + 1) ** -self.decay
+        )
+        return self._smooth(generator, count).reshape(count, -1), series.astype(np.float32)
+
+    def _smooth(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        """Random maps of unit variance, made of the longest waves."""
+        waves = 24
+        y, x = (
+            np.cos(np.pi * np.outer((np.arange(n) + 0.5) / n, np.arange(waves))).astype(np.float32)
+            for n in (self.lats, self.lons)
+        )
+        maps = y @ generator.standard_normal((count, waves, waves), np.float32) @ x.T
+        maps /= np.sqrt(np.einsum("mij,mij->m", maps, maps) / maps[0].size)[:, None, None]
+        return maps
+
+    def _write(self, path: Path, times: range, chunks: tuple[int, int, int]) -> None:
+        steps = np.array(times)
+        axes = {
+            "time": (steps if self.daily else 30 * steps + 15, "days since 1900-01-01"),
+            "lat": (self.lat, "degrees_north"),
+            "lon": (np.arange(self.lons) * 360 / self.lons, "degrees_east"),
+        }
+        chunks = (min(chunks[0], len(times)), *chunks[1:])
+        with netCDF4.Dataset(path, "w") as file:
+            for name, (values, units) in axes.items():
+                file.createDimension(name, len(values))
+                file.createVariable(name, "f8", name)[:] = values
+                file[name].units = units
+            file["time"].calendar = "noleap" if self.daily else "360_day"
+            storage = {"zlib": self.compressed, "shuffle": self.compressed, "chunksizes": chunks}
+            file.createVariable("sst", "f4", tuple(axes), fill_value=np.nan, **storage).units = "K"
+        with h5py.File(path, "r+") as file, ThreadPoolExecutor(THREADS) as pool:
+            for first, slab in self._slabs(times, chunks[0]):
+                corners = [
+                    (t, y, x)
+                    for t in range(0, len(slab), chunks[0])
+                    for y in range(0, self.lats, chunks[1])
+                    for x in range(0, self.lons, chunks[2])
+                ]
+                encoded = pool.map(
+                    lambda corner, slab=slab: self._encode(slab, corner, chunks), corners
+                )
+                for (t, y, x), chunk in zip(corners, encoded, strict=True):
+                    file["sst"].id.write_direct_chunk((first + t, y, x), chunk)
+
+    def _slabs(self, times: range, depth: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Runs of maps that start at a chunk's edge."""
+        xp = _fastest_arrays()
+        length = min(len(times), max(1, 2**25 // (self.lats * self.lons * depth)) * depth)
+        slab, filled, first = np.empty((length, self.lats, self.lons), np.float32), 0, 0
+        for block in self.blocks(times, xp):
+            for row in block if xp is np else block.get():
+                slab[filled] = row.reshape(self.lats, self.lons)
+                filled += 1
+                if filled == length or first + filled == len(times):
+                    yield first, slab[:filled]
+                    first, filled = first + filled, 0
+
+    def _encode(self, slab: np.ndarray, corner: tuple[int, ...], chunks: tuple[int, ...]) -> Any:
+        chunk = slab[tuple(slice(c, c + n) for c, n in zip(corner, chunks, strict=True))]
+        if chunk.shape != chunks:
+            chunk = np.pad(chunk, [(0, n - m) for n, m in zip(chunks, chunk.shape, strict=True)])
+        raw = np.ascontiguousarray(chunk).reshape(-1).view(np.uint8)
+        return zlib.compress(raw.reshape(-1, 4).T.tobytes(), 1) if self.compressed else raw.data
+
+
+def _fastest_arrays() -> Any:
+    from gpupca.backend import select_device
+
+    return select_device("auto").xp

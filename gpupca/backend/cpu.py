@@ -1,0 +1,158 @@
+"""The CPU, whose methods are all that the rest of the package asks of a device."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Array = Any
+"""A NumPy or a CuPy array."""
+PIVOT_FLOOR = 30
+"""A pivot within this many rounding errors of zero is taken for zero."""
+
+
+class Scratch:
+    """Named buffers that one thread reuses, since fresh pages cost as much as a copy."""
+
+    def __init__(self, allocate: Callable[[int], Array]) -> None:
+        self._allocate = allocate
+        self._buffers: dict[str, Array] = {}
+
+    def __call__(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if name not in self._buffers or self._buffers[name].size < size:
+            self._buffers.pop(name, None)
+            self._buffers[name] = self._allocate(max(size, 1))
+        return self._buffers[name][:size].view(dtype).reshape(shape)
+
+
+class Device:
+    name = "cpu"
+    description = "cpu"
+    is_gpu = False
+    xp: Any = np
+    out_of_memory: tuple[type[BaseException], ...] = ()
+
+    panel_bytes = 2 << 20
+    """A panel this large stays in cache between its two products."""
+    strip_bytes = 16 << 20
+    tile_bytes = 4 << 20
+    span_bytes = 2 << 20
+    """The size of the temporaries of a blocked operation."""
+
+    def put(self, array: Array, dtype: DTypeLike | None = None) -> Array:
+        """The array on this device, copied only if it must be."""
+        return np.asarray(self.get(array), dtype)
+
+    def get(self, array: Array) -> Any:
+        """The array on the host."""
+        return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+
+    def scratch(self) -> Scratch:
+        return Scratch(lambda size: self.xp.empty(size, np.uint8))
+
+    def staging(self) -> Scratch:
+        """Host buffers from which `send` is fastest."""
+        return self.scratch()
+
+    def send(self, array: Array, staging: Scratch, scratch: Scratch) -> Array:
+        """Start to copy a tile to the device. Call `wait` before using `staging` again."""
+        return self.get(array)
+
+    def wait(self) -> None:
+        """Return once the work that this thread has queued is done."""
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context in which a job's own thread computes."""
+        # Missing and extreme values are found by looking at results, so their warnings are noise.
+        return np.errstate(all="ignore")
+
+    def lane(self, number: int) -> AbstractContextManager[Any]:
+        """The context of one of the threads that work side by side."""
+        return self.active()
+
+    def free_bytes(self) -> int:
+        """Memory of the device's own, apart from the host's."""
+        return 0
+
+    def release(self) -> None:
+        """Give back the memory that the job no longer uses."""
+
+    def spans(self, length: int, line_bytes: int) -> Iterator[slice]:
+        """Cut `length` lines into runs of at most `span_bytes`."""
+        step = max(1, self.span_bytes // max(1, line_bytes))
+        return (slice(start, start + step) for start in range(0, length, step))
+
+    def take_columns(self, values: Array, columns: Array, out: Array) -> Array:
+        # The default mode checks each index and copies the output twice.
+        return np.take(values, columns, axis=1, out=out, mode="wrap")
+
+    def mark_missing(self, values: Array, missing: Array) -> None:
+        if missing.any():
+            np.copyto(values, np.nan, where=missing)
+
+    def column_squares(self, values: Array) -> Array:
+        """The sum of |value|² down each column, in float64."""
+        if values.dtype.kind == "c":
+            return self.column_squares(values.real) + self.column_squares(values.imag)
+        if values.dtype == np.float64:
+            return np.einsum("ij,ij->j", values, values)
+        # Runs of 128 rows keep float32 sums accurate, at several times the speed of float64.
+        even = len(values) // 128 * 128
+        runs, rest = values[:even].reshape(even // 128, 128, values.shape[1]), values[even:]
+        total = np.einsum("rij,rij->rj", runs, runs).sum(axis=0, dtype=np.float64)
+        total += np.einsum("ij,ij->j", rest, rest)
+        extreme = np.flatnonzero((total < 1e-25) | (total == np.inf))
+        if extreme.size and (columns := values[:, extreme]).any():
+            total[extreme] = self.column_squares(columns.astype(np.float64))
+        return total
+
+    def add_product(self, total: Array, left: Array, right: Array) -> None:
+        """total += left @ right, with no large temporary."""
+        for rows in self.spans(len(total), total[0].nbytes):
+            total[rows] += left[rows] @ right
+
+    def gram(self, values: Array) -> Array:
+        """values @ valuesᴴ."""
+        return values @ adjoint(values)
+
+    def solve_positive(self, packed: Array, right: Array) -> Array:
+        """Solve many positive definite systems, one in each column. Overwrites both arguments.
+
+        `packed` holds the upper triangles, row by row. A direction that a system does not
+        determine gets 0. Eliminating in all systems at once is far faster than a call for each.
+        """
+        size, least = len(right), PIVOT_FLOOR * np.finfo(right.dtype).eps
+        for columns in self.spans(right.shape[1], size * size * right.itemsize):
+            solution = right[:, columns]
+            upper = np.empty((size, size + 1, solution.shape[1]), right.dtype)
+            upper[:, size], start = solution, 0
+            inverse = np.empty_like(solution)
+            for i in range(size):
+                row = upper[i, i:]
+                row[:-1] = packed[start : start + size - i, columns]
+                row -= np.einsum("pb,pjb->jb", upper[:i, i], upper[:i, i:])
+                determined = row[0] > least * packed[start, columns]
+                inverse[i] = np.where(determined, row[0], np.inf) ** -0.5
+                row *= inverse[i]
+                start += size - i
+            for i in reversed(range(size)):
+                later = np.einsum("jb,jb->b", upper[i, i + 1 : size], solution[i + 1 :])
+                solution[i] = (upper[i, size] - later) * inverse[i]
+        return right
+
+
+def adjoint(matrix: Array) -> Array:
+    """The conjugate transpose; a view if the matrix is real."""
+    return matrix.conj().T if matrix.dtype.kind == "c" else matrix.T
+
+
+def widened(dtype: DTypeLike) -> np.dtype:
+    """float64 or complex128."""
+    return np.result_type(dtype, np.float64)
+
+
+CPU = Device()

@@ -1,0 +1,76 @@
+"""The memory and the CPUs that this job really has, which is not what the node has."""
+
+import math
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def default_budget() -> int:
+    """A peak resident size that the system, the cgroup and SLURM all allow, with a margin."""
+    resident = resident_bytes()
+    rooms = [psutil.virtual_memory().available, *_cgroup_rooms()]
+    per_cpu = _number("SLURM_MEM_PER_CPU") * (_number("SLURM_CPUS_PER_TASK") or thread_count())
+    if megabytes := per_cpu or _number("SLURM_MEM_PER_NODE"):
+        rooms.append(megabytes * 2**20 - resident)
+    return resident + int(0.85 * max(0, min(rooms)))
+
+
+def thread_count() -> int:
+    visible = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    counts = [len(visible) if visible else os.cpu_count() or 1, _number("SLURM_CPUS_PER_TASK")]
+    return min(count for count in (*counts, *_cgroup_cpu_quotas()) if count)
+
+
+def _number(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdigit() else 0
+
+
+def _cgroup_rooms() -> Iterator[int]:
+    for folder in _cgroup_folders("memory"):
+        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            # The page cache counts towards the limit too, but the kernel gives it up.
+            words = _words(folder / "memory.stat")
+            used = dict(zip(words[::2], words[1::2], strict=True))
+            pinned = ("anon", "shmem") if "anon" in used else ("total_rss", "total_shmem")
+            yield int(limit[0]) - sum(int(used.get(name, 0)) for name in pinned)
+
+
+def _cgroup_cpu_quotas() -> Iterator[int]:
+    for folder in _cgroup_folders("cpu"):
+        words = _words(folder / "cpu.max") or (
+            _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        )
+        if len(words) == 2 and words[0].isdigit():
+            yield math.ceil(int(words[0]) / int(words[1]))
+
+
+@cache
+def _cgroup_folders(controller: str) -> list[Path]:
+    """This process's cgroup and those above it: SLURM sets the limit on an ancestor."""
+    folders = []
+    for line in _words(CGROUP_MEMBERSHIP):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            folders += [CGROUP_ROOT / controllers / path for path in (own, *own.parents)]
+    return [folder for folder in folders if folder.is_dir()]
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,43 @@
+"""BLAS threads, which are a setting of the whole process, shared among concurrent jobs."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_lock = threading.Lock()
+_requests: list[int] = []
+_original: dict[str, tuple[Any, int]] = {}
+
+
+@lru_cache(maxsize=1)
+def _libraries(scipy_loaded: bool) -> list[Any]:
+    """Searching takes milliseconds, so it is repeated only once SciPy has brought its own BLAS."""
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Use at most `count` BLAS threads. The last block to end restores the caller's setting."""
+    with _lock:
+        for library in _libraries("scipy.linalg" in sys.modules):
+            _original.setdefault(library.filepath, (library, library.num_threads))
+        _requests.append(count)
+        _apply()
+    try:
+        yield
+    finally:
+        with _lock:
+            _requests.remove(count)
+            _apply()
+            if not _requests:
+                _original.clear()
+
+
+def _apply() -> None:
+    for library, original in _original.values():
+        library.set_num_threads(min([original, *_requests]))

@@ -1,0 +1,74 @@
+"""The gpupca command. Each subcommand's module has `add_arguments(parser, name)` and `run(args)`.
+
+`run` returns a summary, which is printed as text or JSON, or None if it has printed for itself.
+"""
+
+import argparse
+import json
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NoReturn
+
+from gpupca.errors import GpupcaError
+from gpupca.version import __version__
+
+COMMANDS = {
+    "demo": ("demo", "make a sample field, analyse it, and write the result and a figure"),
+    "info": ("info", "show variables, axes, chunks, and the plan that eof would follow"),
+    "eof": ("eof", "compute EOFs and principal components"),
+    "project": ("apply", "project other data on a result's modes"),
+    "reconstruct": ("apply", "write the field that a result's modes stand for"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else list(argv)
+    if threading.current_thread() is not threading.main_thread():
+        return _run(argv)
+    # A batch scheduler's SIGTERM must unwind the stack, so that temporary files are removed.
+    previous = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        return _run(argv)
+    except KeyboardInterrupt:
+        print("gpupca: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _run(argv: list[str]) -> int:
+    parser = Parser(prog="gpupca", description="PCA (EOF analysis) of very large matrices.")
+    parser.add_argument("--version", action="version", version=f"gpupca {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (module, purpose) in COMMANDS.items():
+        aliases = [name.replace("_", "-")] * ("_" in name)
+        own = commands.add_parser(name, aliases=aliases, help=purpose, description=purpose)
+        if argv[:1] and argv[0] in (name, *aliases):
+            command = import_module(f"gpupca.cli.{module}")
+            command.add_arguments(own, name)
+            own.add_argument("--json", action="store_true", help="print the summary as JSON")
+            own.set_defaults(command=name)
+    args = parser.parse_args(argv)
+    try:
+        summary = command.run(args)
+    except (GpupcaError, MemoryError) as error:
+        print(f"gpupca: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 1
+    if summary is not None:
+        from gpupca.results.base import as_text
+
+        print(json.dumps(summary, indent=2) if args.json else as_text(summary))
+    return 0
+
+
+def _terminate(number: int, frame: Any) -> NoReturn:
+    print("gpupca: terminated", file=sys.stderr)
+    raise SystemExit(128 + number)

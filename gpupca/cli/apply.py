@@ -1,0 +1,76 @@
+"""gpupca project and gpupca reconstruct"""
+
+import argparse
+from typing import Any
+
+import gpupca
+from gpupca.cli import arguments
+from gpupca.errors import InputError
+from gpupca.output import atomic
+
+
+def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
+    parser.add_argument("result", metavar="RESULT", help="a file that gpupca saved")
+    if name == "project":
+        arguments.add_input(parser, steps=False)
+    else:
+        parser.add_argument(
+            "--modes",
+            type=_modes,
+            metavar="K",
+            help="the first K, or a list as in 1,3 or 2, (default: all)",
+        )
+    arguments.add_output(parser)
+    arguments.add_running(parser)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    arguments.check_paths(args, args.result, *getattr(args, "inputs", ()))
+    result = gpupca.load(args.result)
+    if not hasattr(result, "project" if args.command == "project" else "reconstruction"):
+        raise InputError(f"{args.result} holds a {result.kind} result, which cannot {args.command}")
+    with arguments.running(args):
+        if args.command == "project":
+            return _project(result, args)
+        rendering = result.reconstruction(args.modes)
+        rendering.save(args.output, f"{result.run.history}, reconstructed")
+    return {"output": args.output, "samples": rendering.samples.size, "cells": rendering.space.size}
+
+
+def _project(result: Any, args: argparse.Namespace) -> dict[str, Any]:
+    import xarray as xr
+
+    from gpupca.field.preparation import open_like
+    from gpupca.results.archive import storable, write_netcdf
+
+    chosen = args.var or args.sample_dim or args.lat or not hasattr(result, "space")
+    if chosen:
+        field = arguments.field_from(args)
+    else:
+        field = arguments.selected(open_like(args.inputs, result.space), args.select)
+    pcs = result.project(field)
+    shares = pcs.attrs.pop("variance_fraction", None)
+    variables = {"pcs": pcs.real.variable}
+    if pcs.dtype.kind == "c":
+        variables["pcs_imag"] = pcs.imag.variable
+    summary = {
+        "output": args.output,
+        "input": field.label,
+        "samples": pcs.size // pcs.sizes["mode"],
+    }
+    if shares is not None:
+        attrs = {"long_name": "share of the projected field's variance"}
+        variables["variance_fraction"] = xr.Variable("mode", shares, attrs)
+        summary["variance_fraction"] = shares.tolist()
+    coords = {name: storable(coordinate) for name, coordinate in pcs.coords.variables.items()}
+    attrs = {"Conventions": "CF-1.8", "history": f"{result.run.history}, projected"}
+    with atomic(args.output) as temporary:
+        write_netcdf(xr.Dataset(variables, coords, attrs), temporary)
+    return summary
+
+
+def _modes(text: str) -> int | list[int]:
+    try:
+        return [int(part) for part in text.split(",") if part] if "," in text else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count or a list of modes") from None

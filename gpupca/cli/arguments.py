@@ -1,0 +1,149 @@
+"""Arguments that several commands share. Importing this loads nothing heavy."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gpupca
+from gpupca.errors import InputError
+from gpupca.output import check_output
+
+if TYPE_CHECKING:
+    from gpupca.field.field import Field
+
+
+def add_input(parser: argparse.ArgumentParser, steps: bool = True) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files, globs or folders")
+    add_field_options(parser, steps)
+
+
+def add_field_options(parser: argparse.ArgumentParser, steps: bool = True) -> None:
+    group = parser.add_argument_group("what to analyse")
+    add = group.add_argument
+    add("--var", action="append", metavar="NAME", help="the variable; repeat it for several")
+    add("--sample-dim", action="append", metavar="NAME", help="default: time, and any members")
+    add("--lat", metavar="NAME", help="the dataset of latitudes, if the file does not mark it")
+    add(
+        "--select",
+        action="extend",
+        nargs=1,
+        default=[],
+        metavar="NAME=LOW:HIGH",
+        help="a range, a value or a list a,b,c, as in lat=20:80 or time=1980:2010-06; repeatable",
+    )
+    if not steps:
+        return
+    add("--weights", metavar="HOW", help="auto (default), coslat, area, none, or FILE[:VARIABLE]")
+    add("--mask", metavar="FILE[:VARIABLE]", help="use only the cells where this is not 0")
+    add("--no-balance", action="store_true", help="do not scale variables to equal variance")
+    add = parser.add_argument_group("steps, which run in this order").add_argument
+    add("--anomalies", choices=["month", "dayofyear"], help="remove this climatology")
+    add("--base", metavar="FIRST:LAST", help="the climatology's period, as in 1991:2020")
+    add("--detrend", action="store_true", help="remove each cell's linear trend")
+    add("--season", metavar="MONTHS", help="average complete seasons, as in DJF")
+    add("--standardize", action="store_true", help="give each cell unit variance")
+
+
+def add_output(parser: argparse.ArgumentParser, metavar: str = "OUT.nc") -> None:
+    parser.add_argument("-o", "--output", required=True, metavar=metavar, help="the file to write")
+
+
+def add_running(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("where to run").add_argument
+    add("--device", help="auto (default), cpu, cuda, cuda:N, or cuda:all for every GPU")
+    add("--memory", metavar="SIZE", help="bound on peak resident memory, as in 8GB")
+    add("--threads", type=int, metavar="N", help="default: all that the job was given")
+    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address or scheduler file")
+    add("--checkpoint", metavar="DIR", help="save each pass here, and resume from it")
+    add("-q", "--quiet", action="store_true", help="report no progress")
+
+
+def count_or_fraction(text: str) -> int | float:
+    try:
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor a fraction") from None
+
+
+@contextmanager
+def running(args: argparse.Namespace) -> Iterator[None]:
+    """The options and the cluster that `add_running` offers."""
+    with ExitStack() as stack:
+        settings = args.device, args.memory, args.threads, not args.quiet, args.checkpoint
+        stack.enter_context(gpupca.options(*settings))
+        if args.scheduler:
+            from gpupca.engine.cluster import connect
+
+            stack.enter_context(connect(args.scheduler))
+        yield
+
+
+def check_paths(args: argparse.Namespace, *inputs: str) -> None:
+    """Refuse, before any work, an output that cannot be written or that is an input."""
+    from gpupca.sources.opening import expand_paths
+
+    named = [_file_and_variable(getattr(args, key, None) or "")[0] for key in ("weights", "mask")]
+    check_output(args.output, [*expand_paths(inputs), *filter(None, named)])
+
+
+def field_from(args: argparse.Namespace, inputs: Sequence[str] | None = None) -> "Field":
+    """The Field that `add_input` describes, or the same steps on other `inputs`."""
+    names = args.var[0] if args.var and len(args.var) == 1 else args.var
+    field = gpupca.open_field(
+        inputs or args.inputs, names, sample_dim=args.sample_dim, lat=args.lat
+    )
+    field = selected(field, args.select)
+    if not hasattr(args, "anomalies"):
+        return field
+    if args.base and not args.anomalies:
+        raise InputError("--base is the period of --anomalies, which was not given")
+    if args.mask:
+        field = field.masked(_map_in(args.mask))
+    if args.weights:
+        named = args.weights in ("auto", "coslat", "area", "none")
+        field = field.weighted(args.weights if named else _map_in(args.weights))
+    if args.anomalies:
+        field = field.anomalies(args.anomalies, args.base and _wanted(args.base))
+    field = field.detrend() if args.detrend else field
+    field = field.season(args.season) if args.season else field
+    field = field.standardize() if args.standardize else field
+    return field.balanced(not args.no_balance)
+
+
+def selected(field: "Field", selections: Sequence[str]) -> "Field":
+    for selection in selections:
+        name, equals, text = selection.partition("=")
+        if not equals or not text:
+            raise InputError(
+                f"--select takes NAME=LOW:HIGH, NAME=VALUE or NAME=A,B, not {selection!r}"
+            )
+        field = field.select(**{name.strip(): _wanted(text)})
+    return field
+
+
+def _wanted(text: str) -> Any:
+    """Two dots separate times that have colons of their own."""
+    separator = ".." if ".." in text else ":"
+    if separator in text:
+        return tuple(end.strip() or None for end in text.split(separator))
+    return [value.strip() for value in text.split(",")] if "," in text else text.strip()
+
+
+def _file_and_variable(text: str) -> tuple[str, str | None]:
+    path, colon, name = text.rpartition(":")
+    if colon and not Path(text).exists():
+        return path, name
+    return (text if Path(text).is_file() else ""), None
+
+
+def _map_in(text: str) -> Any:
+    from gpupca.engine.rows import read_map
+
+    path, name = _file_and_variable(text)
+    if not path:
+        raise InputError(
+            f"{text!r} is not a file, nor one of the weights auto, coslat, area and none"
+        )
+    return read_map(path, name)

@@ -1,0 +1,85 @@
+"""gpupca info"""
+
+import argparse
+import math
+from typing import Any
+
+from gpupca.cli import arguments, eof
+from gpupca.errors import BudgetError
+
+
+def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
+    arguments.add_input(parser)
+    eof.add_solving(parser)
+    arguments.add_running(parser)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from gpupca.sources.opening import expand_paths, file_catalog
+    from gpupca.sources.variables import fields_in, listing
+
+    paths = expand_paths(args.inputs)
+    with file_catalog(paths[0]) as catalog:
+        fields = fields_in(catalog)
+        summary: dict[str, Any] = {"files": len(paths), "variables": listing(fields, len(fields))}
+    if len(fields) > 1 and not args.var:
+        return summary | {"plan": "name a variable with --var to see it"}
+    args.quiet, args.checkpoint = True, None
+    with arguments.running(args):
+        field = arguments.field_from(args)
+        return summary | _axes(field) | _plan(field, args)
+
+
+def _axes(field: Any) -> dict[str, Any]:
+    def shown(sizes: Any) -> str:
+        return " x ".join(f"{dim} {size}" for dim, size in sizes) or "1"
+
+    clock, readers = field.samples.clock, [source.parts[0].reader for source in field.sources]
+    chunks = [
+        zip(s.dims, r.chunk_shape, strict=True) for s, r in zip(field.sources, readers, strict=True)
+    ]
+    return {
+        "variable": [source.name for source in field.sources],
+        "samples": shown(field.samples.sizes.items()),
+        "period": f"{clock.describe(0)} to {clock.describe(-1)} ({clock.calendar or 'no dates'})",
+        "cells": [shown(grid.sizes.items()) for grid in field.space.grids],
+        "stored_as": [f"{reader.dtype}, {reader.storage}" for reader in readers],
+        "chunks": [shown(sizes) for sizes in chunks],
+        "steps": field.describe_steps() or "none",
+        "weights": field.weighting,
+    }
+
+
+def _plan(field: Any, args: argparse.Namespace) -> dict[str, Any]:
+    from functools import partial
+
+    from gpupca.analysis.decompose import Request
+    from gpupca.analysis.gappy import model_rank
+    from gpupca.engine.matrix import open_matrix
+    from gpupca.solvers import als, auto
+
+    request = Request.of(args.modes, args.solver, args.tol, args.seed, args.penalty)
+    request.check_shape(field, not args.no_center)
+    price: Any = auto.pricing(request.problem, args.solver)
+    if args.solver == "als":
+        price = partial(als.demands, model_rank(request.problem.modes))
+    with open_matrix(field, center=not args.no_center, dtype=request.dtype) as matrix:
+        sizes = {"device": matrix.location, "data_bytes": matrix.planner.data_bytes}
+        try:
+            matrix.adopt(price)
+        except BudgetError as error:
+            return sizes | {"plan": f"refused: {error}"}
+        plan, planner = matrix.plan, matrix.planner
+        length, unit = (
+            (planner.cells, "cells") if plan.cells_are_split else (planner.rows, "samples")
+        )
+        return sizes | {
+            "solver": plan.demand.solver + " (als if there are gaps)" * (args.solver == "auto"),
+            "panels": f"{math.ceil(length / plan.panel_length)} of {plan.panel_length} {unit}",
+            "threads": plan.lanes,
+            "passes": plan.passes,
+            "reads": round(plan.reads, 2),
+            "cached_fraction": round(plan.cached, 3),
+            "peak_memory_bytes": plan.peak_bytes,
+            "memory_budget_bytes": matrix.budget,
+        }

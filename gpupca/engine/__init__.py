@@ -1,0 +1,1 @@
+"""Plans a job, loads its panels, and runs sweeps over them."""

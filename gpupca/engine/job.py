@@ -1,0 +1,110 @@
+"""What a process needs in order to run its share of a sweep. All of it can be sent to a worker."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpupca.engine import layout
+from gpupca.engine.layout import CellBox, TimeBox
+from gpupca.engine.plan import Plan
+from gpupca.field.pipeline import Fitted, Pipeline
+from gpupca.seam import PanelFunction
+from gpupca.sources.source import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Strip:
+    boxes: list[CellBox]
+    times: slice
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """The data and how it is cut."""
+
+    sources: tuple[Source, ...]
+    pipeline: Pipeline
+    dtype: np.dtype
+    plan: Plan
+    wanted_cells: np.ndarray | None
+    """Given with coefficients from an earlier fit, which no sweep then changes."""
+
+    @property
+    def cell_count(self) -> int:
+        return sum(source.cell_count for source in self.sources)
+
+    @property
+    def members(self) -> int:
+        return self.pipeline.input_rows // len(self._edges[0])
+
+    @cached_property
+    def strips(self) -> list[Strip]:
+        plan, times = self.plan, len(self._edges[0])
+        if plan.cells_are_split:
+            boxes = self._cell_boxes(plan.strip_length, plan.cut_chunks)
+            return [Strip([box], slice(0, times)) for box in boxes]
+        target = max(1, plan.strip_length // self.members)
+        may_start = np.ones(times, bool)
+        if self.pipeline.resamples:
+            may_start = self.pipeline.allowed_cuts()[:: self.members]
+        aligned = may_start & np.logical_and.reduce([edges > 0 for edges in self._edges])
+        runs = layout.runs(aligned, target)
+        if max(run.stop - run.start for run in runs) > target:
+            runs = layout.runs(may_start, target)
+        deep = max(layout.chunk_lengths(source)[source.time_dim] for source in self.sources)
+        width = plan.tile_values // (min(deep, target) * self.members)
+        boxes = self._cell_boxes(self.cell_count if plan.borrow else max(1, width), False)
+        return [Strip(boxes, run) for run in runs]
+
+    def time_boxes(self, box: CellBox, times: slice) -> list[TimeBox]:
+        source, rows = self.sources[box.variable], self.plan.tile_values // len(box.cells)
+        rows = self.pipeline.input_rows if self.plan.borrow else rows
+        seekable = source.parts[0].reader.seekable
+        deep = layout.chunk_lengths(source)[source.time_dim]
+        edges = self._edges[box.variable]
+        return layout.time_boxes(source, edges, times, rows, seekable and deep > 2 * rows)
+
+    @cached_property
+    def row_cuts(self) -> np.ndarray | None:
+        return self.pipeline.allowed_cuts() if self.pipeline.resamples else None
+
+    @cached_property
+    def _edges(self) -> list[np.ndarray]:
+        return [layout.time_edges(source) for source in self.sources]
+
+    def _cell_boxes(self, target: int, cut_chunks: bool) -> list[CellBox]:
+        return layout.cell_boxes(self.sources, target, cut_chunks, self.wanted_cells)
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """What earlier passes have found, for each cell of the field."""
+
+    fitted: Fitted = field(default_factory=dict)
+    present: np.ndarray | None = None
+    """Cells that hold data; None while that is unknown."""
+    guessed: bool = False
+    """Whether `present` comes from a few maps only, and must be checked."""
+    scale: np.ndarray | None = None
+    """What panels are multiplied by. Panels of whole series add their own standardizing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One pass."""
+
+    number: int
+    function: PanelFunction | None
+    arguments: tuple[Any, ...]
+    gains: tuple[float, ...]
+    """A further factor for each variable."""
+    surveying: bool
+    """Whether the pass reports what it fits and measures."""
+    lanes: int
+    cache_bytes: int
+
+
+class GuessFailed(Exception):
+    """A cell that was empty in the first maps holds data in a later one."""

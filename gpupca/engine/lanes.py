@@ -1,0 +1,67 @@
+"""Threads that work side by side, as Dask tasks."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from gpupca.backend import Device
+from gpupca.backend.threads import blas_threads
+from gpupca.engine.merge import Placed, Sums
+
+
+class Cancelled(Exception):
+    """Another lane failed, or the job was interrupted."""
+
+
+class Lane:
+    """One thread's buffers and partial sums during one pass."""
+
+    def __init__(self, number: int, device: Device, placed: Placed, stop: threading.Event) -> None:
+        self.number, self._stop = number, stop
+        self.staging, self.scratch = device.staging(), device.scratch()
+        self.sums = Sums(device, placed)
+
+    def check(self) -> None:
+        if self._stop.is_set():
+            raise Cancelled
+
+
+class Lanes:
+    def __init__(self, count: int, device: Device, threads: int, inline: bool = False) -> None:
+        """With `inline`, the one lane is the calling thread as it is."""
+        self.device, self.threads, self.inline = device, threads, inline
+        self.stop, self.placed = threading.Event(), Placed(device)
+        self.all = [Lane(number, device, self.placed, self.stop) for number in range(count)]
+
+    def each(self, items: Sequence[Any], work: Callable[[Any, Lane], None], most: int = 0) -> None:
+        """Deal out the items in turn, so that every run sums in the same order."""
+        count = min(len(items), len(self.all), most or len(self.all))
+        failures: list[BaseException] = []
+
+        def run(lane: Lane) -> None:
+            try:
+                with self.device.active() if self.inline else self.device.lane(lane.number):
+                    for item in items[lane.number :: count]:
+                        lane.check()
+                        work(item, lane)
+            except BaseException as failure:
+                failures.append(failure)
+                self.stop.set()
+
+        if not self.inline:
+            self.device.wait()
+        if count == 1:
+            run(self.all[0])
+        elif count:
+            from dask.threaded import get
+
+            graph: Any = {f"lane-{lane.number}": (partial(run, lane),) for lane in self.all[:count]}
+            try:
+                with blas_threads(max(1, self.threads // count)):
+                    get(graph, list(graph), num_workers=len(self.all), callbacks=())
+            except BaseException:
+                self.stop.set()
+                raise
+        if failures:
+            raise next((f for f in failures if not isinstance(f, Cancelled)), failures[0])

@@ -1,0 +1,41 @@
+"""The errors that a user can cause."""
+
+from importlib import import_module
+from types import ModuleType
+
+
+class GpupcaError(Exception):
+    """Base of every error that a user can cause."""
+
+
+class InputError(GpupcaError, ValueError):
+    """The data or an argument cannot be used."""
+
+
+class OutputError(GpupcaError, OSError):
+    """A file cannot be written."""
+
+
+class DeviceError(GpupcaError, RuntimeError):
+    """The GPU or the cluster is not usable."""
+
+
+class BudgetError(GpupcaError, MemoryError):
+    """The job does not fit in the memory that it may use."""
+
+
+class ConvergenceError(GpupcaError, RuntimeError):
+    """A solver did not reach its tolerance."""
+
+
+class MissingPackageError(GpupcaError, ImportError):
+    """An optional package is not installed."""
+
+
+def require(module: str, purpose: str, package: str | None = None) -> ModuleType:
+    """Import an optional module, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = package or module
+        raise MissingPackageError(f"{purpose} needs {package}: pip install {package}") from error

@@ -1,0 +1,200 @@
+"""Put other data on a grid by its coordinates, whatever its order and conventions."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpupca.errors import InputError
+from gpupca.field.areas import degrees
+from gpupca.field.labels import Grid
+from gpupca.field.select import coordinate_for
+from gpupca.sources.coordinates import on_dimensions
+from gpupca.sources.reader import WithLeadingAxis
+from gpupca.sources.roles import role_of
+from gpupca.sources.source import Source
+from gpupca.sources.units import same_units
+
+
+def aligned(source: Source, grid: Grid) -> Source:
+    """`source` with exactly the cells of `grid`, in its order. Other dimensions become samples."""
+    units = str(source.attrs.get("units", "")), str(grid.attrs.get("units", ""))
+    if not same_units(*units):
+        raise InputError(
+            f"{source.label} is in {units[0]}, but the modes were fitted on data in {units[1]}; "
+            "convert it first"
+        )
+    if source.bare or grid.bare:
+        return _by_position(source, grid)
+    ours: list[str] = []
+    for dim, size in grid.sizes.items():
+        own = _counterpart(source, grid, dim)
+        if own is None and size == 1:
+            continue
+        if own is None or own in ours or own == source.time_dim:
+            raise InputError(
+                f"{source.label} has the dimensions {', '.join(source.dims)}, and none of them "
+                f"is the {dim} that the modes were fitted on"
+            )
+        source = source.take(own, _positions(source, own, grid, dim))
+        ours.append(own)
+    for name, scalar in grid.coords.items():
+        own = coordinate_for(source, name)
+        chosen = not scalar.dims and role_of(name, scalar.attrs, scalar.dtype) != "time"
+        if chosen and own in source.space_dims and own in source.coords and own not in ours:
+            found = match(scalar.values[None], source.coords[own].values, own == source.lon)
+            source = source.take(own, _all_found(source, name, scalar.values[None], found))
+            ours.append(own)
+    spare = [dim for dim in source.space_dims if dim not in ours]
+    single = [dim for dim in spare if len(source.index[dim]) == 1]
+    source = replace(
+        source,
+        sample_dims=(
+            *(d for d in source.sample_dims if d not in ours),
+            *(d for d in spare if d not in single),
+        ),
+        space_dims=(*ours, *single),
+    )
+    _check_places(source, grid)
+    return source
+
+
+def on_grid(values: Any, source: Source, what: str) -> xr.Variable:
+    """The user's weights or mask on the selected cells, aligned by coordinates if it has any."""
+    sizes = dict(zip(source.space_dims, source.shape(source.space_dims), strict=True))
+    if not isinstance(values, xr.DataArray):
+        return on_dimensions(values, sizes, what)
+    values = values.squeeze([dim for dim, size in values.sizes.items() if size == 1], drop=True)
+    placed = values.variable
+    for axis, dim in enumerate(map(str, values.dims)):
+        own = dim if dim in sizes else coordinate_for(source, dim)
+        if own not in sizes:
+            raise InputError(f"{what} has the dimension {dim}, and the grid only {list(sizes)}")
+        if dim in values.coords and own in source.coords:
+            wanted = source.coords[own].values
+            found = match(wanted, values[dim].values, own == source.lon)
+            if (found < 0).any():
+                raise InputError(f"{what} has no value at {own} = {wanted[found < 0][0]}")
+            placed = placed.isel({dim: found})
+        elif values.sizes[dim] == source.stored_sizes[own]:
+            placed = placed.isel({dim: source.index[own]})
+        placed = xr.Variable([*placed.dims[:axis], own, *placed.dims[axis + 1 :]], placed.data)
+    return on_dimensions(placed, sizes, what)
+
+
+def match(wanted: np.ndarray, available: np.ndarray, circular: bool = False) -> np.ndarray:
+    """Where each wanted value is among those available, to rounding; -1 if it is not."""
+    if wanted.shape == available.shape and np.array_equal(wanted, available):
+        return np.arange(len(wanted))
+    if wanted.dtype.kind not in "iuf" or available.dtype.kind not in "iuf":
+        places = {str(value): place for place, value in enumerate(available)}
+        return np.array([places.get(str(value), -1) for value in wanted])
+    wanted, available = wanted.astype(float), available.astype(float)
+    steps = np.diff(np.unique(available))
+    tolerance = 2e-7 * abs(available).max() + min(1e-3, 0.01 * steps.min(initial=np.inf))
+    if circular:
+        wanted, available = (wanted + 2 * tolerance) % 360, (available + 2 * tolerance) % 360
+    order = np.argsort(available, kind="stable")
+    found = order[np.searchsorted(available[order], wanted - tolerance).clip(max=len(order) - 1)]
+    return np.where(abs(available[found] - wanted) <= tolerance, found, -1)
+
+
+def _counterpart(source: Source, grid: Grid, dim: str) -> str | None:
+    if dim in source.dims:
+        return dim
+    role = role_of(dim, grid.coords[dim].attrs if dim in grid.coords else {})
+    name = coordinate_for(source, role) if role else None
+    if name in source.stored_coords and source.stored_coords[name].ndim == 1:
+        return str(source.stored_coords[name].dims[0])
+    # Index dimensions go by many names, but latitude lies on them in the same order.
+    if grid.lat and source.lat and dim in (theirs := grid.coords[grid.lat].dims):
+        ours = source.coords[source.lat].dims
+        return str(ours[theirs.index(dim)]) if len(ours) == len(theirs) else None
+    return name
+
+
+def _positions(source: Source, own: str, grid: Grid, dim: str) -> np.ndarray:
+    length, size = len(source.index[own]), grid.sizes[dim]
+    pairs = [(grid.lat, source.lat), (grid.lon, source.lon)]
+    places = [
+        (degrees(grid.coords[theirs]).values, degrees(source.coords[ours]).values, ours)
+        for theirs, ours in pairs
+        if theirs
+        and ours
+        and grid.coords[theirs].dims == (dim,)
+        and source.coords[ours].dims == (own,)
+    ]
+    if len(places) == 1:
+        wanted, available, name = places[0]
+        return _all_found(source, name, wanted, match(wanted, available, name == source.lon))
+    named = dim in grid.coords and own in source.coords and grid.coords[dim].dtype.kind not in "iu"
+    if places and not named:
+        return _all_found(source, "latitude", places[0][0], _match_points(places))
+    if dim in grid.coords and (own in source.coords or length != size):
+        available = source.coords[own].values if own in source.coords else source.index[own]
+        wanted = grid.coords[dim].values
+        return _all_found(source, dim, wanted, match(wanted, available))
+    if length != size:
+        raise InputError(f"{source.label} has {length} points along {own}, and the modes {size}")
+    return np.arange(size)
+
+
+def _match_points(places: list[tuple[np.ndarray, np.ndarray, str]]) -> np.ndarray:
+    from scipy.spatial import KDTree
+
+    if all(np.array_equal(wanted, available) for wanted, available, _ in places):
+        return np.arange(len(places[0][0]))
+    wanted, available = (
+        (np.stack([places[0][side], places[1][side]], axis=1) + 360) % 360 for side in (0, 1)
+    )
+    distance, found = KDTree(available, boxsize=360).query(wanted)
+    return np.where(distance < 1e-3, found, -1)
+
+
+def _all_found(source: Source, name: str, wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
+    if (found < 0).any():
+        raise InputError(
+            f"{source.label} lacks {(found < 0).sum()} of the {len(found)} values of {name} that "
+            f"the modes were fitted on, such as {wanted[found < 0][0]}; regrid it to their grid"
+        )
+    return found
+
+
+def _check_places(source: Source, grid: Grid) -> None:
+    """Index dimensions of equal length need not be the same curvilinear grid."""
+    for theirs, ours in ((grid.lat, source.lat), (grid.lon, source.lon)):
+        if theirs and ours and grid.coords[theirs].ndim > 1:
+            expected = degrees(grid.coords[theirs]).set_dims(grid.sizes).values.reshape(-1)
+            gap = (source.flat(degrees(source.coords[ours])) - expected + 180) % 360 - 180
+            if (abs(gap) > 1e-2).any():
+                raise InputError(
+                    f"{source.label}: its {ours} differs from that of the modes by up to "
+                    f"{np.nanmax(abs(gap)):.3g} degrees; regrid it to their grid"
+                )
+
+
+def _by_position(source: Source, grid: Grid) -> Source:
+    """Without names on one side, the shapes must agree."""
+
+    def long(shape: tuple[int, ...]) -> list[int]:
+        return [size for size in shape if size != 1]
+
+    shape = source.shape(source.dims)
+    if source.bare and len(source.parts) == 1 and long(shape) == long(grid.shape) and shape[0] > 1:
+        part = replace(source.parts[0], reader=WithLeadingAxis(source.parts[0].reader))
+        return replace(
+            source,
+            parts=(part,),
+            dims=("map", *source.dims),
+            sample_dims=("map",),
+            space_dims=source.dims,
+            index=source.index | {"map": np.zeros(1, int)},
+            stored_clock=source.stored_clock[:1],
+            dropped_dims=frozenset({"map"}),
+        )
+    for spare in range(len(source.space_dims) + 1):
+        if long(source.shape(source.space_dims[spare:])) == long(grid.shape):
+            samples = (*source.sample_dims, *source.space_dims[:spare])
+            return replace(source, sample_dims=samples, space_dims=source.space_dims[spare:])
+    raise InputError(f"{source.label} has the shape {shape}, and the modes' grid {grid.shape}")

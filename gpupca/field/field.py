@@ -1,0 +1,298 @@
+"""The lazy Field."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpupca.errors import InputError
+from gpupca.field import select, weights
+from gpupca.field.align import on_grid
+from gpupca.field.labels import Grid, Samples, Space
+from gpupca.field.steps import Anomalies, Detrend, Keep, Season, Standardize, Step, surviving_times
+from gpupca.sources.clock import Clock
+from gpupca.sources.describe import SampleDim
+from gpupca.sources.opening import open_sources
+from gpupca.sources.roles import named_role
+from gpupca.sources.source import Source
+
+CLIMATOLOGIES = {"month": "month", "dayofyear": "day", "day-of-year": "day", "day": "day"}
+
+
+def open_field(
+    source: Any,
+    variable: str | Sequence[str] | None = None,
+    *,
+    sample_dim: SampleDim = None,
+    lat: Any = None,
+) -> "Field":
+    """Describe what to analyse. Only coordinates are read.
+
+    Args:
+        source: a path, glob, folder or list of paths; an xarray DataArray or Dataset; an
+            h5py.Dataset; a NumPy, masked, Dask or CuPy array with samples on axis 0; or a list of
+            Fields or DataArrays, to be analysed together.
+        variable: its name, if the source has several. A list makes a multivariate field.
+        sample_dim: the dimension, or dimensions, of the samples. By default time and members.
+        lat: latitudes, or the name of their dataset, where the source does not mark them.
+    """
+    fields = source if isinstance(source, list | tuple) else [source]
+    if fields and all(isinstance(field, Field) for field in fields):
+        if variable is not None or sample_dim is not None or lat is not None:
+            raise InputError("variable, sample_dim and lat cannot be changed on an open Field")
+        if any(field.steps != fields[0].steps for field in fields):
+            raise InputError("fields that are analysed together must have the same steps")
+        if len(fields) == 1:
+            return fields[0]
+        sources = [source for field in fields for source in field.sources]
+        hows = tuple(how for field in fields for how in field.weightings)
+        return Field(_distinct(sources), hows, fields[0].steps)
+    sources = open_sources(source, variable, sample_dim, lat)
+    return Field(_distinct(sources), ("auto",) * len(sources))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Field:
+    """Data and the steps that prepare it. Each method returns a new Field and reads no data."""
+
+    sources: tuple[Source, ...]
+    weightings: tuple[weights.Weighting, ...]
+    steps: tuple[Step, ...] = ()
+    balance: bool = True
+
+    def select(self, **ranges: Any) -> "Field":
+        """Keep a closed range `(low, high)`, a list of values or one value of each coordinate.
+
+        `time`, `lat`, `lon` and `level` stand for whatever the file calls them. A range of
+        longitudes runs eastward. Steps before a selection in time see the whole record.
+        """
+        field = self
+        for key, wanted in ranges.items():
+            field = field._select(key, wanted)
+        return field
+
+    def anomalies(self, by: str = "month", base: Any = None) -> "Field":
+        """Remove the mean of each "month" or "dayofyear", taken over `base` = (first, last)."""
+        if by not in CLIMATOLOGIES:
+            raise InputError(f"anomalies are by 'month' or 'dayofyear', not {by!r}")
+        base = (base.start, base.stop) if isinstance(base, slice) else base
+        if base is not None and (not isinstance(base, tuple | list) or len(base) != 2):
+            raise InputError(f"base must be a period such as (1991, 2020), not {base!r}")
+        first, last = (None if end is None else str(end) for end in base or (None, None))
+        step = Anomalies(CLIMATOLOGIES[by], (first, last) if base else None)
+        return self._then(step, lambda: step.in_base(self.samples.clock))
+
+    def detrend(self) -> "Field":
+        """Remove each cell's least-squares line in time."""
+        return self._then(Detrend())
+
+    def season(self, months: str | int | Sequence[int]) -> "Field":
+        """Average each complete season: a run of months such as "DJF" or [11, 12, 1]."""
+        step = Season.parse(months)
+        field = self._then(step, lambda: step.groups(self.samples.clock))
+        if self.steps:
+            return field
+        # No other step needs the other months, so they are never read.
+        return field._at_times(
+            np.flatnonzero(step.groups(self.samples.clock)[1] < len(step.months))
+        )
+
+    def standardize(self) -> "Field":
+        """Give each cell mean 0 and variance 1. Constant cells contribute nothing."""
+        return self._then(Standardize())
+
+    def weighted(self, how: Any) -> "Field":
+        """Weight by "auto", "coslat", "area", "none", or an array that multiplies the data.
+
+        NaN in an array masks the cell. With several variables, `how` may be a dict by name.
+        """
+        sources, hows = list(self.sources), list(self.weightings)
+        for i, own in self._by_variable(how):
+            if isinstance(own, str):
+                if own not in weights.NAMED:
+                    raise InputError(f"weights must be an array or one of {weights.NAMED}: {own!r}")
+                hows[i] = own
+                continue
+            values = on_grid(own, sources[i], "the weights' array").astype(float)
+            if (values < 0).any() or np.isinf(values.values).any():
+                raise InputError("weights must be finite and not negative")
+            hows[i] = sources[i].unselected(values)
+            if values.isnull().any():
+                sources[i] = sources[i].masked(values.notnull())
+        return replace(self, sources=tuple(sources), weightings=tuple(hows))
+
+    def masked(self, keep: Any) -> "Field":
+        """Use only the cells where `keep` is true or non-zero (and not NaN)."""
+        sources = list(self.sources)
+        for i, own in self._by_variable(keep):
+            values = on_grid(own, sources[i], "the mask")
+            sources[i] = sources[i].masked(
+                xr.Variable(values.dims, np.nan_to_num(values.values) != 0)
+            )
+        return replace(self, sources=tuple(sources))
+
+    def balanced(self, equal_variance: bool = True) -> "Field":
+        """Whether several variables are each scaled to a total variance of 1, as by default."""
+        return replace(self, balance=bool(equal_variance))
+
+    def as_stored_matrix(self) -> "Field":
+        """A 2-D field without weights, whose samples are its first axis whatever that is called."""
+        (source,) = self.sources
+        dims = [dim for dim in source.dims if dim not in source.dropped_dims]
+        if source.time_dim != dims[0] or source.sample_dims[1:]:
+            if self.steps or source.parts[1:] or source.stored_mask is not None:
+                raise InputError(f"{self.label}: svd needs the samples on the first axis")
+            clock = Clock(np.arange(source.stored_sizes[dims[0]], dtype=float))
+            others = tuple(dim for dim in source.dims if dim != dims[0])
+            source = replace(source, sample_dims=(dims[0],), space_dims=others, stored_clock=clock)
+        return Field((source,), ("none",), self.steps)
+
+    @cached_property
+    def input_samples(self) -> Samples:
+        """Before the steps."""
+        return Samples.of(self.sources[0])
+
+    @cached_property
+    def samples(self) -> Samples:
+        """After the steps."""
+        samples = self.input_samples
+        for step in self.steps:
+            if isinstance(step, Season):
+                samples = samples.at(surviving_times(step.groups(samples.clock)[0]))
+            elif isinstance(step, Keep):
+                samples = samples.at(surviving_times(step.labels(samples.clock)))
+        return samples
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(tuple(map(Grid.of, self.sources)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Samples and cells, masked ones included."""
+        return self.samples.size, sum(source.cell_count for source in self.sources)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*(source.dtype for source in self.sources))
+
+    @property
+    def label(self) -> str:
+        return "; ".join(source.label for source in self.sources)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(path for source in self.sources for path in source.paths)
+
+    @property
+    def weighting(self) -> str:
+        names = map(weights.weighting_name, self.sources, self.weightings)
+        return ", ".join(dict.fromkeys(names))
+
+    @cached_property
+    def weights(self) -> np.ndarray | None:
+        """For each cell."""
+        parts = list(map(weights.cell_weights, self.sources, self.weightings))
+        if all(part is None for part in parts):
+            return None
+        sizes = (source.cell_count for source in self.sources)
+        return np.concatenate(
+            [np.ones(n) if w is None else w for w, n in zip(parts, sizes, strict=True)]
+        )
+
+    def describe_steps(self) -> list[str]:
+        lines = []
+        for position, step in enumerate(self.steps):
+            lines.append(str(step))
+            if isinstance(step, Season):
+                before = replace(self, steps=self.steps[:position]).samples.clock
+                if incomplete := step.groups(before)[2]:
+                    lines[-1] += f" ({incomplete} incomplete left out)"
+        return lines
+
+    def check_same_samples(self) -> None:
+        first = self.sources[0]
+        for other in self.sources[1:]:
+            shapes = first.shape(first.sample_dims), other.shape(other.sample_dims)
+            clocks = first.clock, other.clock
+            dated = all(clock.calendar for clock in clocks)
+            if shapes[0] == shapes[1] and not dated:
+                continue
+            # Monthly means of two variables may be stamped on different days of the month.
+            monthly = dated and np.diff(clocks[0].values).min(initial=np.inf) > 27 * 86400
+            parts = slice(2 if monthly else 4)
+            if shapes[0] != shapes[1] or (clocks[0].fields[parts] != clocks[1].fields[parts]).any():
+                spans = [f"{len(c)} times, {c.describe(0)} to {c.describe(-1)}" for c in clocks]
+                raise InputError(
+                    f"{first.label} ({spans[0]}) and {other.label} ({spans[1]}) do not have the "
+                    "same samples; select a common period"
+                )
+
+    def __repr__(self) -> str:
+        def axes(sizes: dict[str, int]) -> str:
+            return " x ".join(f"{dim} {size}" for dim, size in sizes.items()) or "1"
+
+        lines = [f"<gpupca.Field {self.label}>", f"  samples  {axes(self.samples.sizes)}"]
+        lines += [f"  cells    {axes(grid.sizes)}" for grid in self.space.grids]
+        lines += [f"  steps    {'; '.join(self.describe_steps())}"] if self.steps else []
+        return "\n".join([*lines, f"  weights  {self.weighting}"])
+
+    def _then(self, step: Step, check: Any = None) -> "Field":
+        try:
+            if check:
+                check()
+        except InputError as error:
+            raise InputError(f"{self.label}: {error}") from None
+        return replace(self, steps=(*self.steps, step))
+
+    def _at_times(self, positions: np.ndarray) -> "Field":
+        self.check_same_samples()
+        return replace(self, sources=tuple(s.take(s.time_dim, positions) for s in self.sources))
+
+    def _select(self, key: str, wanted: Any) -> "Field":
+        names = [select.coordinate_for(source, key) for source in self.sources]
+        first = self.sources[0]
+        if key == first.time_dim or (named_role(key) == "time" and key not in first.space_dims):
+            try:
+                if self.steps:
+                    return self._then(Keep.of(select.select_times(self.samples.clock, wanted)))
+                timed = [
+                    s.take(s.time_dim, select.select_times(s.clock, wanted)) for s in self.sources
+                ]
+            except InputError as error:
+                raise InputError(f"{self.label}: {error}") from None
+            return replace(self, sources=tuple(timed))
+        if not any(names):
+            known = {*first.dims, *(n for n, c in first.stored_coords.items() if c.dims)}
+            raise InputError(
+                f"{self.label} has no {key!r} to select by: {', '.join(sorted(known))}"
+            )
+        on_samples = names[0] in first.sample_dims or (
+            names[0] in first.coords and set(first.coords[names[0]].dims) & set(first.sample_dims)
+        )
+        if on_samples and self.steps:
+            raise InputError(f"select {key} before the other steps, which pool all samples")
+        sources = (
+            select.select_cells(source, name, wanted) if name else source
+            for source, name in zip(self.sources, names, strict=True)
+        )
+        return replace(self, sources=tuple(sources))
+
+    def _by_variable(self, value: Any) -> list[tuple[int, Any]]:
+        names = [source.name for source in self.sources]
+        if not isinstance(value, Mapping):
+            return [(i, value) for i in range(len(names))]
+        if unknown := set(value) - set(names):
+            raise InputError(f"the field has no variable {unknown.pop()!r}, only {names}")
+        return [(names.index(name), own) for name, own in value.items()]
+
+
+def _distinct(sources: list[Source]) -> tuple[Source, ...]:
+    names = [source.name for source in sources]
+    return tuple(
+        replace(source, name=f"{source.name}_{i + 1}") if names.count(source.name) > 1 else source
+        for i, source in enumerate(sources)
+    )

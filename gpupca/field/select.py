@@ -1,0 +1,151 @@
+"""Selection by coordinate values."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpupca.errors import InputError
+from gpupca.field.areas import degrees
+from gpupca.sources.clock import Clock
+from gpupca.sources.roles import named_role, role_of
+from gpupca.sources.source import Source
+
+SLACK = 1e-4
+"""Degrees by which a float32 coordinate may miss the end of a range."""
+
+
+def select_times(clock: Clock, wanted: Any) -> np.ndarray:
+    ends = _ends(wanted)
+    ranges = [ends] if ends else [(moment, moment) for moment in _values(wanted)]
+    inside = np.zeros(len(clock), bool)
+    for first, last in ranges:
+        found = clock.between(first, last)
+        if not found.any():
+            raise InputError(
+                f"no time lies in {first} to {last}: the record runs from {clock.describe(0)} to "
+                f"{clock.describe(-1)}"
+            )
+        inside |= found
+    return np.flatnonzero(inside)
+
+
+def coordinate_for(source: Source, key: str) -> str | None:
+    """The coordinate or dimension that a keyword of `select` means."""
+    if key in source.stored_coords or key in source.dims:
+        return key
+    role = named_role(key)
+    if role in ("lat", "lon"):
+        return source.lat if role == "lat" else source.lon
+    fitting = (
+        n for n, c in source.stored_coords.items() if c.ndim == 1 and role_of(n, c.attrs) == role
+    )
+    named = (dim for dim in source.dims if named_role(dim) == role)
+    return next(fitting, None) or next(named, None) if role else None
+
+
+def select_cells(source: Source, name: str, wanted: Any) -> Source:
+    """Select along any dimension but time. A single value drops the dimension, as in xarray."""
+    source = source if name in source.stored_coords else numbered(source, name)
+    coordinate = source.coords[name]
+    geographic = name in (source.lat, source.lon)
+    values = (degrees(coordinate) if geographic else coordinate).values
+    try:
+        inside = _inside(values, wanted, name == source.lon, SLACK if geographic else 0)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} is selected by a range (low, high), a value or a list, not {wanted!r}"
+        ) from None
+    if source.mask is not None and coordinate.ndim > 1 and inside is not None:
+        inside = inside if (source.flat(coordinate.copy(data=inside)) & source.mask).any() else None
+    if inside is None or not inside.any():
+        shown = values.reshape(-1).tolist()
+        extent = shown if len(shown) <= 20 or values.dtype.kind not in "iuf" else None
+        raise InputError(
+            f"{source.label}: nothing is selected by {name}={wanted!r}; it holds "
+            + (f"{extent[:20]}" if extent else f"{np.nanmin(values):g} to {np.nanmax(values):g}")
+        )
+    dims = [str(dim) for dim in coordinate.dims]
+    if len(dims) > 1:
+        return _crop(source.masked(xr.Variable(dims, inside)), dims)
+    if not dims:
+        return source
+    positions, ends = np.flatnonzero(inside), _ends(wanted)
+    if name == source.lon and dims == [name] and ends and ends[0] is not None:
+        return _eastward_from(source.take(name, positions), float(ends[0]))
+    if not ends and np.ndim(wanted) == 0 and len(positions) == 1:
+        source = replace(source, dropped_dims=source.dropped_dims | {dims[0]})
+    return (source if dims == [name] else _identified(source, dims[0])).take(dims[0], positions)
+
+
+def numbered(source: Source, dim: str) -> Source:
+    """Give a dimension its positions as a coordinate."""
+    positions = xr.Variable(dim, np.arange(source.stored_sizes[dim], dtype=np.int32))
+    return replace(source, stored_coords=source.stored_coords | {dim: positions})
+
+
+def _identified(source: Source, dim: str) -> Source:
+    """Make sure that what is selected along `dim` can be found again in other data."""
+    return source if dim in source.stored_coords else numbered(source, dim)
+
+
+def _ends(wanted: Any) -> tuple[Any, Any] | None:
+    if isinstance(wanted, slice):
+        return wanted.start, wanted.stop
+    if isinstance(wanted, tuple) and len(wanted) != 2:
+        raise InputError(f"a range has two ends, not {wanted!r}; give separate values as a list")
+    return wanted if isinstance(wanted, tuple) else None
+
+
+def _values(wanted: Any) -> list[Any]:
+    return list(np.atleast_1d(wanted))
+
+
+def _inside(values: np.ndarray, wanted: Any, circular: bool, slack: float) -> np.ndarray | None:
+    """None if one of a list of values is not there."""
+    ends = _ends(wanted)
+    if values.dtype.kind not in "iuf":
+        if ends:
+            raise TypeError
+        matches = [values.astype(str) == str(value) for value in _values(wanted)]
+    elif not ends:
+        gaps = [values - float(value) for value in _values(wanted)]
+        gaps = [(gap + 180) % 360 - 180 if circular else gap for gap in gaps]
+        matches = [abs(gap) <= slack + 1e-6 * abs(values) for gap in gaps]
+    elif circular and None not in ends:
+        west, east = map(float, ends)
+        width = 360 if abs(east - west) >= 360 else (east - west) % 360
+        return (values - west + slack) % 360 <= width + 2 * slack
+    else:
+        low = -np.inf if ends[0] is None else float(ends[0])
+        high = np.inf if ends[1] is None else float(ends[1])
+        margin = slack + 1e-6 * abs(values)
+        return (values >= min(low, high) - margin) & (values <= max(low, high) + margin)
+    return np.any(matches, axis=0) if all(match.any() for match in matches) else None
+
+
+def _crop(source: Source, dims: list[str]) -> Source:
+    """Drop the rows and columns of a curvilinear grid that hold no selected cell."""
+    assert source.stored_mask is not None
+    mask = source.selected(source.stored_mask)
+    for dim in dims:
+        used = np.flatnonzero(mask.any([other for other in mask.dims if other != dim]).values)
+        source = _identified(source, dim).take(dim, np.arange(used[0], used[-1] + 1))
+    return source
+
+
+def _eastward_from(source: Source, west: float) -> Source:
+    """Order and label longitudes as the user wrote them, so that the region is in one piece."""
+    name = str(source.lon)
+    stored = source.stored_coords[name]
+    turns = np.floor((stored.values.astype(float) - west + SLACK) / 360)
+    shift = xr.Variable(name, (360 * turns).astype(np.result_type(stored.dtype, np.int16)))
+    attrs = {key: value for key, value in stored.attrs.items() if key != "actual_range"}
+    coords = source.stored_coords | {name: xr.Variable(name, (stored - shift).values, attrs)}
+    extras = dict(source.stored_extras)
+    if (bounds := attrs.get("bounds")) in extras:
+        extras[bounds] = extras[bounds] - shift
+    source = replace(source, stored_coords=coords, stored_extras=extras)
+    # A grid that repeats its first meridian at the end would count it twice.
+    return source.take(name, np.unique(source.coords[name].values, return_index=True)[1])

@@ -1,0 +1,63 @@
+"""Files that appear whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpupca.errors import GpupcaError, OutputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
+    """Refuse a path that cannot be written or that is an input. Returns it, links resolved."""
+    target = Path(path).expanduser().resolve()
+    try:
+        if target.exists() and not target.is_file():
+            raise OutputError(f"cannot write {path}: it is a folder or a device, not a file")
+        for source in (Path(name).expanduser().resolve() for name in inputs):
+            same = source.exists() and target.exists() and source.samefile(target)
+            if same or source in target.parents:
+                raise OutputError(f"cannot write {path}: that would overwrite the input {source}")
+        if not target.parent.is_dir():
+            raise OutputError(f"cannot write {path}: the folder {target.parent} does not exist")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise OutputError(f"cannot write {path}: the file is read-only")
+        trial = _temporary(target)
+        trial.touch(exist_ok=False)
+        trial.unlink()
+    except GpupcaError:
+        raise
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror}") from error
+    return target
+
+
+@contextmanager
+def atomic(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Yield a temporary path, which replaces `path` only if the block succeeds."""
+    target = check_output(path, inputs)
+    temporary = _temporary(target)
+    try:
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except GpupcaError:
+        raise
+    except (OSError, RuntimeError) as error:
+        # The netCDF library reports a full disk as "HDF error" or "Permission denied".
+        full = shutil.disk_usage(target.parent).free < 2**20
+        cause = "the disk is full" if full else getattr(error, "strerror", None) or error
+        raise OutputError(f"cannot write {path}: {cause}") from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _temporary(target: Path) -> Path:
+    return target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.part")

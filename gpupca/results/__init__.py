@@ -1,0 +1,1 @@
+"""Immutable results, their labels, and their NetCDF format."""

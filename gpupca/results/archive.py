@@ -1,0 +1,279 @@
+"""The result file: flat arrays and labels in, one CF NetCDF dataset out, and back."""
+
+import json
+import re
+import threading
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpupca.errors import InputError
+from gpupca.field.labels import Axes, Grid, Namespace, Samples, Space, mode_coordinate
+from gpupca.field.preparation import Preparation
+from gpupca.field.steps import step_from_json, step_to_json
+from gpupca.output import PathLike
+from gpupca.sources.clock import Clock
+from gpupca.sources.reader import reading
+
+FORMAT = 1
+LAYOUT = "gpupca_layout"
+"""The global attribute that holds, as JSON, all that is not an array."""
+NETCDF_LOCK = threading.RLock()
+"""The netCDF library is not safe in threads."""
+
+Dim = str | Space | Samples
+"""A plain dimension's name, or the cells or samples that one axis of a flat array stands for."""
+
+
+class Writer:
+    """Collects a result's arrays. Add a Space or Samples before any array that lies on it."""
+
+    def __init__(self, taken: Sequence[str] = ()) -> None:
+        self.prefix = ""
+        self.layout: dict[str, Any] = {}
+        self.variables: dict[str, xr.Variable] = {}
+        self.attrs: dict[str, Any] = {"Conventions": "CF-1.8"}
+        self._names = Namespace(["mode", *taken])
+        self._axes: dict[Axes, Axes] = {}
+
+    def nested(self, prefix: str) -> "Writer":
+        """The same file, with a prefix on every name: for a part of a result."""
+        part = copy(self)
+        part.prefix += prefix
+        return part
+
+    def value(self, name: str, value: Any) -> None:
+        """Anything that JSON can hold."""
+        self.layout[self.prefix + name] = value
+
+    def array(self, name: str, values: Any, dims: Sequence[Dim], **attrs: Any) -> None:
+        values, space = np.asarray(values), next((d for d in dims if isinstance(d, Space)), None)
+        stored = []
+        for grid, cells in zip(space.grids, space.slices, strict=True) if space else [(None, None)]:
+            part = values[tuple(cells if dim is space else slice(None) for dim in dims)]
+            names, shape = self.expand([grid if dim is space else dim for dim in dims], part.shape)
+            own = (
+                self.prefix + name + (f"_{grid.name}" if grid and space and space.grids[1:] else "")
+            )
+            while own in self._names.variables or own in self._names.sizes:
+                own += "_"
+            described = attrs | self.placement(grid, attrs) if grid else attrs
+            self.variables[own] = xr.Variable(names, part.real.reshape(shape), described)
+            if part.dtype.kind == "c":
+                self.variables[f"{own}_imag"] = xr.Variable(
+                    names, part.imag.reshape(shape), described
+                )
+            stored.append(own)
+        self.value(f"array {name}", stored)
+
+    def space(self, name: str, space: Space) -> None:
+        grids = []
+        for grid in space.grids:
+            own = {
+                key: getattr(grid, key) for key in ("name", "attrs", "lat", "lon", "bare", "order")
+            }
+            grids.append(own | self._add_axes(grid, self.prefix.rstrip("_") or grid.name))
+        self.value(name, grids)
+
+    def samples(self, name: str, samples: Samples, with_clock: bool = True) -> None:
+        self.value(name, self._add_axes(samples, self.prefix.rstrip("_") or name))
+        if with_clock:
+            self._clock(f"{name}_clock", samples.clock)
+
+    def preparation(self, preparation: Preparation, space: Space) -> None:
+        self.value("steps", [step_to_json(step) for step in preparation.steps])
+        self.value(
+            "preparation", [preparation.center, preparation.members, list(preparation.fitted)]
+        )
+        self._clock("input_clock", preparation.clock)
+        description = "factor on each cell before the decomposition"
+        self.array("scale", preparation.scale, [space], long_name=description)
+        for name, values in preparation.fitted.items():
+            terms = [f"{self.prefix}{name}_term"] if len(values) > 1 else []
+            self.array(name, values if terms else values[0], [*terms, space])
+
+    def expand(self, dims: Sequence[Any], lengths: Sequence[int]) -> tuple[list[str], list[int]]:
+        """The file's dimensions and their lengths."""
+        names: list[str] = []
+        shape: list[int] = []
+        for dim, length in zip(dims, lengths, strict=True):
+            if isinstance(dim, Axes):
+                names += self._axes[dim].dims
+                shape += dim.shape
+                continue
+            while self._names.sizes.setdefault(dim, length) != length:
+                dim = (
+                    self.prefix + dim
+                    if self.prefix and not dim.startswith(self.prefix)
+                    else f"{dim}_"
+                )
+            if dim.rstrip("_").endswith("mode"):
+                numbers = mode_coordinate(length)["mode"]
+                self._names.variables[dim] = xr.Variable(dim, numbers.values, numbers.attrs)
+            names.append(dim)
+            shape.append(length)
+        return names, shape
+
+    def placement(self, axes: Axes, attrs: dict[str, Any]) -> dict[str, str]:
+        """The attributes that tie a variable to its grid."""
+        stored = self._axes[axes]
+        renamed = dict(zip(axes.extras, stored.extras, strict=True))
+        mapping = renamed.get(getattr(axes, "attrs", {}).get("grid_mapping", ""))
+        found = {"grid_mapping": mapping} if mapping else {}
+        if auxiliary := [name for name in stored.coords if name not in stored.dims]:
+            found["coordinates"] = " ".join([*attrs.get("coordinates", "").split(), *auxiliary])
+        return found
+
+    def dataset(self) -> xr.Dataset:
+        extras = {name for axes in self._axes.values() for name in axes.extras}
+        labels = {name: storable(variable) for name, variable in self._names.variables.items()}
+        variables = {name: labels.pop(name) for name in sorted(extras)}
+        for name, variable in self.variables.items():
+            variables[name] = variable = variable.copy(deep=False)
+            # A scalar time, such as a forecast's start, would confuse readers on other variables.
+            variable.encoding["coordinates"] = variable.attrs.pop("coordinates", None)
+        return xr.Dataset(variables, labels, self.attrs)
+
+    def _add_axes(self, axes: Axes, suffix: str) -> dict[str, Any]:
+        self._names.taken |= self.variables.keys()
+        renamed = self._names.add(axes, suffix)
+        self._axes[axes] = axes.renamed(renamed)
+        listed = {"coords": list(axes.coords), "extras": list(axes.extras)}
+        return {"dims": axes.dims, "shape": axes.shape, "renamed": renamed, **listed}
+
+    def _clock(self, name: str, clock: Clock) -> None:
+        self.value(f"{name}_calendar", clock.calendar)
+        description = "seconds after 1970-01-01" if clock.calendar else "position"
+        self.array(name, clock.values, [f"{self.prefix}{name}_step"], long_name=description)
+
+
+class Reader:
+    """Gives back what a Writer was given, under the same names."""
+
+    def __init__(self, dataset: xr.Dataset) -> None:
+        self.prefix, self.dataset, self.attrs = "", dataset, dataset.attrs
+        self.layout = json.loads(dataset.attrs[LAYOUT])
+
+    def nested(self, prefix: str) -> "Reader":
+        part = copy(self)
+        part.prefix += prefix
+        return part
+
+    def has(self, name: str) -> bool:
+        return any(self.prefix + key in self.layout for key in (name, f"array {name}"))
+
+    def value(self, name: str) -> Any:
+        return self.layout[self.prefix + name]
+
+    def array(self, name: str, dims: Sequence[Dim]) -> np.ndarray:
+        space, parts = next((dim for dim in dims if isinstance(dim, Space)), None), []
+        for own, grid in zip(
+            self.value(f"array {name}"), space.grids if space else [None], strict=True
+        ):
+            values = self.dataset.variables[own].values
+            if f"{own}_imag" in self.dataset:
+                values = values + 1j * self.dataset.variables[f"{own}_imag"].values
+            shape, lengths = [], list(values.shape)
+            for dim in (grid if dim is space else dim for dim in dims):
+                shape.append(dim.size if isinstance(dim, Axes) else lengths[0])
+                del lengths[: len(dim.dims) if isinstance(dim, Axes) else 1]
+            parts.append(values.reshape(shape))
+        return np.concatenate(parts, list(dims).index(space)) if space and parts[1:] else parts[0]
+
+    def space(self, name: str) -> Space:
+        grids = []
+        for stored in self.value(name):
+            own = {key: stored[key] for key in ("name", "attrs", "lat", "lon", "bare")}
+            grids.append(Grid(**vars(self._axes(stored)), **own, order=tuple(stored["order"])))
+        return Space(tuple(grids))
+
+    def samples(self, name: str) -> Samples:
+        return Samples(**vars(self._axes(self.value(name))), clock=self._clock(f"{name}_clock"))
+
+    def preparation(self, space: Space) -> Preparation:
+        center, members, names = self.value("preparation")
+        fitted = {}
+        for name in names:
+            plain = self.dataset[self.value(f"array {name}")[0]].ndim == len(space.grids[0].dims)
+            fitted[name] = np.atleast_2d(self.array(name, [space] if plain else ["term", space]))
+        steps = tuple(map(step_from_json, self.value("steps")))
+        clock, scale = self._clock("input_clock"), self.array("scale", [space])
+        return Preparation(steps, center, clock, members, fitted, scale)
+
+    def _axes(self, stored: dict[str, Any]) -> Axes:
+        renamed = stored["renamed"]
+        coords, extras = (
+            {
+                (own := renamed.get(n, n)): _restored(self.dataset.variables[own])
+                for n in stored[kind]
+            }
+            for kind in ("coords", "extras")
+        )
+        axes = Axes((), tuple(stored["shape"]), coords, extras)
+        return replace(
+            axes.renamed({new: old for old, new in renamed.items()}), dims=tuple(stored["dims"])
+        )
+
+    def _clock(self, name: str) -> Clock:
+        return Clock(self.array(name, ["step"]), self.value(f"{name}_calendar"))
+
+
+def write_netcdf(dataset: xr.Dataset, path: PathLike) -> None:
+    with NETCDF_LOCK:
+        dataset.to_netcdf(path, engine="netcdf4")
+
+
+def read_archive(path: PathLike) -> Reader:
+    from gpupca.sources.hdf5_readers import open_hdf5
+
+    with reading(str(path)), open(path, "rb") as stream:  # noqa: PTH123
+        version = None
+        if stream.read(4) == b"\x89HDF":
+            with open_hdf5(str(path)) as handle:
+                version = handle.attrs.get("gpupca_format")
+        if version is None:
+            raise InputError(f"{path} is not a result that gpupca saved")
+        if int(np.ravel(version)[0]) > FORMAT:
+            raise InputError(
+                f"{path} has the format {np.ravel(version)[0]}: upgrade gpupca to read it"
+            )
+        with NETCDF_LOCK:
+            return Reader(xr.load_dataset(path, engine="netcdf4", decode_coords=False))
+
+
+def storable(variable: xr.Variable) -> xr.Variable:
+    values, attrs = variable.values, dict(variable.attrs)
+    dated = values.dtype.kind == "M" or (values.size and hasattr(values.flat[0], "calendar"))
+    encoding: dict[str, Any] = {"_FillValue": None}
+    if dated:
+        attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
+        encoding |= {k: v for k, v in variable.encoding.items() if k in ("units", "calendar")}
+        encoding["dtype"] = np.dtype(float)
+        if "units" in encoding:
+            # Readers warn about a year that is not written with four digits.
+            encoding["units"] = re.sub(
+                r"(?<=since )\d+", lambda y: y[0].zfill(4), encoding["units"]
+            )
+    elif values.dtype.kind == "S" and not values.ndim:
+        values = np.zeros((), np.int32)
+    elif values.dtype.kind in "OS":
+        values = values.astype(str)
+    elif values.dtype == np.float16:
+        values = values.astype(np.float32)
+    if "since" in str(attrs.get("units", "")):
+        # Other readers would stop at units that cannot be decoded.
+        attrs["undecoded_units"] = attrs.pop("units")
+    return xr.Variable(variable.dims, values, attrs, encoding)
+
+
+def _restored(variable: xr.Variable) -> xr.Variable:
+    attrs = {"units" if k == "undecoded_units" else k: v for k, v in variable.attrs.items()}
+    attrs.pop("coordinates", None)
+    encoding = {k: v for k, v in variable.encoding.items() if k in ("units", "calendar", "dtype")}
+    return xr.Variable(
+        variable.dims, variable.values, attrs, encoding if "units" in encoding else {}
+    )

@@ -1,0 +1,154 @@
+"""What every result shares: how it was made, saving, and its summary."""
+
+import html
+import json
+from dataclasses import asdict, dataclass, field, fields
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gpupca.engine.matrix import Matrix
+from gpupca.output import PathLike, atomic
+from gpupca.results.archive import FORMAT, LAYOUT, Reader, Writer, write_netcdf
+from gpupca.version import __version__
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a result was made."""
+
+    input: str
+    solver: str
+    device: str
+    weights: str
+    passes: int
+    reads: float
+    """How often the input was read; passes over cached panels read nothing."""
+    seed: int
+    seconds: float
+    history: str
+    steps: tuple[str, ...] = ()
+    counts: dict[str, Any] = field(default_factory=dict)
+    """What was masked, missing or constant. Only what occurred is listed."""
+    paths: tuple[str, ...] = field(default=(), compare=False)
+    """The input files, which `save` will not overwrite. They are not saved."""
+
+    @classmethod
+    def of(cls, matrix: Matrix, solver: str, seed: int, **more: Any) -> "Run":
+        survey, source = matrix.surveyed(), matrix.field
+        counts = {
+            "masked_cells": int((~survey.cells).sum()),
+            "constant_cells": int((matrix.cell_variances() == 0).sum()),
+            "empty_samples": int((~survey.rows).sum()),
+            "missing_fraction": survey.missing_fraction,
+            "unused_values": survey.lost,
+        }
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return cls(
+            input=source.label,
+            solver=solver,
+            device=matrix.location,
+            weights=source.weighting,
+            passes=matrix.passes,
+            reads=round(matrix.reads, 3),
+            seed=seed,
+            seconds=matrix.seconds,
+            history=f"{now}: gpupca {__version__}",
+            steps=tuple(source.describe_steps()),
+            counts={name: count for name, count in (counts | more).items() if count},
+            paths=source.paths,
+        )
+
+    def write(self, writer: Writer) -> None:
+        writer.value("run", {name: v for name, v in asdict(self).items() if name != "paths"})
+        if not writer.prefix:
+            writer.attrs |= {name: getattr(self, name) for name in ("solver", "weights", "history")}
+            writer.attrs |= {
+                "device": self.device_kind,
+                "passes": np.int32(self.passes),
+                "seed": self.seed,
+            }
+
+    @classmethod
+    def read(cls, reader: Reader) -> "Run":
+        stored = reader.value("run")
+        return cls(**stored | {"steps": tuple(stored["steps"])})
+
+    @property
+    def device_kind(self) -> str:
+        return "cuda" if self.device.startswith("cuda") else "cpu"
+
+    def summary(self) -> dict[str, Any]:
+        steps = {"steps": list(self.steps)} if self.steps else {}
+        how = {"weights": self.weights, "solver": self.solver, "device": self.device}
+        cost = {"passes": self.passes, "reads": self.reads, "seconds": round(self.seconds, 3)}
+        return {"input": self.input, **steps, **self.counts, **how, **cost}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A subclass sets `kind` and implements `write`, `read` and `summary`."""
+
+    kind: ClassVar[str]
+    run: Run
+
+    def __post_init__(self) -> None:
+        for member in fields(self):
+            if isinstance(value := getattr(self, member.name), np.ndarray):
+                value.flags.writeable = False
+
+    def write(self, writer: Writer) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, reader: Reader) -> Self:
+        raise NotImplementedError
+
+    def summary(self) -> dict[str, Any]:
+        """Plain values for JSON. Lists of floats have one entry for each mode."""
+        raise NotImplementedError
+
+    def save(self, path: PathLike) -> None:
+        """Write one NetCDF file. Whatever was at `path` stays until the new file is complete."""
+        writer = Writer()
+        self.write(writer)
+        writer.attrs |= {"gpupca_format": np.int32(FORMAT), "gpupca_kind": self.kind}
+        writer.attrs[LAYOUT] = json.dumps(writer.layout)
+        with atomic(path, self.run.paths) as temporary:
+            write_netcdf(writer.dataset(), temporary)
+
+    def __repr__(self) -> str:
+        return f"<gpupca {self.kind} result>\n{as_text(self.summary())}"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def as_text(summary: dict[str, Any], most_rows: int = 20) -> str:
+    """Facts line by line, then a table of what each mode has."""
+    table = {
+        k: v for k, v in summary.items() if v and isinstance(v, list) and isinstance(v[0], float)
+    }
+    facts = {name.replace("_", " "): v for name, v in summary.items() if name not in table}
+    width = max(map(len, facts), default=0)
+    lines = [f"{name:<{width}}  {_shown(value)}" for name, value in facts.items()]
+    count = max(map(len, table.values()), default=0)
+    if count:
+        titles = [f"{name.replace('_', ' '):>12}" for name in table]
+        lines += ["", "mode  " + "  ".join(titles)]
+        for row in range(min(count, most_rows)):
+            cells = (
+                f"{values[row]:>{len(title)}{'.5f' if 'fraction' in title else '.6g'}}"
+                for title, values in zip(titles, table.values(), strict=True)
+            )
+            lines.append(f"{row + 1:>4}  " + "  ".join(cells))
+        lines += [f" ...  and {count - most_rows} more"] * (count > most_rows)
+    return "\n".join(lines)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return "; ".join(map(_shown, value))
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,179 @@
+"""The result of an EOF analysis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from gpupca.errors import InputError
+from gpupca.field.labels import Labelled, Samples, Space, label_modes
+from gpupca.field.pipeline import VARIANCE
+from gpupca.field.preparation import Preparation
+from gpupca.results.archive import Reader, Writer
+from gpupca.results.base import Result, Run
+from gpupca.results.projection import GapModel, project
+from gpupca.results.rendering import Layer, Rendering
+from gpupca.solvers.normal import Ridge
+
+Modes = int | Sequence[int] | None
+"""That many leading modes, a list of mode numbers, or None for all."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EofResult(Result):
+    """Prepared data ≈ scores @ patterns. The properties give the same arrays with labels."""
+
+    kind = "eof"
+
+    space: Space
+    samples: Samples
+    preparation: Preparation
+    patterns: np.ndarray
+    """modes x cells: unit length in the weighted space, NaN at masked cells."""
+    scores: np.ndarray
+    """samples x modes; NaN for samples without data."""
+    variances: np.ndarray
+    total: float
+    gap_model: GapModel | None = None
+
+    @property
+    def eofs(self) -> Labelled:
+        return self.space.label_modes(self.patterns, "eofs", long_name="EOFs of unit length")
+
+    @property
+    def pcs(self) -> xr.DataArray:
+        return self.samples.label(self.scores, "pcs", long_name="principal components")
+
+    @property
+    def eigenvalues(self) -> xr.DataArray:
+        return label_modes(self.variances, "eigenvalues", long_name="variance of each mode")
+
+    @property
+    def variance_fraction(self) -> xr.DataArray:
+        name = "share of the total variance"
+        return label_modes(self.variances / self.total, "variance_fraction", long_name=name)
+
+    @property
+    def total_variance(self) -> xr.DataArray:
+        attrs = {"long_name": "total variance of the weighted field"}
+        return xr.DataArray(self.total, name="total_variance", attrs=attrs)
+
+    @property
+    def modes(self) -> int:
+        return len(self.variances)
+
+    @property
+    def cell_variances(self) -> np.ndarray:
+        """Each cell's variance in the weighted space; they add up to `total`."""
+        return self.preparation.fitted[VARIANCE][0] * self.preparation.scale**2
+
+    def project(self, data: Any) -> xr.DataArray:
+        """The PCs of other data, after the same steps with the coefficients fitted here.
+
+        The data is aligned by its coordinates, and may have further dimensions or be one map.
+        The attribute `variance_fraction` holds each mode's share of that data's variance.
+        """
+        field = self.preparation.field_for(data, self.space)
+        scores, shares = project(field, self.preparation, self.patterns, self.gap_model)
+        attrs = {"long_name": "projected principal components", "variance_fraction": shares}
+        return field.samples.label(scores, "pcs", **attrs)
+
+    def reconstruct(self, modes: Modes = None) -> Labelled:
+        """The field from some modes, in the data's own units, with every step undone.
+
+        A field too large for memory comes back as a lazy Dask array.
+        """
+        return self.reconstruction(modes).labelled()
+
+    def reconstruction(self, modes: Modes = None) -> Rendering:
+        """What `reconstruct` computes; its `save` streams to a file."""
+        chosen = mode_positions(modes, self.modes)
+        return rendered(self, self.scores[:, chosen], self.patterns[chosen])
+
+    def summary(self) -> dict[str, Any]:
+        fractions = self.variances / self.total
+        run = self.run.summary()
+        return {
+            "input": run.pop("input"),
+            "samples": self.samples.size,
+            "cells": self.space.size,
+            **run,
+            "modes": self.modes,
+            "total_variance": self.total,
+            "eigenvalues": self.variances.tolist(),
+            "variance_fraction": fractions.tolist(),
+            "cumulative_fraction": np.cumsum(fractions).tolist(),
+        }
+
+    def write(self, writer: Writer) -> None:
+        self.run.write(writer)
+        writer.samples("samples", self.samples)
+        writer.space("space", self.space)
+        unit = "EOFs of unit length in the weighted space"
+        writer.array("eofs", self.patterns, ["mode", self.space], long_name=unit)
+        writer.array("pcs", self.scores, [self.samples, "mode"], long_name="principal components")
+        for labelled in (self.eigenvalues, self.variance_fraction, self.total_variance):
+            writer.array(
+                str(labelled.name), labelled.values, ["mode"] * labelled.ndim, **labelled.attrs
+            )
+        writer.preparation(self.preparation, self.space)
+        if self.gap_model:
+            ridge = self.gap_model.ridge
+            writer.array("gap_loadings", self.gap_model.loadings, ["gap_term", self.space])
+            writer.value("gap_ridge", [ridge.fixed.tolist(), ridge.counted.tolist()])
+
+    @classmethod
+    def read(cls, reader: Reader) -> Self:
+        space, samples, gap_model = reader.space("space"), reader.samples("samples"), None
+        if reader.has("gap_ridge"):
+            ridge = Ridge(*map(np.array, reader.value("gap_ridge")))
+            gap_model = GapModel(reader.array("gap_loadings", ["gap_term", space]), ridge)
+        return cls(
+            run=Run.read(reader),
+            space=space,
+            samples=samples,
+            preparation=reader.preparation(space),
+            patterns=reader.array("eofs", ["mode", space]),
+            scores=reader.array("pcs", [samples, "mode"]),
+            variances=reader.array("eigenvalues", ["mode"]),
+            total=float(reader.array("total_variance", [])),
+            gap_model=gap_model,
+        )
+
+
+def rendered(fit: EofResult, scores: np.ndarray, patterns: np.ndarray) -> Rendering:
+    """scores @ patterns, taken from the weighted space of `fit` back to the data's units."""
+    preparation = fit.preparation
+    maps = preparation.in_data_units(patterns).astype(patterns.dtype)
+
+    def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
+        values = scores[rows] @ maps
+        values += preparation.removed(rows)
+        values[:, ~preparation.cells] = np.nan
+        values[np.isnan(fit.scores[rows, 0])] = np.nan
+        return [values]
+
+    return Rendering(fit.samples, fit.space, [Layer("", patterns.dtype)], compute)
+
+
+def mode_positions(modes: Modes, available: int) -> np.ndarray:
+    """Zero-based positions of the modes that a user names."""
+    if modes is None:
+        return np.arange(available)
+    counted = isinstance(modes, Integral) and not isinstance(modes, bool)
+    numbers = np.atleast_1d(np.asarray(modes))
+    if (
+        numbers.dtype.kind not in "iu"
+        or (numbers < (not counted)).any()
+        or len(set(numbers)) < len(numbers)
+    ):
+        raise InputError(f"modes must be a count or a list of mode numbers from 1, not {modes!r}")
+    if (numbers > available).any():
+        raise InputError(
+            f"mode {numbers.max()} was asked for, and the result has {available}; "
+            "fit again with more modes"
+        )
+    return np.arange(numbers[0]) if counted else numbers - 1

@@ -1,0 +1,135 @@
+"""A field that is computed some times at a time, so that it may be of any size."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpupca import settings
+from gpupca.backend import resources
+from gpupca.errors import BudgetError
+from gpupca.field.labels import KEPT_ATTRIBUTES, Labelled, Samples, Space
+from gpupca.output import PathLike, atomic
+from gpupca.results.archive import NETCDF_LOCK, Writer, write_netcdf
+
+BYTES_PER_VALUE = 48
+"""What computing a block takes, with its double-precision temporaries."""
+BLOCK_VALUES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One of the arrays that are rendered together."""
+
+    suffix: str
+    """Added to the variable's name; empty for the field itself."""
+    dtype: np.dtype
+    attrs: dict[str, Any] = field(default_factory=dict)
+    data_units: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Rendering:
+    samples: Samples
+    space: Space
+    layers: Sequence[Layer]
+    compute: Callable[[slice, Sequence[int]], list[np.ndarray]]
+    """(rows, which layers) -> rows x cells for each. The rows are whole times."""
+    preferred_times: int = 1
+    """The input's chunk length in time, if blocks are read from it."""
+
+    def labelled(self, layer: int = 0) -> Labelled:
+        """In memory if it fits easily, and otherwise as a lazy Dask array."""
+        own, shape = self.layers[layer], (self.samples.size, self.space.size)
+        values: Any
+        if shape[0] * shape[1] * own.dtype.itemsize <= _room() // 3:
+            values = np.empty(shape, own.dtype)
+            for rows in self._blocks(_room() // 2):
+                values[rows] = self.compute(rows, [layer])[0]
+        else:
+            import dask.array
+
+            def block(block_info: Any) -> np.ndarray:
+                rows = slice(*block_info[None]["array-location"][0])
+                return self.compute(rows, [layer])[0].astype(own.dtype, copy=False)
+
+            lengths = tuple(
+                r.stop - r.start for r in self._blocks(_room() // resources.thread_count())
+            )
+            meta = np.empty((0, 0), own.dtype)
+            values = dask.array.map_blocks(block, chunks=(lengths, shape[1:]), meta=meta)
+        values = values.reshape((*self.samples.shape, shape[1]))
+        name = own.suffix.lstrip("_") or None
+        labelled = self.space.label(
+            values, name, self.samples.dims, self.samples.coords, own.data_units, **own.attrs
+        )
+        order = [dim for dim in self.space.grids[0].order if dim in labelled.dims]
+        return labelled.transpose(*order, ...) if len(order) == len(labelled.dims) else labelled
+
+    def save(self, path: PathLike, history: str, inputs: Sequence[PathLike] = ()) -> None:
+        import netCDF4
+
+        writer = Writer(
+            [grid.name + layer.suffix for grid in self.space.grids for layer in self.layers]
+        )
+        writer.samples("samples", self.samples, with_clock=False)
+        writer.space("space", self.space)
+        writer.attrs["history"] = history
+        blocks = list(self._blocks(_room()))
+        with atomic(path, inputs) as temporary:
+            write_netcdf(writer.dataset(), temporary)
+            with NETCDF_LOCK, netCDF4.Dataset(temporary, "a") as file:
+                variables = [self._create(file, writer, layer) for layer in self.layers]
+                for rows in blocks:
+                    arrays = self.compute(rows, range(len(self.layers)))
+                    times = slice(
+                        rows.start // self.samples.members, rows.stop // self.samples.members
+                    )
+                    for values, targets in zip(arrays, variables, strict=True):
+                        for target, cells in zip(targets, self.space.slices, strict=True):
+                            dated = bool(self.samples.dims)
+                            shape = (-1, *target.shape[1:]) if dated else target.shape
+                            target[times if dated else ...] = values[:, cells].reshape(shape)
+
+    def _create(self, file: Any, writer: Writer, layer: Layer) -> list[Any]:
+        variables = []
+        for grid in self.space.grids:
+            dims, shape = writer.expand([self.samples, grid], [0, 0])
+            for dim, length in zip(dims, shape, strict=True):
+                if dim not in file.dimensions:
+                    file.createDimension(dim, length)
+            fill = np.nan if layer.dtype.kind == "f" else False
+            variable = file.createVariable(
+                grid.name + layer.suffix, layer.dtype, dims, fill_value=fill
+            )
+            variable.set_auto_maskandscale(False)
+            kept = KEPT_ATTRIBUTES[:3] if not layer.suffix else ("units",) * layer.data_units
+            attrs = {key: grid.attrs[key] for key in kept if key in grid.attrs} | layer.attrs
+            if not layer.suffix and self.layers[1:]:
+                attrs["ancillary_variables"] = " ".join(
+                    grid.name + o.suffix for o in self.layers[1:]
+                )
+            attrs |= writer.placement(self.samples, attrs)
+            variable.setncatts(attrs | writer.placement(grid, attrs))
+            variables.append(variable)
+        return variables
+
+    def _blocks(self, room: int) -> Iterator[slice]:
+        members = self.samples.members
+        one_time = members * self.space.size
+        affordable = room // (BYTES_PER_VALUE * one_time)
+        if not affordable and settings.current().memory:
+            needed = (resources.resident_bytes() + 2 * BYTES_PER_VALUE * one_time) / 1e6 + 60
+            raise BudgetError(f"writing one time needs a memory budget of at least {needed:.0f}MB")
+        wanted = max(1, BLOCK_VALUES // one_time // self.preferred_times) * self.preferred_times
+        step = max(1, min(wanted, affordable)) * members
+        return (
+            slice(row, min(row + step, self.samples.size))
+            for row in range(0, self.samples.size, step)
+        )
+
+
+def _room() -> int:
+    budget = settings.current().memory or resources.default_budget()
+    return max(0, budget - resources.resident_bytes() - (48 << 20))

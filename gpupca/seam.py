@@ -1,0 +1,124 @@
+"""What the engine and the solvers agree on: a matrix cut into panels, and sweeps over them.
+
+One side of the matrix is *split* among the panels and the other is *whole* in each. A solver sees
+the matrix as A, of shape whole x split: the field itself if its cells are split, and the field's
+plain transpose if its samples are.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpupca.backend import Array, Device
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Some columns of A: decoded, prepared, weighted and on the device. Never modify them."""
+
+    device: Device
+    values: Array
+    """whole x part, with zeros where a value is missing."""
+    index: Array
+    """Where its columns lie on the split side: a slice, or indices on the device."""
+    observed: Array | None = None
+    """Booleans that broadcast to `values`; None if nothing is missing."""
+
+
+class Rows(NamedTuple):
+    """Output with a row for each of the panel's columns, which the sweep puts in place."""
+
+    values: Array
+
+
+class Product(NamedTuple):
+    """Output left @ right, which the sweep sums without forming it for each panel."""
+
+    left: Array
+    right: Array
+
+
+class Gram(NamedTuple):
+    """Output values @ valuesᴴ, multiplied in `dtype` and summed in double precision."""
+
+    values: Array
+    dtype: np.dtype
+
+
+PanelFunction = Callable[..., tuple[Any, ...]]
+"""(panel, *arguments) -> outputs. An output that is a plain array is summed in double precision."""
+
+
+class GapsFound(Exception):
+    """The first sweep met missing values that move, and the solver needs a complete matrix."""
+
+
+class Shape(NamedTuple):
+    """A way to cut the matrix, which a solver is asked to price."""
+
+    whole: int
+    split: int
+    itemsize: int
+    cells_are_split: bool
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one way to solve a problem asks of the engine."""
+
+    solver: str
+    passes: int
+    flops: float
+    """Operations on each value of the matrix, in all passes together."""
+    shared_bytes: int = 0
+    lane_bytes: int = 0
+    """Memory that each thread needs besides its panel."""
+    panel_copies: float = 0
+    """Temporaries of each thread, in units of a panel."""
+    serial_flops: float = 0
+    """Operations between the passes."""
+    block: int = 1
+    """How many vectors a pass multiplies."""
+    depth: int = 0
+    """How many blocks the memory holds."""
+
+
+Pricing = Callable[[Shape], list[Demand]]
+
+
+class Sweepable(Protocol):
+    device: Device
+    """Where a sweep's outputs arrive."""
+    dtype: np.dtype
+
+    @property
+    def cells_are_split(self) -> bool: ...
+
+    @property
+    def whole(self) -> int:
+        """The length of the whole side."""
+
+    @property
+    def squared_norm(self) -> float:
+        """The sum of |A|², known after the first sweep."""
+
+    @property
+    def rank_limit(self) -> int:
+        """The largest rank that the shape allows, final after the first sweep."""
+
+    def cheapest(self, price: Pricing) -> Demand | None:
+        """The fastest of some ways to go on; None if none fits in memory."""
+
+    def adopt(self, price: Pricing) -> Demand:
+        """Plan for the fastest of some ways to go on. This may change which side is split."""
+
+    def random(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        """Random vectors on the whole side, drawn on the host."""
+
+    def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
+        """Run `function` on every panel and merge its outputs in a fixed order: one pass.
+
+        Arrays among the arguments reach the function on the panel's device.
+        """

@@ -1,0 +1,60 @@
+"""The last pass of a solver: from good vectors on the whole side to both factors, verified."""
+
+from typing import Any
+
+import numpy as np
+
+from gpupca.backend import Array
+from gpupca.backend.cpu import adjoint
+from gpupca.seam import Panel, Product, Rows, Sweepable
+from gpupca.solvers.linalg import inner_products, project_out, reciprocal, singular_pairs
+from gpupca.solvers.problem import Factors, Problem, estimated_errors
+
+
+def normal_product(panel: Panel, rows: Array, keep: bool) -> tuple[Any, ...]:
+    """A Aᴴ Q for `rows` = Qᴴ, and with `keep` also Aᴴ Q: both while the panel is in cache."""
+    halfway = adjoint(rows @ panel.values)
+    return (Product(panel.values, halfway), Rows(halfway))[: 1 + keep]
+
+
+def as_rows(matrix: Sweepable, vectors: Array) -> Array:
+    """The form of `vectors` that BLAS multiplies fastest with the matrix's panels."""
+    rows = adjoint(vectors)
+    return rows.astype(matrix.dtype, "C" if matrix.cells_are_split else "K", copy=False)
+
+
+def finish(
+    matrix: Sweepable, problem: Problem, vectors: Array, beyond: float, solver: str
+) -> tuple[Factors, float]:
+    """The factors within the span of orthonormal `vectors`, and their estimated error.
+
+    The samples' factor is always the exact projection of the data on the cells' factor.
+    """
+    device, dtype = matrix.device, matrix.dtype
+    image, halfway = matrix.sweep(normal_product, as_rows(matrix, vectors), True)
+    singular, rotation = singular_pairs(inner_products(device, halfway))
+    ritz = singular**2
+    to_split = rotation * reciprocal(singular, dtype)
+    if matrix.cells_are_split:
+        # A V is at hand for the orthonormal V = halfway @ to_split, which is half a step better.
+        source = image.astype(vectors.dtype, copy=False) @ device.put(to_split, vectors.dtype)
+        singular, turn = singular_pairs(inner_products(device, source))
+        to_split, to_whole = to_split @ turn, turn * reciprocal(singular, dtype)
+    else:
+        source, to_whole = vectors, rotation
+    count = min(len(singular), problem.count(singular**2, matrix.squared_norm, matrix.rank_limit))
+    whole = (device.put(to_whole[:, :count].T, source.dtype) @ source.T).astype(dtype, copy=False)
+    split = device.put(adjoint(to_split[:, :count]), dtype) @ adjoint(halfway)
+
+    remainder = image.astype(vectors.dtype, copy=False)
+    project_out(device, remainder, [vectors, vectors])
+    squares = (rotation.conj() * (inner_products(device, remainder) @ rotation)).sum(axis=0).real
+    errors = estimated_errors(ritz, np.sqrt(squares.clip(0)), beyond)
+    errors *= half_step_gain(ritz, beyond) if matrix.cells_are_split else 1
+    singular = np.where(reciprocal(singular, dtype) > 0, singular, 0)
+    return Factors(whole, singular[:count], split, solver), float(errors[:count].max())
+
+
+def half_step_gain(values: np.ndarray, beyond: float) -> np.ndarray:
+    """By how much one product with the matrix shrinks the eigenvalues' errors, at least."""
+    return np.divide(beyond, values, np.ones(len(values)), where=values > beyond).clip(0.1)

@@ -1,0 +1,78 @@
+"""Algebra on thin matrices. The thin ones stay on the device; the small ones are on the host."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gpupca.backend import Array, Device
+from gpupca.backend.cpu import adjoint, widened
+
+Draw = Callable[[int], np.ndarray]
+"""That many random columns."""
+
+
+def inner_products(device: Device, thin: Array) -> np.ndarray:
+    """thinᴴ @ thin in double precision."""
+    wide = widened(thin.dtype)
+    total = 0
+    for rows in device.spans(len(thin), thin.shape[1] * wide.itemsize):
+        part = thin[rows].astype(wide, copy=False)
+        total = total + adjoint(part) @ part
+    return device.get(total)
+
+
+def project_out(device: Device, block: Array, basis: Sequence[Array]) -> list[Array]:
+    """Remove from `block`, in place, its parts in some orthonormal blocks, and return those."""
+    parts = []
+    for known in basis:
+        parts.append(adjoint(known) @ block)
+        device.add_product(block, known, -parts[-1])
+    return parts
+
+
+def orthonormalize(device: Device, block: Array, basis: Sequence[Array], draw: Draw) -> Array:
+    """Make `block` orthonormal and orthogonal to `basis`, in place, changing it least.
+
+    Only matrix products touch the block: a tall QR is slow, above all on a GPU. Columns that
+    depend on the others are replaced by random ones.
+    """
+    floor = max(1e-14, 100 * float(np.finfo(block.dtype).eps) ** 2)
+    for attempt in range(8):
+        if attempt:
+            project_out(device, block, basis)
+        gram = inner_products(device, block)
+        lengths = np.sqrt(gram.diagonal().real)
+        inverse = np.divide(1, lengths, np.zeros(len(gram)), where=lengths > 0)
+        values, vectors = np.linalg.eigh(gram * inverse * inverse[:, None])
+        sound = values > floor
+        transform = inverse[:, None] * vectors * (sound / np.sqrt(values.clip(floor)))
+        transform = device.put(
+            transform @ adjoint(vectors) if sound.all() else transform, block.dtype
+        )
+        for rows in device.spans(len(block), block[0].nbytes):
+            block[rows] = block[rows] @ transform
+        if not sound.all():
+            count = int((~sound).sum())
+            block[:, :count] = device.put(draw(count), block.dtype)
+        elif values[0] > 0.1 and (not basis or (attempt and lengths.min() > 0.5)):
+            break
+    return block
+
+
+def singular_pairs(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A thin matrix's singular values and right vectors, from its `inner_products`.
+
+    Columns of very different lengths keep their accuracy, which `eigh(gram)` would lose.
+    """
+    lengths = np.sqrt(gram.diagonal().real)
+    inverse = np.divide(1, lengths, np.zeros(len(gram)), where=lengths > 0)
+    values, vectors = np.linalg.eigh(gram * inverse * inverse[:, None])
+    roots = np.sqrt(np.where(values > 1e-15 * len(values), values, 0))
+    _, singular, rows = np.linalg.svd(roots[:, None] * adjoint(vectors) * lengths)
+    return singular, adjoint(rows)
+
+
+def reciprocal(singular: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """1 / singular values, with 0 for those that are round-off."""
+    noise = 2e-6 if np.finfo(dtype).bits == 32 else 1e-12
+    return np.divide(1, singular, np.zeros(len(singular)), where=singular > noise * singular[0])

@@ -1,0 +1,119 @@
+"""Randomized SVD by block Krylov iteration."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpupca.backend import Array
+from gpupca.backend.cpu import widened
+from gpupca.seam import Demand, Shape, Sweepable
+from gpupca.solvers.finish import as_rows, finish, half_step_gain, normal_product
+from gpupca.solvers.lanczos import Lanczos
+from gpupca.solvers.problem import Factors, Problem, estimated_errors, padded
+
+MOST_PASSES = 200
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """Why the iteration stopped without an answer."""
+
+    modes: int
+    """How many modes it now seems to need."""
+    error: float
+
+
+def demands(problem: Problem, shape: Shape, passes: int | None = None) -> list[Demand]:
+    """A narrow block does the least arithmetic, and a wide one the fewest passes."""
+    modes = min(problem.modes, shape.whole, shape.split)
+    narrow = -(-max(modes + 12, modes * 5 // 4) // 8) * 8
+    final = min(shape.whole, padded(modes))
+    item = shape.itemsize if shape.whole > shape.split else max(8, shape.itemsize)
+    options = []
+    for width, steps in ((narrow, 4.5), (narrow * 3 // 2, 4), (narrow * 3, 3.2)):
+        width = min(width, shape.whole)
+        steps = min(passes or steps, -(-shape.whole // width))
+        block = width * shape.whole
+        for depth in (max(6, min(12, 600 // width)), 4):
+            # A restart loses some of the speed of convergence.
+            cost = steps + 0.1 * (depth == 4)
+            options.append(
+                Demand(
+                    "randomized",
+                    passes=math.ceil(steps) + 1,
+                    flops=4 * (width * cost + final),
+                    shared_bytes=(min(depth * block, shape.whole**2) + block) * item
+                    + final * (shape.whole * item + 2 * shape.split * shape.itemsize),
+                    lane_bytes=block * shape.itemsize,
+                    serial_flops=steps**2 * 12 * block * width
+                    + 6 * (width * min(steps, depth)) ** 3,
+                    block=width,
+                    depth=depth,
+                )
+            )
+    return options
+
+
+def solve(
+    matrix: Sweepable, problem: Problem, demand: Demand, worthwhile: Callable[[int], bool]
+) -> Factors | Unfinished:
+    """`worthwhile` says whether to go on, given how many more passes that seems to take."""
+    device, generator = matrix.device, np.random.default_rng(problem.seed)
+    size = matrix.whole
+    width = min(demand.block, size)
+    # The basis is in double precision unless it lies on the long side, where it is large.
+    dtype = widened(matrix.dtype) if size * width <= 2**21 else matrix.dtype
+
+    def draw(count: int) -> np.ndarray:
+        return matrix.random(generator, count)
+
+    def apply(block: Array) -> Array:
+        return matrix.sweep(normal_product, as_rows(matrix, block), False)[0]
+
+    lanczos = Lanczos(apply, device, device.put(draw(width), dtype), draw, demand.depth)
+    target, previous, error, failures = problem.tolerance / 2, math.inf, math.inf, 0
+    for _ in range(MOST_PASSES):
+        lanczos.step()
+        count = problem.count(lanczos.values, matrix.squared_norm, matrix.rank_limit)
+        if padded(count) > width < size and problem.fraction:
+            if lanczos.steps >= 3 or lanczos.exhausted:
+                return Unfinished(count if count <= len(lanczos.values) else 2 * count, error)
+            continue
+        values, beyond = lanczos.values[:count], lanczos.beyond
+        previous, error = error, estimated_errors(values, lanczos.residuals[:count], beyond).max()
+        expected = error * _final_gain(matrix, values, beyond, error / (previous or 1))
+        if lanczos.exhausted or expected <= target * (1 if lanczos.steps > 1 else 1e-3):
+            vectors = lanczos.vectors(min(padded(count), len(lanczos.values)))
+            factors, verified = finish(matrix, problem, vectors, beyond, "randomized")
+            if verified <= problem.tolerance / 2:
+                return factors
+            failures += 1
+            if failures > 3:
+                return Unfinished(count, verified)
+            if lanczos.exhausted or verified > 30 * expected:
+                # Round-off from the random start hides a steep spectrum's tail. Ritz vectors are
+                # orthogonal to the large modes, so a start from them does not suffer that.
+                start = lanczos.vectors(min(width, len(lanczos.values)))
+                lanczos = Lanczos(apply, device, start, draw, demand.depth)
+                error = math.inf
+            del factors, vectors
+        elif lanczos.steps >= 3:
+            rate = min(error / previous, 0.9)
+            remaining = math.ceil(math.log(target / expected) / math.log(rate or 1e-9))
+            if remaining > 2 and not worthwhile(remaining):
+                return Unfinished(count, error)
+    return Unfinished(count, error)
+
+
+def _final_gain(matrix: Sweepable, values: np.ndarray, beyond: float, rate: float) -> float:
+    """A guess at how much the free power step and the last pass will shrink the error."""
+    at_least = float(half_step_gain(values, beyond)[-1])
+    # The ratio of eigenvalues at which Chebyshev iteration converges as fast as the last step did.
+    root = math.sqrt(min(rate, 1))
+    ratio = min(at_least, 4 * root / (1 + root) ** 2) if rate else at_least
+    return (GAIN * ratio) ** 2 * (at_least if matrix.cells_are_split else 1)
+
+
+GAIN = 0.6

@@ -1,0 +1,182 @@
+"""Arrays in memory, and the lazy ones of Dask and xarray."""
+
+import hashlib
+import math
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpupca.backend import CPU, Array, gpu_holding
+from gpupca.backend.cpu import Scratch
+from gpupca.errors import InputError
+from gpupca.sources.packing import float_type
+from gpupca.sources.reader import (
+    Box,
+    Catalog,
+    FileStamp,
+    Reader,
+    Stored,
+    contiguous_chunks,
+    plain_attrs,
+    reading,
+)
+
+
+class ArrayReader(Reader):
+    """A NumPy, masked or CuPy array."""
+
+    in_memory = True
+    bytes_per_second = 1e10
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.shape, self.gpu = array, array.shape, gpu_holding(array)
+        self.masked = np.ma.getmask(array) is not np.ma.nomask
+        self.dtype = float_type(array.dtype) if self.masked else array.dtype.newbyteorder("=")
+        order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
+        runs = contiguous_chunks(tuple(self.shape[axis] for axis in order), 256)
+        self.chunks = tuple(runs[place] for place in np.argsort(order))
+
+    def read(self, box: Box, scratch: Scratch) -> Array:
+        values = self.array[box]
+        return values if self.gpu is not None else _unmasked(values, self.dtype, scratch)
+
+    def identity(self) -> object:
+        digest = hashlib.sha256()
+        for rows in CPU.spans(len(self.array), self.array[:1].nbytes):
+            values = self.array[rows]
+            digest.update(np.ma.getmask(values).tobytes() + CPU.get(values).tobytes())
+        return digest.hexdigest(), self.shape, str(self.dtype)
+
+
+class DaskReader(Reader):
+    storage = "Dask array"
+    seekable = False
+    bytes_per_second = 1e9
+
+    def __init__(self, array: Any) -> None:
+        if any(map(math.isnan, array.shape)):
+            raise InputError("the Dask array's shape is unknown: call compute_chunk_sizes() first")
+        self.array, self.shape, self.chunks = array, array.shape, array.chunks
+        self.dtype = float_type(array.dtype)
+        self.gpu = gpu_holding(array._meta)
+        cluster = sys.modules.get("distributed")
+        self.on_cluster = bool(cluster and cluster.futures_of(array))
+        self.entangled = _entangled(array)
+        if self.entangled:
+            # Each read repeats the work that the chunks share, so reads must be few.
+            self.chunks = contiguous_chunks(self.shape, (256 << 20) // self.dtype.itemsize)
+
+    def read(self, box: Box, scratch: Scratch) -> Array:
+        local = "threads" if self.entangled else "synchronous"
+        values = self.array[box].compute(scheduler=None if self.on_cluster else local)
+        if self.gpu is not None:
+            return values.astype(self.dtype, copy=False)
+        return _unmasked(values, self.dtype, scratch)
+
+    def identity(self) -> object:
+        return None
+
+
+class XarrayReader(Reader):
+    """A variable that one of xarray's backends reads on demand."""
+
+    storage = "read through xarray"
+
+    def __init__(self, variable: xr.Variable, origin: str, files: tuple[FileStamp, ...]) -> None:
+        self.variable, self.origin, self.files = variable, origin, files
+        self.shape, self.dtype = variable.shape, variable.dtype.newbyteorder("=")
+        preferred = variable.encoding.get("preferred_chunks") or {}
+        self.seekable = not preferred
+        self.bytes_per_second = 1e9 if self.seekable else 4e8
+        self.portable = bool(files)
+        runs = contiguous_chunks(self.shape, 1 << 18)
+        self.chunks = tuple(map(preferred.get, variable.dims, runs))
+
+    def read(self, box: Box, scratch: Scratch) -> np.ndarray:
+        with reading(self.origin):
+            return _unmasked(self.variable[box].values, self.dtype, scratch)
+
+    def identity(self) -> object:
+        return self.files or None
+
+
+def array_catalog(array: Any) -> Catalog:
+    if not (hasattr(array, "dask") or isinstance(array, np.ndarray)) and gpu_holding(array) is None:
+        try:
+            array = np.asarray(array)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"a {type(array).__name__} cannot be read as an array") from error
+    dims = (None,) * array.ndim
+    reader, load = partial(_reader, array), partial(CPU.get, array)
+    stored = Stored("data", dims, array.shape, array.dtype, {}, reader, load)
+    return Catalog("the array", {"data": stored}, main="data")
+
+
+def xarray_catalog(
+    data: xr.DataArray | xr.Dataset, origin: str | None = None, files: tuple[FileStamp, ...] = ()
+) -> Catalog:
+    """`origin` and `files` are given where the dataset is one that gpupca opened undecoded."""
+    variables = {str(name): variable for name, variable in data.coords.variables.items()}
+    main = None
+    if isinstance(data, xr.DataArray):
+        main = "data" if data.name is None or data.name in variables else str(data.name)
+        variables[main] = data.variable
+    else:
+        variables = {str(name): variable for name, variable in data.variables.items()}
+    label = origin or f"the {type(data).__name__}"
+    stored = {}
+    for name, variable in variables.items():
+        attrs = plain_attrs(variable.attrs.items())
+        if origin is None and not attrs.keys() & {"_FillValue", "scale_factor", "add_offset"}:
+            # xarray carries attributes through arithmetic, so a range may be out of date.
+            attrs = {key: value for key, value in attrs.items() if not key.startswith("valid_")}
+        for key in ("bounds", "cell_measures", "grid_mapping"):
+            if key in variable.encoding:
+                attrs[key] = variable.encoding[key]
+        stored[name] = Stored(
+            name,
+            tuple(map(str, variable.dims)),
+            variable.shape,
+            variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object),
+            attrs,
+            partial(_variable_reader, variable, label, files),
+            variable.to_numpy,
+            variable.encoding,
+        )
+    return Catalog(label, stored, coordinates=frozenset(map(str, data.coords)), main=main)
+
+
+def _variable_reader(variable: xr.Variable, origin: str, files: tuple[FileStamp, ...]) -> Reader:
+    data = variable._data
+    if variable._in_memory or hasattr(data, "dask") or gpu_holding(data) is not None:
+        return _reader(variable.data)
+    return XarrayReader(variable, origin, files)
+
+
+def _reader(array: Any) -> Reader:
+    return DaskReader(array) if hasattr(array, "dask") else ArrayReader(array)
+
+
+def _unmasked(values: np.ndarray, dtype: np.dtype, scratch: Scratch) -> np.ndarray:
+    mask = np.ma.getmask(values)
+    if mask is np.ma.nomask and values.dtype == dtype:
+        return np.asarray(values)
+    out = scratch("tile", values.shape, dtype)
+    out[...] = np.asarray(values)
+    if mask is not np.ma.nomask:
+        CPU.mark_missing(out, mask)
+    return out
+
+
+def _entangled(array: Any) -> bool:
+    """Whether one chunk needs much of the graph, as in `x - x.mean(axis=0)`."""
+    if array.npartitions < 8:
+        return False
+    from dask.core import flatten
+
+    graph = array.__dask_graph__()
+    first = next(flatten(array.__dask_keys__()))
+    return len(graph.cull({first})) > 4 * len(graph) / array.npartitions + 4

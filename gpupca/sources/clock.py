@@ -1,0 +1,171 @@
+"""Time axes in any calendar."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpupca.errors import InputError
+
+EPOCH = "seconds since 1970-01-01"
+DAY = 86400.0
+YEAR_DAYS = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
+CALENDAR_NAMES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+GREGORIAN_REFORM = -12219292800.0
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """When each sample was taken."""
+
+    values: np.ndarray
+    """Seconds since 1970 in `calendar`; or, with no calendar, the axis' own numbers."""
+    calendar: str | None = None
+
+    @classmethod
+    def of(cls, times: np.ndarray) -> "Clock":
+        if times.dtype.kind == "M" and not np.isnat(times).any():
+            seconds = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+            return cls(seconds, "proleptic_gregorian")
+        if times.size and hasattr(times[0], "calendar"):
+            import cftime
+
+            calendar = times[0].calendar
+            return cls(np.asarray(cftime.date2num(times, EPOCH, calendar), float), calendar)
+        if times.dtype.kind in "iufm" and np.isfinite(times).all():
+            return cls(times.astype(float))
+        return cls(np.arange(len(times), dtype=float))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> "Clock":
+        return Clock(self.values[index], self.calendar)
+
+    def require_dates(self, purpose: str) -> None:
+        if self.calendar is None:
+            raise InputError(
+                f"{purpose} needs dates, and the sample axis has none that can be decoded: "
+                "give it units such as 'days since 1950-01-01'"
+            )
+
+    @cached_property
+    def fields(self) -> np.ndarray:
+        """Year, month, day and second of the day: 4 x samples."""
+        # To the minute, so that a float32 axis just short of midnight is not the day before.
+        seconds = (np.round(self.values / 60) * 60).astype(np.int64)
+        modern = self.calendar == "standard" and (seconds >= GREGORIAN_REFORM).all()
+        if modern or self.calendar == "proleptic_gregorian":
+            days = seconds.astype("M8[s]").astype("M8[D]")
+            months = days.astype("M8[M]")
+            count = months.astype(int)
+            parts = [count // 12 + 1970, count % 12 + 1, (days - months).astype(int) + 1]
+            return np.array([*parts, seconds % 86400])
+        import cftime
+
+        dates: Any = cftime.num2date(seconds, EPOCH, str(self.calendar))
+        return np.vstack([np.array([(d.year, d.month, d.day) for d in dates]).T, seconds % 86400])
+
+    def month_starts(self, months: np.ndarray) -> np.ndarray:
+        """When months begin, each given as 12 x year + (month - 1)."""
+        return _month_starts(months, str(self.calendar))
+
+    def years_since(self, year: int) -> np.ndarray:
+        """Elapsed time in the calendar's mean years, which is comparable between calendars."""
+        elapsed = self.values - self.month_starts(np.array([12 * year]))[0]
+        return elapsed / (DAY * YEAR_DAYS.get(str(self.calendar), 365.2425))
+
+    def between(self, first: Any, last: Any) -> np.ndarray:
+        """Which samples lie in a closed range. "1990" or "1990-06" stands for all of it."""
+        if self.calendar is None:
+            try:
+                low, high = (np.nan if end is None else float(end) for end in (first, last))
+            except (TypeError, ValueError):
+                self.require_dates(f"the period {first} to {last}")
+            return ~(self.values < low) & ~(self.values > high)
+        year, month, day, second = self.fields
+        stamps = ((year * 100 + month) * 100 + day) * 10**6
+        stamps += second // 3600 * 10**4 + second // 60 % 60 * 100
+        inside = np.ones(len(self), bool)
+        if first is not None:
+            inside &= stamps >= _stamp(first, 0)
+        if last is not None:
+            inside &= stamps <= _stamp(last, 99)
+        return inside
+
+    def describe(self, index: int) -> str:
+        if self.calendar is None:
+            return f"{self.values[index]:.10g}"
+        year, month, day, second = self[[index]].fields[:, 0]
+        hour = f" {second // 3600:02}:{second // 60 % 60:02}" if second else ""
+        return f"{year:04}-{month:02}-{day:02}{hour}"
+
+
+def decode_time(variable: xr.Variable, use_cftime: bool | None = None) -> xr.Variable:
+    """The variable as dates, or as it is if its units cannot be decoded."""
+    units = str(variable.attrs.get("units", ""))
+    step, since, origin = re.sub(r"(?i)\s+since\s+", " since ", units).partition(" since ")
+    if not since or variable.dtype.kind not in "iuf" or not np.isfinite(variable.values).all():
+        return variable
+    calendar = calendar_of(variable)
+    attrs = {k: v for k, v in variable.attrs.items() if k not in ("actual_range", "calendar")}
+    numbers, step = variable.values, step.strip().lower()
+    numbers = numbers.astype(float) if numbers.dtype.kind == "f" else numbers
+    units = f"{step} since {origin}"
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if months := {"month": 1, "year": 12}.get(step.removesuffix("s")):
+                numbers = _calendar_months(numbers.astype(float) * months, origin, calendar)
+                units = EPOCH
+            raw = xr.Variable(
+                variable.dims, numbers, {**attrs, "units": units, "calendar": calendar}
+            )
+            decoded = xr.coders.CFDatetimeCoder(use_cftime).decode(raw).load()
+    except (ValueError, OverflowError, TypeError):
+        return variable
+    decoded.encoding["dtype"] = np.dtype(float)
+    return decoded
+
+
+def calendar_of(variable: xr.Variable) -> str:
+    name = str(variable.attrs.get("calendar") or "standard").strip().lower()
+    return CALENDAR_NAMES.get(name, name)
+
+
+def _calendar_months(months: np.ndarray, origin: str, calendar: str) -> np.ndarray:
+    """Count real months, as those who write "months since" mean, and not twelfths of a year."""
+    import cftime
+
+    origin = origin.strip() + "-01" * max(0, 2 - origin.strip().lstrip("-").count("-"))
+    start = cftime.num2date(0, f"days since {origin}", calendar)
+    whole = np.floor(months + 1e-6).astype(int)
+    number = 12 * start.year + start.month - 1 + whole
+    begin, end = _month_starts(number, calendar), _month_starts(number + 1, calendar)
+    time_of_day = start.hour * 3600 + start.minute * 60 + start.second
+    day = np.minimum((start.day - 1) * DAY, end - begin - DAY)
+    return np.round(begin + day + time_of_day + np.maximum(months - whole, 0) * (end - begin))
+
+
+def _month_starts(months: np.ndarray, calendar: str) -> np.ndarray:
+    import cftime
+
+    distinct, places = np.unique(months, return_inverse=True)
+    dates = [cftime.datetime(m // 12, m % 12 + 1, 1, calendar=calendar) for m in distinct.tolist()]
+    return np.asarray(cftime.date2num(dates, EPOCH, calendar), float)[places].reshape(months.shape)
+
+
+def _stamp(moment: Any, padding: int) -> int:
+    """A date as the number YYYYMMDDhhmmss, with `padding` for each part that it leaves out."""
+    pattern = r"(-?\d{1,6})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)\.?\d*)?)?)?)?)?"
+    match = re.fullmatch(pattern, str(moment).strip().removesuffix(".0"))
+    if not match or not 1 <= int(match[2] or 1) <= 12 or not 1 <= int(match[3] or 1) <= 31:
+        raise InputError(f"{moment!r} is not a date: write 1990, 1990-06 or 1990-06-15")
+    stamp = int(match[1])
+    for part in match.groups()[1:]:
+        stamp = stamp * 100 + (padding if part is None else int(part))
+    return stamp

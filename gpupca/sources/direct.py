@@ -1,0 +1,112 @@
+"""Reads of uncompressed values at known offsets, outside any library's lock."""
+
+import itertools
+import os
+
+import numpy as np
+
+from gpupca.backend.cpu import Scratch
+from gpupca.errors import InputError
+from gpupca.sources.reader import Box, FileStamp, Reader, box_shape, contiguous_chunks
+
+SKIPPABLE_BYTES = 32 << 10
+"""Reading through a hole this small is cheaper than one more system call."""
+
+
+class StridedReader(Reader):
+    """A contiguous HDF5 dataset or a NetCDF-3 variable."""
+
+    storage = "contiguous"
+    portable = True
+
+    def __init__(
+        self,
+        file: FileStamp,
+        offset: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        stored: np.dtype,
+    ) -> None:
+        self.file, self.offset, self.shape, self.strides = file, offset, shape, strides
+        self.stored, self.dtype = stored, stored.newbyteorder("=")
+        self.chunks = contiguous_chunks(shape, (1 << 20) // stored.itemsize)
+
+    def read(self, box: Box, scratch: Scratch) -> np.ndarray:
+        out = scratch("tile", box_shape(box), self.dtype)
+        with self.file.opened() as descriptor:
+            read_strided(descriptor, self._start(box), self.strides, self.stored, out, scratch)
+        return out
+
+    def identity(self) -> object:
+        return self.file, self.offset
+
+    def prefetch(self, box: Box) -> None:
+        shape = box_shape(box)
+        span = _span(shape, self.strides, self.stored.itemsize)
+        if span <= 2 * np.prod(shape) * self.stored.itemsize:
+            advise(self.file, [(self._start(box), span)])
+
+    def _start(self, box: Box) -> int:
+        return self.offset + sum(s.start * step for s, step in zip(box, self.strides, strict=True))
+
+
+def read_strided(
+    descriptor: int,
+    offset: int,
+    strides: tuple[int, ...],
+    stored: np.dtype,
+    out: np.ndarray,
+    scratch: Scratch,
+) -> None:
+    """Fill `out` from the array that starts at `offset`, in as few reads as is worthwhile."""
+    outer = out.ndim
+    while outer:
+        inner = _span(out.shape[outer:], strides[outer:], out.itemsize)
+        length, stride = out.shape[outer - 1], strides[outer - 1]
+        wasteful = length * stride > max(2 * out.nbytes, 1 << 20)
+        if length > 1 and (stride - inner > SKIPPABLE_BYTES or wasteful):
+            break
+        outer -= 1
+    span = _span(out.shape[outer:], strides[outer:], out.itemsize)
+    sample = out[(*(0,) * outer, ...)]
+    straight = stored.isnative and span == sample.nbytes and sample.flags.c_contiguous
+    if not straight:
+        raw = scratch("span", (span,), np.uint8)
+        values = np.ndarray(sample.shape, stored, raw, strides=strides[outer:])
+    for position in itertools.product(*map(range, out.shape[:outer])):
+        start = offset + sum(i * step for i, step in zip(position, strides, strict=False))
+        if straight:
+            read_into(descriptor, out[(*position, ...)], start)
+        else:
+            read_into(descriptor, raw, start)
+            out[position] = values
+
+
+def read_into(descriptor: int, buffer: np.ndarray, offset: int) -> None:
+    done = os.preadv(descriptor, [buffer.data], offset)
+    while done < buffer.nbytes:
+        count = os.preadv(
+            descriptor, [buffer.reshape(-1).view(np.uint8)[done:].data], offset + done
+        )
+        if not count:
+            raise EOFError(f"it ends at byte {offset + done}")
+        done += count
+
+
+def advise(file: FileStamp, ranges: list[tuple[int, int]]) -> None:
+    """Have the kernel fetch (offset, length) ranges while this thread computes."""
+    if hasattr(os, "posix_fadvise"):
+        with file.opened() as descriptor:
+            for offset, length in ranges:
+                os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_WILLNEED)
+
+
+def check_size(file: FileStamp, needed: int) -> None:
+    if file.size < needed:
+        raise InputError(
+            f"{file.path}: the file is truncated: it has {file.size} of at least {needed} bytes"
+        )
+
+
+def _span(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> int:
+    return itemsize + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))

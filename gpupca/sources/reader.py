@@ -1,0 +1,200 @@
+"""What every kind of storage offers: variables, and boxes of their raw values."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpupca.backend import CPU, Array
+from gpupca.backend.cpu import Scratch
+from gpupca.errors import GpupcaError, InputError
+
+Box = tuple[slice, ...]
+
+
+class Reader:
+    """Reads boxes of one stored array. Safe to call from several threads."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    """Of what `read` returns, always in native byte order."""
+    chunks: tuple[int | tuple[int, ...], ...]
+    """For each axis, the chunk length, or all the lengths if they differ."""
+    storage = "in memory"
+    seekable = True
+    """Whether part of a chunk costs less to read than all of it."""
+    bytes_per_second = 5e9
+    """One thread's rough rate, for the planner."""
+    in_memory = False
+    gpu: int | None = None
+    portable = False
+    """Whether another process can be sent the reader and not the data."""
+
+    def read(self, box: Box, scratch: Scratch) -> Array:
+        """The values in `box`: in `scratch`'s buffer "tile", or in an array not to be modified."""
+        raise NotImplementedError
+
+    def identity(self) -> object:
+        """Something that changes whenever the values do."""
+        raise NotImplementedError
+
+    def prefetch(self, box: Box) -> None:
+        """Hint that `box` will be read soon."""
+
+    def chunk_numbers(self, axis: int, indices: np.ndarray) -> np.ndarray:
+        lengths = self.chunks[axis]
+        if isinstance(lengths, tuple):
+            return np.searchsorted(np.cumsum(lengths), indices, side="right")
+        return indices // lengths
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        longest = (max(c) if isinstance(c, tuple) else c for c in self.chunks)
+        return tuple(max(1, min(c, size)) for c, size in zip(longest, self.shape, strict=True))
+
+
+class WithLeadingAxis(Reader):
+    """A single map, as a record of one sample."""
+
+    def __init__(self, inner: Reader) -> None:
+        self.inner = inner
+        self.shape, self.chunks = (1, *inner.shape), (1, *inner.chunks)
+        for name in (
+            "dtype",
+            "storage",
+            "seekable",
+            "bytes_per_second",
+            "in_memory",
+            "gpu",
+            "portable",
+        ):
+            setattr(self, name, getattr(inner, name))
+
+    def read(self, box: Box, scratch: Scratch) -> Array:
+        return self.inner.read(box[1:], scratch)[None]
+
+    def identity(self) -> object:
+        return self.inner.identity()
+
+
+@dataclass
+class Stored:
+    """A variable in a file or a dataset, of which nothing has been read but its description."""
+
+    name: str
+    dims: tuple[str | None, ...]
+    """None where the storage gives an axis no name."""
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    attrs: dict[str, Any]
+    open: Callable[[], Reader]
+    load: Callable[[], np.ndarray]
+    """All its raw values: for coordinates."""
+    encoding: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def short_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    def text(self, attribute: str) -> str:
+        return str(self.attrs.get(attribute, "")).strip()
+
+
+@dataclass
+class Catalog:
+    origin: str
+    """How messages name it."""
+    variables: dict[str, Stored]
+    netcdf: bool = False
+    """Whether netCDF's default fill values mean "missing" for integers too."""
+    coordinates: frozenset[str] = frozenset()
+    """Names that the container itself marks as coordinates."""
+    main: str | None = None
+    """The variable meant, if the container was made from one."""
+
+
+@dataclass(frozen=True)
+class FileStamp:
+    """A file as it was when it was opened."""
+
+    path: str
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: str | Path) -> "FileStamp":
+        status = Path(path).stat()
+        return cls(str(Path(path).absolute()), status.st_size, status.st_mtime_ns)
+
+    @contextmanager
+    def opened(self) -> Iterator[int]:
+        """A descriptor for one read, after which the file must still be the same."""
+        with reading(self.path):
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                yield descriptor
+            finally:
+                status = os.fstat(descriptor)
+                os.close(descriptor)
+                if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
+                    raise InputError(
+                        f"{self.path}: the file changed after it was opened; "
+                        "run again once nothing is writing to it"
+                    )
+
+
+@contextmanager
+def reading(origin: str) -> Iterator[None]:
+    """Report a storage library's failure as bad input."""
+    try:
+        yield
+    except GpupcaError:
+        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{origin}: {error.strerror or error}") from error
+    except (OSError, RuntimeError, ValueError, KeyError, IndexError, EOFError) as error:
+        raise InputError(f"{origin}: the file is truncated or corrupt ({error})") from error
+
+
+def box_shape(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)
+
+
+def whole_box(shape: tuple[int, ...]) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def read_all(reader: Reader) -> np.ndarray:
+    return CPU.get(reader.read(whole_box(reader.shape), CPU.scratch()))
+
+
+def contiguous_chunks(shape: tuple[int, ...], values: int) -> tuple[int, ...]:
+    """Chunks of about `values` values that are unbroken runs of a C-ordered array."""
+    return tuple(
+        max(1, min(size, values // max(1, math.prod(shape[axis + 1 :]))))
+        for axis, size in enumerate(shape)
+    )
+
+
+def plain_attrs(attrs: Any) -> dict[str, Any]:
+    """Attributes as text, NumPy scalars and 1-D numeric arrays, which any NetCDF file can hold."""
+    plain: dict[str, Any] = {}
+    for name, value in attrs:
+        if isinstance(value, np.ndarray | list | tuple) and len(np.shape(value)) <= 1:
+            value = np.asarray(value)
+            value = value.reshape(-1)[0] if value.size == 1 else value
+        if isinstance(value, bytes):
+            plain[str(name)] = value.decode(errors="replace")
+        elif isinstance(value, str):
+            plain[str(name)] = str(value)
+        elif isinstance(value, int | float | np.generic | np.ndarray) and np.ndim(value) <= 1:
+            number = np.asarray(value)
+            if number.dtype.kind in "iuf" and number.size:
+                plain[str(name)] = number.astype(number.dtype.newbyteorder("="))[()]
+    return plain

@@ -1,0 +1,40 @@
+"""What a variable or a dimension stands for, from CF attributes and usual names."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+NAMES = {
+    "lat": r"(nav_|x|t|u|v|c|geo|grid_)?lat(itude)?s?(_?\d+|_rho|_[tuv]|cell)?",
+    "lon": r"(nav_|x|t|u|v|c|geo|grid_)?lon(g|gitude)?s?(_?\d+|_rho|_[tuv]|cell)?",
+    "time": r"t|(valid_|ocean_|x)?times?(_?(step|counter|\d+))?|dates?|datetime|years?|samples?",
+    "member": r"members?(_id)?|realizations?|realisations?|ens|ensemble(_member)?|number",
+    "level": r"(p|z|n)?lev(el)?s?|pressure(_level)?|isobaric\w*|depth[tuvw]?|height|altitude|z",
+}
+STANDARD_NAMES = {"latitude": "lat", "longitude": "lon", "time": "time", "realization": "member"}
+NOT_GEOGRAPHIC = ("grid_latitude", "grid_longitude", "projection_")
+AXES = {"T": "time", "Z": "level", "E": "member"}
+
+
+def marked_role(attrs: dict[str, Any], dtype: np.dtype | None = None) -> str | None:
+    """The role that CF attributes declare; "plane" for a rotated or projected axis."""
+    standard_name = str(attrs.get("standard_name", "")).strip()
+    units = str(attrs.get("units", "")).strip().lower()
+    if standard_name.startswith(NOT_GEOGRAPHIC):
+        return "plane"
+    if standard_name in STANDARD_NAMES:
+        return STANDARD_NAMES[standard_name]
+    if match := re.fullmatch(r"degrees?[_ ]?(n|north|e|east)", units):
+        return "lat" if match[1][0] == "n" else "lon"
+    if " since " in units or (dtype is not None and dtype.kind == "M"):
+        return "time"
+    return "level" if "positive" in attrs else AXES.get(str(attrs.get("axis", "")).upper())
+
+
+def named_role(name: str) -> str | None:
+    return next((role for role, names in NAMES.items() if re.fullmatch(names, name.lower())), None)
+
+
+def role_of(name: str, attrs: dict[str, Any], dtype: np.dtype | None = None) -> str | None:
+    return marked_role(attrs, dtype) or named_role(name)

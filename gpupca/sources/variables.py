@@ -1,0 +1,91 @@
+"""Which of a file's variables is the field."""
+
+import re
+
+from gpupca.errors import InputError
+from gpupca.sources.reader import Catalog, Stored
+from gpupca.sources.roles import role_of
+
+REFERENCES = (
+    *("bounds", "climatology", "coordinates", "cell_measures"),
+    *("grid_mapping", "ancillary_variables"),
+)
+
+
+class NoSuchVariable(InputError):
+    """The name that was asked for is not in the file."""
+
+
+def find_variable(catalog: Catalog, name: str) -> Stored | None:
+    """By its full path, or by its last part if that is unique."""
+    exact = catalog.variables.get(name.lstrip("/"))
+    matches = [exact] if exact else [v for v in catalog.variables.values() if v.short_name == name]
+    if len(matches) > 1:
+        raise InputError(f"{catalog.origin}: {name!r} could be any of {listing(matches)}")
+    return matches[0] if matches else None
+
+
+def choose_variable(catalog: Catalog, name: str | None) -> Stored:
+    name = name or catalog.main
+    if name is None:
+        choices = fields_in(catalog)
+        if len(choices) == 1:
+            return choices[0]
+        if choices:
+            raise InputError(
+                f"{catalog.origin}: it holds several fields; name one with --var or variable=: "
+                f"{listing(choices)}"
+            )
+        raise InputError(
+            f"{catalog.origin}: it holds no numeric variable with samples and cells"
+            + (f", only {listing(list(catalog.variables.values()))}" if catalog.variables else "")
+        )
+    variable = find_variable(catalog, name)
+    if variable is None:
+        choices = fields_in(catalog) or list(catalog.variables.values())
+        raise NoSuchVariable(f"{catalog.origin}: no variable {name!r}; it holds {listing(choices)}")
+    if variable.dtype.kind not in "biufc":
+        raise InputError(f"{catalog.origin}: {name} holds {variable.dtype} values, not numbers")
+    return variable
+
+
+def fields_in(catalog: Catalog) -> list[Stored]:
+    """The variables that could be analysed, without those that only describe others."""
+    everything = list(catalog.variables.values())
+    described = {word for v in everything for key in REFERENCES for word in v.text(key).split()}
+    fields = [
+        variable
+        for variable in everything
+        if len(variable.shape) >= 2
+        and variable.dtype.kind in "biufc"
+        and variable.short_name not in described | catalog.coordinates
+        and not re.search(r"(^|_)(bnds|bounds|vertices)(_|$)", variable.short_name)
+        and role_of(variable.short_name, variable.attrs) not in ("lat", "lon")
+    ]
+    timed = [v for v in fields if any(dimension_role(catalog, v, d) == "time" for d in v.dims)]
+    if timed or not fields:
+        return timed or fields
+    most = max(len(variable.shape) for variable in fields)
+    return [variable for variable in fields if len(variable.shape) == most]
+
+
+def neighbour(catalog: Catalog, variable: Stored, name: str) -> Stored | None:
+    """The variable of that name in the same group or one above it."""
+    group = variable.name
+    while group:
+        group = group.rpartition("/")[0]
+        if found := catalog.variables.get(f"{group}/{name}".lstrip("/")):
+            return found
+    return None
+
+
+def dimension_role(catalog: Catalog, variable: Stored, dim: str | None) -> str | None:
+    if dim is None:
+        return None
+    axis = neighbour(catalog, variable, dim)
+    return role_of(dim, axis.attrs, axis.dtype) if axis else role_of(dim, {})
+
+
+def listing(variables: list[Stored], most: int = 30) -> str:
+    names = [f"{v.name} ({' x '.join(map(str, v.shape)) or 'scalar'})" for v in variables[:most]]
+    return ", ".join(names) + (f" and {len(variables) - most} more" if variables[most:] else "")
