@@ -11,6 +11,16 @@ from gpupca.results.archive import read_archive
 # A file can only choose among these classes; nothing in it is imported or evaluated.
 KINDS = {
     "eof": ("results.eof", "EofResult"),
+    "rotated": ("results.rotated", "RotatedResult"),
+    "pc_regression": ("analysis.regression", "RegressionResult"),
+    "bootstrap": ("analysis.robustness", "BootstrapResult"),
+    "extended_eof": ("analysis.relatives.extended", "ExtendedEofResult"),
+    "ssa": ("analysis.relatives.ssa", "SsaResult"),
+    "hilbert_eof": ("analysis.relatives.hilbert", "HilbertEofResult"),
+    "mca": ("analysis.relatives.mca", "McaResult"),
+    "cca": ("analysis.relatives.cca", "CcaResult"),
+    "pop": ("analysis.relatives.pop", "PopResult"),
+    "ica": ("analysis.relatives.ica", "IcaResult"),
 }
 
 

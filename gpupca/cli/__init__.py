@@ -21,6 +21,22 @@ COMMANDS = {
     "eof": ("eof", "compute EOFs and principal components"),
     "project": ("apply", "project other data on a result's modes"),
     "reconstruct": ("apply", "write the field that a result's modes stand for"),
+    "fill": ("fill", "fill a field's gaps, with an error estimate for each value"),
+    "maps": ("maps", "write scaled patterns, and regression, correlation and trend maps"),
+    "retain": ("retain", "print how many modes each truncation rule keeps"),
+    "rotate": ("rotate", "rotate a result's modes"),
+    "bootstrap": ("robustness", "find intervals for eigenvalues and patterns"),
+    "congruence": ("robustness", "compare the patterns of two results"),
+    "pc_regression": ("regression", "predict an index or a field from a field's PCs"),
+    "plot": ("plot", "draw a result on one sheet"),
+    "extended_eof": ("relatives", "EOFs of a field together with its lags"),
+    "ssa": ("relatives", "singular spectrum analysis"),
+    "hilbert_eof": ("relatives", "complex EOFs, with amplitude and phase"),
+    "mca": ("relatives", "maximum covariance analysis of two fields"),
+    "cca": ("relatives", "canonical correlation analysis of two fields"),
+    "pop": ("relatives", "principal oscillation patterns"),
+    "ica": ("relatives", "independent components"),
+    "rings": ("rings", "remove growth trends from tree-ring widths"),
 }
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,8 @@ def read_strided(
             break
         outer -= 1
     span = _span(out.shape[outer:], strides[outer:], out.itemsize)
-    sample = out[(*(0,) * outer, ...)]
+    first: Any = (*(0,) * outer, ...)
+    sample = out[first]
     straight = stored.isnative and span == sample.nbytes and sample.flags.c_contiguous
     if not straight:
         raw = scratch("span", (span,), np.uint8)
@@ -76,7 +78,8 @@ def read_strided(
     for position in itertools.product(*map(range, out.shape[:outer])):
         start = offset + sum(i * step for i, step in zip(position, strides, strict=False))
         if straight:
-            read_into(descriptor, out[(*position, ...)], start)
+            place: Any = (*position, ...)
+            read_into(descriptor, out[place], start)
         else:
             read_into(descriptor, raw, start)
             out[position] = values

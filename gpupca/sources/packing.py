@@ -90,7 +90,7 @@ class Packing:
         return out
 
 
-def _numbers(attrs: dict[str, Any], name: str, default: float = np.nan) -> np.ndarray:
+def _numbers(attrs: dict[str, Any], name: str, default: Any = np.nan) -> np.ndarray:
     value = attrs.get(name, default)
     if not isinstance(value, str):
         return np.atleast_1d(value)
