@@ -1,17 +1,16 @@
-"""Figures."""
+"""Figures. Each function returns or fills matplotlib objects, which can be changed further."""
 
-from typing import Any
+from gpupca.plot.patterns import draw_pattern, page_ratio
+from gpupca.plot.series import draw_series
+from gpupca.plot.sheets import save_sheet, sheet
+from gpupca.plot.style import new_figure, save_figure
 
-from gpupca.output import PathLike, atomic
-
-
-def save_sheet(result: Any, path: PathLike) -> None:
-    """The leading patterns of a latitude-longitude field beside their PCs."""
-    from matplotlib.figure import Figure
-
-    figure = Figure((11, 8), layout="constrained")
-    for mode, (left, right) in enumerate(figure.subplots(min(3, result.modes), 2, squeeze=False)):
-        result.eofs[mode].plot(ax=left)
-        result.pcs[:, mode].plot(ax=right)
-    with atomic(path) as temporary:
-        figure.savefig(temporary, format="png")
+__all__ = [
+    "draw_pattern",
+    "draw_series",
+    "new_figure",
+    "page_ratio",
+    "save_figure",
+    "save_sheet",
+    "sheet",
+]
