@@ -28,7 +28,7 @@ class Bench:
     repeats: int = 3
     timeout: float = 600
     only: str = ""
-    """A pattern that "case contender" must match."""
+    """A pattern for the cases and, after a space, one for the contenders."""
     rows: list[Row] = field(default_factory=list)
 
     def wants(self, case: str) -> bool:
@@ -42,7 +42,7 @@ class Bench:
 
         Keys of the row that start with "_" are for the suite, and are not reported.
         """
-        if not re.search(self.only.replace(" ", ".* .*"), f"{case} {name}"):
+        if not self.wants(case) or not re.search(self.only.partition(" ")[2], name):
             return None
         order = [contender.__module__, contender.__name__, arguments, runs or self.repeats]
         command = [sys.executable, "-m", "benchmarks.harness", json.dumps(order, default=str)]

@@ -53,6 +53,7 @@ def limits(path: str, device: str) -> Callable[[], dict[str, float]]:
         source = np.ones((THREADS, 1 << 27), np.uint8)
         target = source.copy()
         noisy = (288 + generator.standard_normal(1 << 18, np.float32)).view(np.uint8)
+        noisy.view(np.float32)[np.sin(np.arange(1 << 18) / 30) > 0.7] = np.nan
         packed = zlib.compress(noisy.reshape(-1, 4).T.tobytes(), 1)
         square = generator.standard_normal((4096, 4096), np.float32)
 

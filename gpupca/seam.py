@@ -25,6 +25,8 @@ class Panel:
     """Where its columns lie on the split side: a slice, or indices on the device."""
     observed: Array | None = None
     """Booleans that broadcast to `values`; None if nothing is missing."""
+    place: tuple[int, int] = (0, 1)
+    """Its first index on the split side, and that side's length."""
 
 
 class Rows(NamedTuple):
@@ -38,6 +40,14 @@ class Product(NamedTuple):
 
     left: Array
     right: Array
+
+
+class Into(NamedTuple):
+    """Output to add to some rows of a sum that has `length` rows."""
+
+    length: int
+    rows: np.ndarray
+    values: Array
 
 
 class Gram(NamedTuple):
@@ -62,6 +72,8 @@ class Shape(NamedTuple):
     split: int
     itemsize: int
     cells_are_split: bool
+    panels: int = 1
+    """About how many there would be, if they are small enough to stay in a CPU's cache."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +95,8 @@ class Demand:
     """How many vectors a pass multiplies."""
     depth: int = 0
     """How many blocks the memory holds."""
+    sketch: int = 0
+    """The width of a random sketch to start from, if any."""
 
 
 Pricing = Callable[[Shape], list[Demand]]

@@ -36,10 +36,10 @@ class Device:
     xp: Any = np
     out_of_memory: tuple[type[BaseException], ...] = ()
 
-    panel_bytes = 2 << 20
+    panel_bytes = 4 << 20
     """A panel this large stays in cache between its two products."""
     strip_bytes = 16 << 20
-    tile_bytes = 4 << 20
+    tile_bytes = 2 << 20
     span_bytes = 2 << 20
     """The size of the temporaries of a blocked operation."""
 

@@ -81,7 +81,9 @@ def _run(argv: list[str]) -> int:
     if summary is not None:
         from gpupca.results.base import as_text
 
-        print(json.dumps(summary, indent=2) if args.json else as_text(summary))
+        # JSON has no infinity or NaN.
+        finite = json.loads(json.dumps(summary), parse_constant=lambda _: None)
+        print(json.dumps(finite, indent=2) if args.json else as_text(summary))
     return 0
 
 

@@ -21,6 +21,8 @@ class Capacity:
     workers: int = 1
     """How many such processes share the job."""
     may_borrow: bool = True
+    share: float = 1.0
+    """The part of the free memory that is this matrix's, where several are open."""
 
     @classmethod
     def here(cls, device: Device, memory: int | None, threads: int | None) -> "Capacity":

@@ -31,7 +31,7 @@ class Lanes:
     def __init__(self, count: int, device: Device, threads: int, inline: bool = False) -> None:
         """With `inline`, the one lane is the calling thread as it is."""
         self.device, self.threads, self.inline = device, threads, inline
-        self.stop, self.placed = threading.Event(), Placed(device)
+        self.stop, self.placed = threading.Event(), Placed(device, count > 1)
         self.all = [Lane(number, device, self.placed, self.stop) for number in range(count)]
 
     def each(self, items: Sequence[Any], work: Callable[[Any, Lane], None], most: int = 0) -> None:

@@ -35,12 +35,14 @@ def open_matrix(
     center: bool = True,
     dtype: DTypeLike = np.float32,
     preparation: Preparation | None = None,
+    share: float = 1.0,
 ) -> Iterator["Matrix"]:
     """The field's matrix, under the current options. Call `adopt` before the first sweep.
 
     Args:
         dtype: compute in this type at least, whatever the data's own.
         preparation: apply these fitted steps and scales, and fit nothing.
+        share: the part of the free memory to plan with, where several matrices are open at once.
     """
     options = settings.current()
     field.check_same_samples()
@@ -48,6 +50,7 @@ def open_matrix(
     holder = next((number for number in holders if number is not None), None)
     with ExitStack() as stack:
         executor: Executor = Threads(select_device(options.device, holder), options)
+        executor.capacity = replace(executor.capacity, share=share)
         stack.callback(executor.close)
         stack.enter_context(executor.device.active())
         try:

@@ -3,32 +3,24 @@
 import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpupca.backend import Array, Device
 from gpupca.backend.cpu import widened
 from gpupca.engine.layout import as_slice
-from gpupca.seam import Gram, Product
+from gpupca.seam import Gram, Into, Product
 
 GRAM_WIDTH = 4096
 """A narrower Gram product spends most of its time adding up the result."""
 
 
-class Into(NamedTuple):
-    """Values to add to some rows of a sum that has `length` rows."""
-
-    length: int
-    rows: np.ndarray
-    values: Array
-
-
 class Placed:
     """Outputs of which each panel fills its own rows. All lanes share them."""
 
-    def __init__(self, device: Device) -> None:
-        self.device, self._lock = device, threading.Lock()
+    def __init__(self, device: Device, shared: bool) -> None:
+        self.device, self._shared, self._lock = device, shared, threading.Lock()
         self.arrays: dict[Hashable, Array] = {}
         self.touched: dict[Hashable, list[Array]] = {}
 
@@ -37,7 +29,8 @@ class Placed:
             if key not in self.arrays:
                 self.arrays[key] = self.device.xp.zeros((length, *values.shape[1:]), values.dtype)
                 self.touched[key] = []
-                self.device.wait()
+                if self._shared:
+                    self.device.wait()
             self.touched[key].append(index)
         self.arrays[key][index] = values
 
@@ -62,7 +55,7 @@ class Sums:
         elif isinstance(output, Into):
             if key not in self.totals:
                 shape = (output.length, *output.values.shape[1:])
-                self.totals[key] = xp.zeros(shape, widened(output.values.dtype))
+                self.totals[key] = xp.zeros(shape, output.values.dtype)
             self.totals[key][compact(self.device, output.rows)] += output.values
         elif key in self.totals:
             self.totals[key] += output

@@ -25,6 +25,8 @@ THREAD_BYTES = 8 << 20
 """A thread's stack, BLAS buffers and malloc arena."""
 GPU_LIBRARY_BYTES = 512 << 20
 """Host memory that CUDA's libraries take as they load their kernels."""
+FEWEST_COLUMNS = 128
+"""A narrower panel spends its time on the factor that it is multiplied with."""
 MOST_STRIPS = 20_000
 LONGEST_PANEL = 1 << 22
 """Counts along a panel stay exact in float32."""
@@ -88,11 +90,18 @@ class Planner:
 
     def best(self, price: Pricing, capacity: Capacity, split: bool | None = None) -> Plan | None:
         """`split` insists on one value of `cells_are_split`."""
+        if capacity.share < 1:
+            taken = capacity.resident + LIBRARY_BYTES + GPU_LIBRARY_BYTES * bool(capacity.gpu_bytes)
+            budget = min(capacity.budget, taken + int((capacity.budget - taken) * capacity.share))
+            gpu_bytes = capacity.gpu_bytes and int(capacity.gpu_bytes * capacity.share)
+            capacity = replace(capacity, budget=budget, gpu_bytes=gpu_bytes)
         natural = self.pipeline.rows <= self.cells
         plans: list[Plan] = []
         for cells_are_split in (natural, not natural) if split is None else (split,):
             whole, other = (self.pipeline.rows, self.cells)[:: 1 if cells_are_split else -1]
-            demands = price(Shape(whole, other, self.dtype.itemsize, cells_are_split))
+            panels = min(self.data_bytes // capacity.panel_bytes, other // FEWEST_COLUMNS) + 1
+            panels = 1 if capacity.gpu_bytes else panels
+            demands = price(Shape(whole, other, self.dtype.itemsize, cells_are_split, panels))
             for demand in demands:
                 plans += self._plans(demand, cells_are_split, capacity)
             if plans and plans[0].cached == 1 and plans[0].demand is demands[0] and not self.fixed:
@@ -135,7 +144,9 @@ class Planner:
             and self.sources[0].is_plain_matrix(self.dtype)
         )
         panel_bytes = min(capacity.panel_bytes, (capacity.gpu_bytes or 1 << 60) // 16)
-        wide_enough = 128 if length * self.dtype.itemsize >= line else max(32, demand.block)
+        wide_enough = (
+            FEWEST_COLUMNS if length * self.dtype.itemsize >= line else max(32, demand.block)
+        )
         longest = min(length, LONGEST_PANEL, max(panel_bytes // line, wide_enough))
         if borrow and gpu and not demand.panel_copies:
             # A GPU would copy a slice of columns for each product.

@@ -13,10 +13,10 @@ from gpupca.engine.cache import Cache, Held
 from gpupca.engine.job import Job, Knowledge, Task
 from gpupca.engine.lanes import Lane, Lanes
 from gpupca.engine.load import Each, Loader
-from gpupca.engine.merge import Into, Placed, compact, total_of
+from gpupca.engine.merge import Placed, compact, total_of
 from gpupca.field.block import Block, Workbench
 from gpupca.field.pipeline import VARIANCE
-from gpupca.seam import Panel, Rows
+from gpupca.seam import Into, Panel, Rows
 
 
 class Store:
@@ -155,13 +155,14 @@ class Store:
             if task.function and held.index is not None:
                 self._scale(held, task, knowledge)
                 by_cells, observed = self.job.plan.cells_are_split, block.observed
+                length = self.job.cell_count if by_cells else self.job.pipeline.rows
                 panel = Panel(
                     self.device,
                     block.values if by_cells else block.values.T,
                     held.index,
                     observed if by_cells or observed is None else observed.T,
+                    (int((block.cells if by_cells else block.rows)[0]), length),
                 )
-                length = self.job.cell_count if by_cells else self.job.pipeline.rows
                 for position, output in enumerate(task.function(panel, *arguments)):
                     if isinstance(output, Rows):
                         lane.sums.placed.put(position, length, held.index, output.values)

@@ -9,9 +9,9 @@ from gpupca.solvers import exact, randomized
 from gpupca.solvers.problem import Factors, Problem
 
 
-def pricing(problem: Problem, solver: str, passes: int | None = None) -> Pricing:
+def pricing(problem: Problem, solver: str) -> Pricing:
     def price(shape: Shape) -> list[Demand]:
-        iterative = [] if solver == "exact" else randomized.demands(problem, shape, passes)
+        iterative = [] if solver == "exact" else randomized.demands(problem, shape)
         return iterative + ([] if solver == "randomized" else exact.demands(problem, shape))
 
     return price

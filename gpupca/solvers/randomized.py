@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gpupca.backend import Array
-from gpupca.backend.cpu import widened
-from gpupca.seam import Demand, Shape, Sweepable
+from gpupca.backend.cpu import adjoint, widened
+from gpupca.seam import Demand, Into, Panel, Shape, Sweepable
 from gpupca.solvers.finish import as_rows, finish, half_step_gain, normal_product
 from gpupca.solvers.lanczos import Lanczos
+from gpupca.solvers.linalg import Draw
 from gpupca.solvers.problem import Factors, Problem, estimated_errors, padded
 
 MOST_PASSES = 200
@@ -25,16 +27,18 @@ class Unfinished:
     error: float
 
 
-def demands(problem: Problem, shape: Shape, passes: int | None = None) -> list[Demand]:
+def demands(problem: Problem, shape: Shape) -> list[Demand]:
     """A narrow block does the least arithmetic, and a wide one the fewest passes."""
     modes = min(problem.modes, shape.whole, shape.split)
     narrow = -(-max(modes + 12, modes * 5 // 4) // 8) * 8
     final = min(shape.whole, padded(modes))
     item = shape.itemsize if shape.whole > shape.split else max(8, shape.itemsize)
+    sketch = min(2048, 2**24 // shape.whole, shape.split // 16, 12 * shape.panels)
+    sketch *= sketch >= 8 * narrow and shape.whole >= 8 * narrow
     options = []
-    for width, steps in ((narrow, 4.5), (narrow * 3 // 2, 4), (narrow * 3, 3.2)):
+    for width, steps in ((narrow, 4.6), (-(-narrow * 5 // 32) * 8, 4), (narrow * 2, 3)):
         width = min(width, shape.whole)
-        steps = min(passes or steps, -(-shape.whole // width))
+        steps = min(steps - bool(sketch), -(-shape.whole // width))
         block = width * shape.whole
         for depth in (max(6, min(12, 600 // width)), 4):
             # A restart loses some of the speed of convergence.
@@ -42,15 +46,16 @@ def demands(problem: Problem, shape: Shape, passes: int | None = None) -> list[D
             options.append(
                 Demand(
                     "randomized",
-                    passes=math.ceil(steps) + 1,
-                    flops=4 * (width * cost + final),
+                    passes=math.ceil(steps) + 1 + bool(sketch),
+                    flops=4 * (width * cost + final) + 24 * bool(sketch),
                     shared_bytes=(min(depth * block, shape.whole**2) + block) * item
                     + final * (shape.whole * item + 2 * shape.split * shape.itemsize),
-                    lane_bytes=block * shape.itemsize,
+                    lane_bytes=max(block * shape.itemsize, sketch * shape.whole * shape.itemsize),
                     serial_flops=steps**2 * 12 * block * width
                     + 6 * (width * min(steps, depth)) ** 3,
                     block=width,
                     depth=depth,
+                    sketch=sketch,
                 )
             )
     return options
@@ -72,7 +77,10 @@ def solve(
     def apply(block: Array) -> Array:
         return matrix.sweep(normal_product, as_rows(matrix, block), False)[0]
 
-    lanczos = Lanczos(apply, device, device.put(draw(width), dtype), draw, demand.depth)
+    start = device.put(draw(width), dtype)
+    if demand.sketch:
+        start = _sketched_start(matrix, start, demand.sketch, problem.seed, draw)
+    lanczos = Lanczos(apply, device, start, draw, demand.depth)
     target, previous, error, failures = problem.tolerance / 2, math.inf, math.inf, 0
     for _ in range(MOST_PASSES):
         lanczos.step()
@@ -107,13 +115,35 @@ def solve(
     return Unfinished(count, error)
 
 
+def sketch_product(panel: Panel, width: int, seed: int) -> tuple[Any, ...]:
+    """The panel's share of a sketch: a few random combinations of all its columns."""
+    (first, length), columns = panel.place, panel.values.shape[1]
+    count = min(16, -(-width * columns // length))
+    mixing = np.random.default_rng([seed, first]).standard_normal((columns, count), np.float32)
+    mixed = panel.values @ panel.device.put(mixing * count**-0.5, panel.values.dtype)
+    return (Into(width + 16, width * first // length + np.arange(count), mixed.T),)
+
+
+def _sketched_start(matrix: Sweepable, start: Array, width: int, seed: int, draw: Draw) -> Array:
+    """The leading vectors of a wide sketch, which cost little and save more than a pass.
+
+    Every column of the matrix enters the sketch, so no mode can be absent from it.
+    """
+    sketch = matrix.sweep(sketch_product, width, seed)[0]
+
+    def apply(block: Array) -> Array:
+        return sketch.T @ adjoint(adjoint(block.astype(sketch.dtype)) @ sketch.T)
+
+    lanczos = Lanczos(apply, matrix.device, start, draw, 3)
+    while lanczos.steps < 3 and not lanczos.exhausted:
+        lanczos.step()
+    return lanczos.vectors(start.shape[1])
+
+
 def _final_gain(matrix: Sweepable, values: np.ndarray, beyond: float, rate: float) -> float:
     """A guess at how much the free power step and the last pass will shrink the error."""
     at_least = float(half_step_gain(values, beyond)[-1])
     # The ratio of eigenvalues at which Chebyshev iteration converges as fast as the last step did.
     root = math.sqrt(min(rate, 1))
     ratio = min(at_least, 4 * root / (1 + root) ** 2) if rate else at_least
-    return (GAIN * ratio) ** 2 * (at_least if matrix.cells_are_split else 1)
-
-
-GAIN = 0.6
+    return (0.6 * ratio) ** 2 * (at_least if matrix.cells_are_split else 1)

@@ -13,6 +13,7 @@ from gpupca.errors import InputError
 
 EPOCH = "seconds since 1970-01-01"
 DAY = 86400.0
+UNIT_SECONDS = {"days": DAY, "hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
 YEAR_DAYS = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
 CALENDAR_NAMES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 GREGORIAN_REFORM = -12219292800.0
@@ -27,7 +28,8 @@ class Clock:
     calendar: str | None = None
 
     @classmethod
-    def of(cls, times: np.ndarray) -> "Clock":
+    def of(cls, times: np.ndarray, numbers: xr.Variable | None = None) -> "Clock":
+        """`numbers` is the axis that `times` were decoded from, which is quicker to convert."""
         if times.dtype.kind == "M" and not np.isnat(times).any():
             seconds = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
             return cls(seconds, "proleptic_gregorian")
@@ -35,6 +37,10 @@ class Clock:
             import cftime
 
             calendar = times[0].calendar
+            unit = "" if numbers is None else str(numbers.attrs.get("units")).split()[0]
+            if numbers is not None and unit in UNIT_SECONDS:
+                elapsed = (numbers.values - numbers.values[0].astype(float)) * UNIT_SECONDS[unit]
+                return cls(cftime.date2num(times[0], EPOCH, calendar) + elapsed, calendar)
             return cls(np.asarray(cftime.date2num(times, EPOCH, calendar), float), calendar)
         if times.dtype.kind in "iufm" and np.isfinite(times).all():
             return cls(times.astype(float))

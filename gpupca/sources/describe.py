@@ -98,7 +98,7 @@ def _decode_times(
         if (raw.values == end).all() and (start < end).all():
             middle = decode_time(xr.Variable(dim, start + (end - start) / 2, raw.attrs))
             return Clock.of(middle.values)
-    return Clock.of(coords[name].values)
+    return Clock.of(coords[name].values, raw)
 
 
 def _given_latitude(

@@ -114,12 +114,9 @@ class ChunkReader(LibraryReader):
         self.stored, self.extent = dataset.dtype, dataset.shape
         self.storage = ("chunked", "deflate", "shuffle and deflate")[len(self.filters)]
         self.bytes_per_second = 8e8 if self.filters else 5e9
-        rows: list[tuple[int, ...]] = []
-        dataset.id.chunk_iter(
-            lambda info: rows.append(
-                (*info.chunk_offset, info.byte_offset, info.size, info.filter_mask)
-            )
-        )
+        listed: list[Any] = []
+        dataset.id.chunk_iter(listed.append)
+        rows = [(*corner, offset, size, skipped) for corner, skipped, offset, size in listed]
         table = np.array(rows, np.int64).reshape(-1, len(shape) + 3)
         grid = [-(-size // chunk) for size, chunk in zip(shape, self.chunks, strict=True)]
         # Offset, size and skipped filters of each chunk; size 0 if it was never written.
@@ -142,11 +139,19 @@ class ChunkReader(LibraryReader):
                 inside, outside = zip(*cut, strict=True)
                 if self.filters:
                     self._inflate(descriptor, offset, size, inside, out[outside], scratch)
-                    continue
-                strides = self._chunk_strides
-                start = offset + sum(s.start * n for s, n in zip(inside, strides, strict=True))
-                read_strided(descriptor, start, strides, self.stored, out[outside], scratch)
+                elif size == out[outside].nbytes and self._straight(out[outside]):
+                    read_into(descriptor, out[outside], offset)
+                else:
+                    self._copy(descriptor, offset, inside, out[outside], scratch)
         return out
+
+    def _straight(self, out: np.ndarray) -> bool:
+        return self.stored.isnative and out.flags.c_contiguous
+
+    def _copy(self, descriptor: int, offset: int, inside: Box, out: Any, scratch: Scratch) -> None:
+        strides = self._chunk_strides
+        start = offset + sum(s.start * n for s, n in zip(inside, strides, strict=True))
+        read_strided(descriptor, start, strides, self.stored, out, scratch)
 
     def prefetch(self, box: Box) -> None:
         entries = self._entries(box)
@@ -184,7 +189,7 @@ class ChunkReader(LibraryReader):
             return
         planes = np.frombuffer(inflated, np.uint8).reshape(itemsize, *self.chunks)
         planes = planes[(slice(None), *inside)]
-        if self.stored.isnative and out.flags.c_contiguous:
+        if self._straight(out):
             _interleave(planes, out)
         else:
             out[...] = _interleave(planes, scratch("unshuffled", out.shape, self.stored))

@@ -1,0 +1,75 @@
+"""From a file to 20 weighted modes."""
+
+from benchmarks import gpu_peers, machine, peers
+from benchmarks.fields import Spec
+from benchmarks.harness import Bench, Row
+
+MODES = 20
+CPU_CASES = {
+    "monthly": Spec(1000, 360, 720),
+    "compressed": Spec(1000, 360, 720, compressed=True),
+    "daily": Spec(8000, 180, 360, daily=True),
+}
+GPU_CASES = {
+    "plain-8GB": Spec(2000, 720, 1440),
+    "compressed-2GB": Spec(2000, 360, 720, compressed=True),
+}
+ON_CARD = {"on-card-wide-20GB": (10_000, 500, 1000), "on-card-tall-20GB": (500_000, 100, 100)}
+
+
+def run(bench: Bench) -> None:
+    on_gpu = bench.device == "cuda"
+    for case, shape in ON_CARD.items() if on_gpu else ():
+        if both := bench.measure(case, "both", gpu_peers.on_card, shape, MODES, runs=1):
+            if "_rows" in both:
+                bench.rows.pop()
+            for name, row in both.get("_rows", {}).items():
+                bench.add(case, name, **row)
+    limits: Row | None = None
+    for case, spec in (GPU_CASES if on_gpu else CPU_CASES).items():
+        if not bench.wants(case):
+            continue
+        path = spec.path(bench.folder)
+        limits = limits or measure_limits(bench, path)
+        ours = bench.measure(case, "gpupca", peers.ours, path, MODES)
+        if ours and "seconds" in ours:
+            ours["over_floor"] = ours["seconds"] / floor(spec, MODES, path.stat().st_size, limits)
+        if on_gpu:
+            bench.measure(case, "h5py + torch", gpu_peers.torch_from_file, path, MODES, runs=2)
+            bench.measure(case, "Dask + CuPy", peers.dask_compressed, path, MODES, "cuda", runs=2)
+            bench.measure(case, "cuML", gpu_peers.cuml_from_file, path, MODES, runs=2)
+        else:
+            bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, path, MODES)
+            bench.measure(case, "SciPy svds", peers.scipy_svds, path, MODES, runs=2)
+            bench.measure(case, "scikit-learn", peers.scikit_learn, path, MODES, runs=2)
+            bench.measure(case, "NumPy Gram script", peers.numpy_gram, path, MODES, runs=2)
+            bench.measure(case, "Dask svd_compressed", peers.dask_compressed, path, MODES, runs=1)
+            bench.measure(case, "xeofs", peers.xeofs_eof, path, MODES, runs=1)
+            if spec.times <= 2000:
+                bench.measure(case, "eofs", peers.eofs_eof, path, MODES, runs=1)
+        peers.score(bench, case, path, MODES)
+
+
+def measure_limits(bench: Bench, path: object) -> Row:
+    aside = Bench(bench.folder, bench.device)
+    row = aside.measure("machine", "limits", machine.limits, path, bench.device, runs=1) or {}
+    rates = {name: rate for name, rate in row.items() if "/s" in name}
+    bench.add("machine", "limits", note=", ".join(f"{v:.4g} {k}" for k, v in rates.items()))
+    return rates
+
+
+def floor(spec: Spec, modes: int, file_bytes: int, limits: Row) -> float:
+    """Seconds to read, inflate and store the field, and to multiply it as the cheaper method must.
+
+    That is the Gram matrix, or five passes of two products with 12 more vectors than modes.
+    """
+    values = spec.times * spec.lats * spec.lons
+    valid = 0.75 * values
+    operations = valid * min(20 * (modes + 12), min(spec.times, valid / spec.times) + 2 * modes)
+    seconds = file_bytes / limits["read_GB/s"] + operations / limits["GFLOP/s"]
+    seconds += spec.compressed * 4 * values / limits["inflate_GB/s"]
+    on_gpu = "to_GPU_GB/s" in limits
+    return (
+        seconds
+        + (4 * values / limits["to_GPU_GB/s"] if on_gpu else 4 * valid / limits["copy_GB/s"])
+    ) / 1e9
