@@ -1,0 +1,142 @@
+"""The usual growth curves: smoothing spline, negative exponential and regional curve."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.optimize import brentq
+
+from gpupca.rings.means import group_means
+from gpupca.rings.spline import smooth, stiffness_at
+from gpupca.rings.stand import Stand
+
+DECAYS = np.geomspace(0.01, 3000, 40)
+"""Trial rates of the exponential, in e-foldings over the series' length."""
+
+
+@dataclass(frozen=True)
+class Growth:
+    curve: np.ndarray
+    """The expected width of each ring."""
+    fits: dict[str, Any]
+    """Columns with an entry for each series. "curve" names the kind that was fitted."""
+    common: np.ndarray | None = None
+    """The curve that all series share, at each of the stand's age classes."""
+    indices: np.ndarray | None = None
+    """Where they are not the ratio of width to curve."""
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def spline(stand: Stand, wavelength: float = 0.67) -> Growth:
+    lengths = stand.year[stand.ends] - stand.year[stand.starts] + 1
+    wavelengths = _in_years(wavelength, lengths)
+    stiffness = stiffness_at(wavelengths)
+    curve = smooth(stand.year, stand.width, stand.spread(stiffness), stand.ends)
+    kinds = np.full(len(lengths), "spline", object)
+    lowest = np.minimum.reduceat(curve, stand.starts)
+    for i in np.flatnonzero(lowest < 0.1 * stand.means(stand.width)):
+        own = slice(stand.starts[i], stand.ends[i] + 1)
+        if _collapses(curve[own], stand.width[own]):
+            curve[own] = _log_spline(stand.year[own], stand.width[own], stiffness[i])
+            kinds[i] = "log spline"
+    return Growth(curve, {"curve": kinds, "wavelength": wavelengths})
+
+
+def regional(stand: Stand, mean: str, wavelength: float = 0.1) -> Growth:
+    ages, position = stand.age_classes
+    typical = group_means(stand.width, position, len(ages), mean)
+    if not typical.any():
+        typical = group_means(stand.width, position, len(ages), "arithmetic")
+    years = _in_years(wavelength, np.array(len(ages)))
+    common, kind = smooth(ages, typical, stiffness_at(years)), "regional"
+    if _collapses(common, typical):
+        common, kind = _log_spline(ages, typical, stiffness_at(years)), "log regional"
+    return Growth(common[position], {"curve": kind}, common, facts={"wavelength": float(years)})
+
+
+def negative_exponential(stand: Stand) -> Growth:
+    """a exp(b t) + k with a > 0 > b; failing that a falling line, and failing that the mean."""
+    curve = np.empty_like(stand.width)
+    columns: dict[str, list[Any]] = {key: [] for key in ("curve", "a", "b", "k", "slope")}
+    for start, end in zip(stand.starts, stand.ends + 1, strict=True):
+        t = stand.year[start:end] - stand.year[start] + 1.0
+        y = stand.width[start:end]
+        curve[start:end], fit = _exponential(t, y) or _line(t, y) or _level(y)
+        for key, column in columns.items():
+            column.append(fit.get(key, np.nan))
+    return Growth(curve, columns)
+
+
+Fit = tuple[np.ndarray, dict[str, Any]]
+
+
+def _exponential(t: np.ndarray, y: np.ndarray) -> Fit | None:
+    """Least squares. For a given b the rest is linear, so only b is searched for."""
+    if len(t) < 5:
+        return None
+    since, mean = t - 1, y.mean()
+    ones, anomaly = np.ones(len(t)), y - mean
+    # A faster fall than this would fit the first ring alone.
+    rates = DECAYS[since[-1] >= DECAYS] / -since[-1]
+    shapes = np.exp(np.maximum(np.outer(rates, since), -40))
+    spreads = np.einsum("ij,ij->i", shapes, shapes) - (shapes @ ones) ** 2 / len(t)
+    scores = shapes @ anomaly / np.sqrt(spreads)
+    best = int(np.argmax(scores))
+    if scores[best] <= 1e-9 * mean or best in (0, len(rates) - 1):
+        return None
+    weights = np.array([ones, anomaly, since, since * anomaly])
+
+    def gradient(rate: float) -> float:
+        shape = np.exp(rate * since)
+        total, along, d_total, d_along = (weights @ shape).tolist()
+        square, _, d_square, _ = (weights @ (shape * shape)).tolist()
+        spread, d_spread = square - total**2 / len(t), d_square - total * d_total / len(t)
+        return d_along / along - d_spread / spread
+
+    try:
+        b = brentq(gradient, rates[best + 1], rates[best - 1], rtol=1e-8)
+    except ValueError:
+        b = rates[best]
+    shape = np.exp(b * since)
+    centred = shape - (level := shape.mean())
+    a = centred @ anomaly / (centred @ centred)
+    curve = mean + a * centred
+    if _collapses(curve, y):
+        return None
+    return curve, {"curve": "exponential", "a": a * np.exp(-b), "b": b, "k": mean - a * level}
+
+
+def _line(t: np.ndarray, y: np.ndarray) -> Fit | None:
+    if len(t) < 3:
+        return None
+    centred = t - t.mean()
+    slope = centred @ y / (centred @ centred)
+    curve = y.mean() + slope * centred
+    if slope >= 0 or _collapses(curve, y):
+        return None
+    return curve, {"curve": "line", "k": curve[0] - slope, "slope": slope}
+
+
+def _level(y: np.ndarray) -> Fit:
+    return np.full(len(y), y.mean()), {"curve": "mean", "k": y.mean()}
+
+
+def _in_years(wavelength: float, lengths: np.ndarray) -> np.ndarray:
+    years = np.floor(wavelength * lengths) if wavelength <= 1 else wavelength + 0.0 * lengths
+    return np.maximum(years, 2)
+
+
+def _collapses(curve: np.ndarray, widths: np.ndarray) -> bool:
+    """Whether the curve dives towards 0 where the rings do not, which would inflate indices."""
+    mean = widths.mean()
+    if (lowest := curve.min()) >= 0.1 * mean:
+        return False
+    nearby = uniform_filter1d(widths, 11, mode="reflect")
+    return bool(lowest <= 1e-3 * mean or ((curve < 0.1 * mean) & (curve < nearby / 3)).any())
+
+
+def _log_spline(x: np.ndarray, y: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
+    """Positive whatever the data, and scaled to give indices of mean 1."""
+    curve = np.exp(smooth(x, np.log(np.maximum(y, 0.02 * y.mean())), stiffness))
+    return curve * (y / curve).mean()

@@ -1,0 +1,160 @@
+"""Ring widths to indices, growth curves and a chronology."""
+
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpupca.errors import InputError
+from gpupca.output import PathLike
+from gpupca.rings import classical, pca
+from gpupca.rings.means import check_mean, signal_strength, yearly
+from gpupca.rings.stand import MOST_YEARS, Stand
+
+METHODS = {
+    "pca": "PCA",
+    "pca-plain": "PCA, plain",
+    "spline": "Spline",
+    "negexp": "Negative exponential",
+    "rcs": "Regional curve",
+}
+"""Each method's name, and its title in figures."""
+FALLBACKS = {
+    "log spline": "the spline dived towards 0, so it was fitted to logarithms",
+    "log regional": "the regional curve dived towards 0, so it was fitted to logarithms",
+    "line": "no negative exponential fits, so a falling line was used",
+    "mean": "neither a negative exponential nor a falling line fits, so the mean was used",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detrended:
+    method: str
+    indices: pd.DataFrame
+    curves: pd.DataFrame
+    chronology: pd.DataFrame
+    """Columns `index` and `depth`."""
+    series: pd.DataFrame
+    """A row for each series: its years, its pith offset, and the curve that it was given."""
+    age_curve: pd.DataFrame | None
+    """Columns `width` and `depth` by cambial age, where the method has one curve for all."""
+    widths: pd.DataFrame
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def signal_strength(self, window: int | None = None, trees: Any = None) -> pd.DataFrame:
+        """rbar and EPS of the indices: see `gpupca.rings.signal_strength`."""
+        return signal_strength(self.indices, window, trees)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the reader and the method had to decide."""
+        counts = self.series["curve"].value_counts()
+        own = [f"{counts[k]} series: {text}" for k, text in FALLBACKS.items() if k in counts]
+        return [*self.widths.attrs.get("notes", ()), *own]
+
+    def summary(self, trees: Any = None) -> dict[str, Any]:
+        whole = self.signal_strength(trees=trees).iloc[0]
+        return {
+            "method": self.method,
+            "series": len(self.series),
+            "rings": int(self.series["rings"].sum()),
+            "absent_rings": int(self.series["absent"].sum()),
+            "first_year": int(self.series["first"].min()),
+            "last_year": int(self.series["last"].max()),
+            **self.facts,
+            **{key: None if np.isnan(whole[key]) else float(whole[key]) for key in ("rbar", "eps")},
+            **({"notes": self.notes} if self.notes else {}),
+        }
+
+    def plot(self, path: PathLike | None = None, title: str = "", trees: Any = None) -> Any:
+        """The matplotlib figure, which is also saved if a path is given."""
+        from gpupca.rings import figures
+
+        return figures.finished(figures.detrended(self, trees), title, path)
+
+    def __repr__(self) -> str:
+        from gpupca.results.base import as_text
+
+        return as_text(self.summary())
+
+
+def detrend(
+    widths: pd.DataFrame,
+    method: str = "pca",
+    *,
+    pith_offsets: Any = None,
+    mean: str = "biweight",
+    wavelength: float | None = None,
+    penalty: float | None = None,
+) -> Detrended:
+    """Remove the growth trend from ring widths: years down, series across, NaN where unmeasured.
+
+    method: "pca", "pca-plain", "spline", "negexp" or "rcs".
+    pith_offsets: the cambial age of each series' first ring, by name; 1 means the pith is there.
+    mean: "biweight" or "arithmetic", for the chronology and the regional curve.
+    wavelength: where the spline of "spline" or "rcs" halves a wave. In years, or up to 1 as a
+        fraction of the length: by default 0.67 of each series, and 0.1 of the regional curve.
+    penalty: the λ of ALS in "pca-plain"; by default it is taken from the data.
+    """
+    _check_settings(method, mean, wavelength, penalty)
+    stand = Stand.of(widths, pith_offsets)
+    means = stand.means(stand.width)
+    if not means.all():
+        raise InputError(f"series {stand.names[means == 0][0]!r} has only absent rings; drop it")
+    chosen = {} if wavelength is None else {"wavelength": float(wavelength)}
+    if method == "pca":
+        growth = pca.signal_free(stand)
+    elif method == "pca-plain":
+        growth = pca.plain(stand, penalty)
+    elif method == "spline":
+        growth = classical.spline(stand, **chosen)
+    elif method == "rcs":
+        growth = classical.regional(stand, mean, **chosen)
+    else:
+        growth = classical.negative_exponential(stand)
+    indices = stand.width / growth.curve if growth.indices is None else growth.indices
+    series = {
+        "first": stand.year[stand.starts],
+        "last": stand.year[stand.ends],
+        "rings": stand.counts,
+        "absent": np.add.reduceat(stand.width == 0, stand.starts, dtype=int),
+        "mean_width": means,
+        "pith_offset": stand.offsets,
+    }
+    age_curve = None
+    if growth.common is not None:
+        ages, position = stand.age_classes
+        columns = {"width": growth.common, "depth": np.bincount(position)}
+        age_curve = pd.DataFrame(columns, pd.Index(ages, name="age"))
+    return Detrended(
+        method,
+        stand.frame(indices),
+        stand.frame(growth.curve),
+        yearly(indices, stand.row, stand.template.index, mean),
+        pd.DataFrame(series | growth.fits, stand.names.rename("series")),
+        age_curve,
+        stand.template,
+        {"mean": mean, **growth.facts},
+    )
+
+
+def _check_settings(method: str, mean: str, wavelength: Any, penalty: Any) -> None:
+    if not isinstance(method, str) or method not in METHODS:
+        raise InputError(f"the method is one of {', '.join(METHODS)}, not {method!r}")
+    check_mean(mean)
+    if wavelength is not None:
+        if method not in ("spline", "rcs"):
+            raise InputError(f"a wavelength is for the methods spline and rcs, not for {method}")
+        years = float(wavelength) if isinstance(wavelength, Real) else np.nan
+        if not (0 < years <= 1 or 2 <= years <= MOST_YEARS):
+            raise InputError(
+                f"the wavelength is a fraction up to 1, or 2 to {MOST_YEARS:,} years, "
+                f"not {wavelength!r}"
+            )
+    if penalty is not None:
+        if method != "pca-plain":
+            raise InputError(f"a penalty is for the method pca-plain, not for {method}")
+        if not (isinstance(penalty, Real) and 0 <= float(penalty) < np.inf):
+            raise InputError(f"the penalty is a number, 0 or more, not {penalty!r}")

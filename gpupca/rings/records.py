@@ -1,0 +1,57 @@
+"""What the readers of both formats collect, and the frame that it becomes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpupca.errors import InputError
+from gpupca.rings.stand import check_size
+
+WIDEST_USUAL_MM = 50
+
+
+class LineError(InputError):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(f"line {line}: {message}")
+
+
+@dataclass(frozen=True)
+class Record:
+    """One series, in mm, with NaN where it has no value."""
+
+    name: str
+    years: np.ndarray
+    widths: np.ndarray
+
+
+def assembled(records: list[Record], notes: list[str]) -> pd.DataFrame:
+    """Every year from the first ring to the last. A name used twice gets _2, _3 and so on."""
+    records = [Record(r.name, r.years[k], r.widths[k]) for r in records for k in [r.widths >= 0]]
+    spans = [(int(r.years.min()), int(r.years.max())) for r in records if len(r.years)]
+    if not spans:
+        raise InputError("it holds no ring widths")
+    first, last = min(span[0] for span in spans), max(span[1] for span in spans)
+    check_size(first, last, len(records))
+    values = np.full((len(records), last - first + 1), np.nan)
+    taken, uses, names = {record.name for record in records}, dict[str, int](), []
+    for row, record in zip(values, records, strict=True):
+        row[record.years - first] = record.widths
+        name = record.name
+        if name in uses:
+            while name in taken:
+                uses[record.name] += 1
+                name = f"{record.name}_{uses[record.name]}"
+            taken.add(name)
+            notes.append(f"the name {record.name} is used again: that series is called {name}")
+        uses.setdefault(record.name, 1)
+        names.append(name)
+        if not len(record.years):
+            notes.append(f"{name} has no rings")
+    if any("\ufffd" in name for name in names):
+        notes.append("some names are not UTF-8: give the encoding, such as cp1252, to keep them")
+    if np.median(np.concatenate([record.widths for record in records])) > WIDEST_USUAL_MM:
+        notes.append(f"most widths are above {WIDEST_USUAL_MM}: they are read as they are, as mm")
+    frame = pd.DataFrame(values.T, pd.RangeIndex(first, last + 1, name="year"), names, copy=False)
+    frame.attrs["notes"] = notes
+    return frame

@@ -1,0 +1,89 @@
+"""Made-up stands with a known climate, to see what a method keeps of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import gaussian_filter1d
+
+from gpupca.errors import InputError
+
+YEARS = np.arange(1446, 2012)
+TREES = 64
+LOW_SIGMA = 25
+SHAPES = {
+    "exponential": lambda age: 0.5 + 2.0 * np.exp(-age / 60),
+    "hump": lambda age: 0.5 + 2.0 * (age / 30) * np.exp(1 - age / 30),
+    "linear": lambda age: 2.0 - 1.5 * age / 600,
+    "rising": lambda age: 1.6 - 1.1 * np.exp(-age / 100),
+}
+DESIGNS = ("staggered", "living", "pithless", "disturbed", "mixed-shapes", "biased")
+
+
+@dataclass(frozen=True, eq=False)
+class SyntheticStand:
+    widths: pd.DataFrame
+    climate: pd.Series
+
+    def skill(self, chronology: pd.DataFrame) -> dict[str, float]:
+        """Against the true climate, both scaled to mean 1. "low" is after a 25-year Gaussian."""
+        index = chronology["index"].dropna()
+        found, true = ((v / v.mean()).to_numpy() for v in (index, self.climate[index.index]))
+        low_found, low_true = (gaussian_filter1d(v, LOW_SIGMA) for v in (found, true))
+        return {
+            "correlation": float(np.corrcoef(found, true)[0, 1]),
+            "low_correlation": float(np.corrcoef(low_found, low_true)[0, 1]),
+            "low_amplitude": float(np.polyfit(low_true, low_found, 1)[0]),
+            "low_error": float(np.sqrt(np.mean((low_found - low_true) ** 2))),
+        }
+
+
+def synthetic_stand(
+    seed: int = 0, shape: str = "exponential", design: str = "staggered"
+) -> SyntheticStand:
+    """64 trees over 566 years, with width = vigour x age curve x climate x noise.
+
+    staggered: living and dead trees of 120 to 400 years, spread over the period.
+    living: all trees reach the last year.
+    pithless: staggered, with up to 60 inner rings unmeasured and no record of how many.
+    disturbed: staggered, and each tree has its own decades of suppression and release.
+    mixed-shapes: staggered, and each tree ages at its own pace.
+    biased: staggered, and later trees are more vigorous, which the pinning assumes they are not.
+    """
+    if shape not in SHAPES or design not in DESIGNS:
+        raise InputError(f"the shapes are {', '.join(SHAPES)}; the designs {', '.join(DESIGNS)}")
+    random, span = np.random.default_rng(seed), len(YEARS)
+
+    def slow(sigma: float, size: float) -> np.ndarray:
+        wave = gaussian_filter1d(random.standard_normal(span + 600), sigma)[300:-300]
+        return size * (wave - wave.mean()) / wave.std()
+
+    def red(memory: float, size: float) -> np.ndarray:
+        shocks = random.standard_normal(span + 50) * size * (1 - memory**2) ** 0.5
+        return np.convolve(shocks, memory ** np.arange(51), "valid")
+
+    climate = np.exp(slow(40, 0.13) + red(0.3, 0.15))
+    lengths = random.integers(120, 401, TREES)
+    # Births beyond either end are moved to it, so that both ends have a few trees.
+    starts = np.clip(random.integers(-40, span - lengths + 41), 0, span - lengths)
+    starts[0], starts[1] = 0, span - lengths[1]
+    if design == "living":
+        lengths = np.append(span, random.integers(120, span + 1, TREES - 1))
+        starts = span - lengths
+    widths = np.full((span, TREES), np.nan)
+    for tree, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        age = np.arange(1.0, length + 1)
+        log = random.normal(0, 0.25) + red(0.5, 0.25)
+        if design == "pithless":
+            age += random.integers(0, 61)
+        elif design == "disturbed":
+            log += slow(15, 0.2)
+        elif design == "mixed-shapes":
+            age *= random.lognormal(0, 0.4)
+        elif design == "biased":
+            log += 0.001 * start
+        own = slice(start, start + length)
+        widths[own, tree] = SHAPES[shape](np.minimum(age, 600)) * (climate * np.exp(log))[own]
+    years = pd.Index(YEARS, name="year")
+    names = [f"SYN{tree + 1:02}" for tree in range(TREES)]
+    return SyntheticStand(pd.DataFrame(widths.round(3), years, names), pd.Series(climate, years))

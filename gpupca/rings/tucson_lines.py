@@ -1,0 +1,133 @@
+"""One line of a Tucson file: a name, a year, and a decade of integers."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+GAP = -999
+COARSE_END, FINE_END = 999, -9999
+"""The stop markers of a series in 0.01 mm, and of one in 0.001 mm."""
+ENDS = (COARSE_END, FINE_END)
+LONGEST_SPACED_NAME = 12
+
+_HEAD = re.compile(r"(.{7})(-\d{4})|(.{8})( {3}\d| {2}[-\d]\d| [-\d]\d\d|[-\d]\d{3})", re.ASCII)
+_FIELDS = re.compile(r"(?:[ \d-]{5}\d| {6}|    NA|   NaN)+", re.ASCII)
+_PLAIN_FIELDS = re.compile(r"(?: [ \d-]{4}\d)+", re.ASCII)
+_INTEGER = re.compile(r"[-+]?\d{1,9}", re.ASCII)
+_GLUED = re.compile(r"(\S{8,}?)(-?\d{4})( .*)", re.ASCII)
+_HEADER = re.compile(r".{6} [123](\s|$)")
+_MISSING = ("", "NA", "NaN")
+
+
+class Line(NamedTuple):
+    name: str
+    year: int
+    values: list[int]
+    aligned: bool
+    """Whether the values stood in their columns, so that a blank could not have been lost."""
+
+    @property
+    def next_year(self) -> int:
+        return self.year + len(self.values)
+
+
+def parse(text: str, before: Line | None) -> Line | None:
+    """None if this is not a line of data. `text` has no trailing blanks."""
+    line = _in_columns(text)
+    if line and (before is None or line.name == before.name):
+        return line
+    if line is None and not text.isascii():
+        # Some programs pad a name to 8 bytes, not to 8 letters.
+        spare = next((n for n in range(1, 7) if len(text[: 8 - n].encode()) == 8), 0)
+        line = _in_columns(text[: 8 - spare] + " " * spare + text[8 - spare :])
+    if before and (line is None or not _stops(before)) and text.startswith(before.name):
+        # A shifted line can pass for an aligned one with another name.
+        sequel = _free(before.name, text[len(before.name) :].split())
+        if sequel and sequel.year == before.next_year:
+            return sequel
+    if line or (_HEADER.match(text) and (before is None or _stops(before))):
+        return line
+    readings = list(_readings(text))
+    whole_decades = (reading for reading in readings if reading.next_year % 10 == 0)
+    stopped = (reading for reading in readings[::-1] if abs(reading.year) > 99 and _stops(reading))
+    return next(whole_decades, None) or min(stopped, key=_length, default=None) or _first(readings)
+
+
+def resembles_data(text: str, name: str | None) -> bool:
+    """Whether a line that did not parse is damaged data, not a header or a remark.
+
+    `name` is that of the next line of data.
+    """
+    words = text.replace(",", " ").split()
+    if name and re.match(re.escape(name) + r"\s*-?\d\S{2,4}\s+\S{0,6}\d", text):
+        return True
+    if _HEADER.match(text):
+        return False
+    numbers = sum(bool(re.fullmatch(r"-?[\d.]+", word)) for word in words[1:])
+    return numbers >= 2 and numbers > 0.7 * (len(words) - 1)
+
+
+def _length(line: Line) -> int:
+    return len(line.name)
+
+
+def _first(readings: list[Line]) -> Line | None:
+    return readings[0] if readings else None
+
+
+def _stops(line: Line) -> bool:
+    return line.values[-1] in ENDS
+
+
+def _in_columns(text: str) -> Line | None:
+    head = _HEAD.match(text)
+    if not head or "\t" in head[0] or not (name := (head[1] or head[3]).strip()):
+        return None
+    body = text[12:]
+    if len(body) > 60 and not all(map(_INTEGER.fullmatch, body[60:].split())):
+        # The columns after the tenth value may hold the site's code.
+        body = body[:60].rstrip() if body[60] == " " else body
+    values = _fields(body)
+    return Line(name, int(head[2] or head[4]), values, True) if values else None
+
+
+def _fields(body: str) -> list[int] | None:
+    try:
+        if _PLAIN_FIELDS.fullmatch(body):
+            words = body.split()
+            return list(map(int, words)) if 6 * len(words) == len(body) else None
+        if _FIELDS.fullmatch(body):
+            return [_value(body[i : i + 6].strip()) for i in range(0, len(body), 6)]
+    except ValueError:
+        pass
+    return None
+
+
+def _value(word: str) -> int:
+    return GAP if word in _MISSING else int(word)
+
+
+def _free(name: str, words: list[str]) -> Line | None:
+    if len(words) < 2 or not _INTEGER.fullmatch(words[0]):
+        return None
+    if not all(word in _MISSING or _INTEGER.fullmatch(word) for word in words[1:]):
+        return None
+    return Line(name, int(words[0]), [_value(word) for word in words[1:]], False)
+
+
+def _readings(text: str) -> Iterator[Line]:
+    """Each way to cut the line into a name, which may hold spaces and digits, and the rest."""
+    text = text.lstrip()
+    if (glued := _GLUED.fullmatch(text)) and (values := _fields(glued[3])):
+        yield Line(glued[1], int(glued[2]), values, True)
+    for count, word in enumerate(re.finditer(r"\S+", text)):
+        if count and word.end() > LONGEST_SPACED_NAME:
+            return
+        name, rest = text[: word.end()], text[word.end() :]
+        if "\t" in name or (count and "   " in name):
+            return
+        year = re.match(r"\s+(-?\d{1,9})", rest, re.ASCII)
+        if year and (values := _fields(rest[year.end() :])):
+            yield Line(name, int(year[1]), values, True)
+        elif line := _free(name, rest.split()):
+            yield line
