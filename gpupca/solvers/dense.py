@@ -12,11 +12,17 @@ class DenseMatrix:
     """One panel of samples x cells, with NaN for missing values. Implements `seam.Sweepable`."""
 
     device = CPU
-    cells_are_split = True
 
-    def __init__(self, values: np.ndarray) -> None:
-        observed = ~np.isnan(values)
-        self.panel = Panel(CPU, np.where(observed, values, 0), slice(None), observed)
+    def __init__(
+        self, values: np.ndarray, complete: bool = False, cells_are_split: bool = True
+    ) -> None:
+        """`complete` values are not copied. Unless `cells_are_split`, A is their transpose."""
+        self.cells_are_split = cells_are_split
+        values = values if cells_are_split else values.T
+        self.panel = Panel(CPU, values, slice(None))
+        if not complete:
+            observed = ~np.isnan(values)
+            self.panel = Panel(CPU, np.where(observed, values, 0), slice(None), observed)
         self.dtype, self.whole, self.rank_limit = values.dtype, len(values), min(values.shape)
         self.squared_norm = float(CPU.column_squares(self.panel.values).sum())
 
@@ -24,7 +30,8 @@ class DenseMatrix:
         return self.adopt(price)
 
     def adopt(self, price: Pricing) -> Demand:
-        shape = Shape(self.whole, self.panel.values.shape[1], self.dtype.itemsize, True)
+        split = self.panel.values.shape[1]
+        shape = Shape(self.whole, split, self.dtype.itemsize, self.cells_are_split)
         return min(price(shape), key=lambda d: d.flops * self.panel.values.size + d.serial_flops)
 
     def random(self, generator: np.random.Generator, count: int) -> np.ndarray:
@@ -38,5 +45,5 @@ def _evaluated(output: Any) -> Any:
     if isinstance(output, Product):
         return output.left @ output.right
     if isinstance(output, Gram):
-        return CPU.gram(output.values.astype(np.result_type(output.dtype, float)))
+        return CPU.gram(output.values.astype(np.result_type(output.dtype, float), copy=False))
     return output.values if isinstance(output, Rows) else output

@@ -1,0 +1,96 @@
+"""Centred products with a NumPy array, a cache-sized block at a time and with no copy of it."""
+
+from collections.abc import Iterator
+from functools import reduce
+from operator import iadd
+
+import numpy as np
+
+from gpupca.backend.cpu import adjoint, widened
+from gpupca.solvers.parallel import shares, side_by_side
+
+BLOCK_VALUES = 1 << 16
+
+
+def centred(
+    values: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A copy less its mean, and that mean. A large offset costs no digits, and constants give 0."""
+    first = values[0].astype(dtype)
+    copy = np.subtract(values, first, out=out, dtype=dtype)
+    rest = copy.mean(axis=0, dtype=widened(dtype))
+    copy -= rest.astype(dtype)
+    return copy, first + rest
+
+
+def shifted_rows(
+    values: np.ndarray, shift: np.ndarray | None, dtype: np.dtype, least: int
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of at least `least` rows, less `shift`. Each overwrites the last."""
+    step = max(least, BLOCK_VALUES // values.shape[1])
+    buffer = np.empty_like(values[:step], dtype)
+    if shift is not None and values.shape[1] < 64 and len(values) > step:
+        # NumPy broadcasts a short row slowly.
+        buffer[...] = shift
+        shift = buffer.copy("K")
+    for start in range(0, len(values), step):
+        rows = slice(start, start + step)
+        source = values[rows]
+        if shift is None and source.dtype == dtype:
+            yield rows, source
+            continue
+        block = buffer[: len(source)]
+        if source.dtype != dtype:
+            block[...] = source
+            source = block
+        if shift is not None:
+            np.subtract(source, shift[: len(block)] if shift.ndim > 1 else shift, out=block)
+        yield rows, block
+
+
+def gram_of_columns(
+    values: np.ndarray, center: bool, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """Xᵀ conj(X) of the centred values, multiplied in `dtype`, and their mean: in one pass."""
+    (length, size), wide = values.shape, widened(dtype)
+    shift = None
+    if center:
+        # An estimate of the mean is enough to keep the digits, and is put right afterwards.
+        few = np.random.default_rng(0).integers(length, size=256) if length > 256 else slice(None)
+        shift = centred(values[few], wide)[1].astype(dtype)
+
+    def sums(part: slice) -> np.ndarray:
+        total = np.zeros((size + 1, size), wide)
+        for _, block in shifted_rows(values[part], shift, dtype, 1024 if size < 300 else 4096):
+            total[:size] += block.T @ (block.conj() if block.dtype.kind == "c" else block)
+            if center:
+                total[size] += np.ones(len(block), dtype) @ block
+        return total
+
+    # Each thread has a Gram matrix of its own, which must stay small beside the array.
+    parts = shares(length, values.nbytes if length >= 8 * size else 0)
+    total = reduce(iadd, side_by_side(sums, parts))
+    gram, rest = total[:size], total[size] / length
+    if shift is None:
+        return gram, rest
+    gram -= np.outer(length * rest, rest.conj())
+    return gram, shift + rest
+
+
+def projected(
+    values: np.ndarray, mean: np.ndarray | None, patterns: np.ndarray, dtype: np.dtype
+) -> np.ndarray:
+    """(values - mean) @ patternsᴴ, in `dtype`."""
+    factor = adjoint(patterns).astype(dtype, copy=False)
+    shift = None if mean is None else mean.astype(dtype)
+    scores = np.empty((len(values), len(patterns)), dtype)
+
+    def fill(part: slice) -> None:
+        least = max(32, min(len(patterns), 512))
+        for rows, block in shifted_rows(values[part], shift, dtype, least):
+            np.matmul(block, factor, out=scores[part][rows])
+
+    side_by_side(fill, shares(len(values), values.nbytes))
+    if mean is not None and shift is not None and (lost := mean - shift).any():
+        scores -= (lost @ factor).astype(dtype)
+    return scores

@@ -1,0 +1,56 @@
+"""The modes of a plain matrix, and the conventions that every route to them ends with."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpupca.analysis.decompose import _completed, positive_turns
+from gpupca.backend import CPU, Array, Device
+from gpupca.results.projection import GapModel
+
+
+@dataclass(frozen=True)
+class Modes:
+    """matrix - mean ≈ by_sample.T @ diag(singular) @ by_cell, with orthonormal rows.
+
+    The factors are on the GPU if the matrix was, and hold zeros where the matrix has no values.
+    """
+
+    by_sample: Array | None
+    """None if it was not asked for and would have taken another pass."""
+    singular: np.ndarray
+    by_cell: Array
+    mean: np.ndarray
+    """Zeros if nothing was centred; NaN for a cell without values."""
+    squares: float
+    """The sum of squares about the mean."""
+    rows: np.ndarray | None = None
+    """Which samples hold values; None for all."""
+    gap_model: GapModel | None = None
+
+    @property
+    def cells(self) -> np.ndarray:
+        return ~np.isnan(self.mean)
+
+
+def conventional(modes: Modes, count: int, dtype: np.dtype, device: Device = CPU) -> Modes:
+    """`count` modes of that type, with largest loadings positive and null modes orthonormal."""
+    found = min(count, len(modes.singular))
+    singular = np.zeros(count)
+    singular[:found] = modes.singular[:found]
+
+    def filled(rows: Array, present: np.ndarray | None) -> Array:
+        rows = rows[:count].astype(dtype, copy=False)
+        if singular[-1]:
+            return rows
+        spare = device.xp.zeros((count - found, rows.shape[1]), dtype)
+        present = np.ones(rows.shape[1], bool) if present is None else present
+        return _completed(device, device.xp.concatenate([rows, spare]), singular, present)
+
+    by_cell, by_sample = filled(modes.by_cell, modes.cells), modes.by_sample
+    turn = positive_turns(device, by_cell)[:, None]
+    by_cell *= turn
+    if by_sample is not None:
+        by_sample = filled(by_sample, modes.rows)
+        by_sample *= turn.conj()
+    return replace(modes, by_sample=by_sample, singular=singular, by_cell=by_cell)

@@ -1,0 +1,67 @@
+"""Scores of a plain matrix on fitted patterns, and its variance."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpupca.analysis.plain.blocks import centred, projected
+from gpupca.analysis.plain.routes import (
+    ONE_PANEL_VALUES,
+    canonical,
+    is_on_host,
+    is_sparse,
+    matrix_field,
+    sparse_moments,
+)
+from gpupca.backend import CPU
+from gpupca.backend.cpu import widened
+from gpupca.engine import products
+from gpupca.engine.matrix import open_matrix
+from gpupca.errors import InputError
+from gpupca.field.preparation import Preparation
+from gpupca.results.projection import GapModel, project
+
+
+def scores_of(
+    matrix: Any, mean: np.ndarray, patterns: np.ndarray, gap_model: GapModel | None
+) -> np.ndarray:
+    """(matrix - mean) @ patternsᴴ on the host, for the `mean` and `gap_model` of some `Modes`.
+
+    A sample with gaps is scored from its observed cells, and one without values gets NaN.
+    """
+    cells, shift = ~np.isnan(mean), np.nan_to_num(mean)
+    center = bool(shift.any())
+    if is_sparse(matrix):
+        scores = matrix @ patterns.conj().T
+        if not np.isfinite(scores).all():
+            raise InputError("the sparse matrix holds NaN or infinity")
+        return scores - (patterns.conj() @ shift).astype(scores.dtype) if center else scores
+    if is_on_host(matrix):
+        dtype = np.result_type(matrix.dtype, patterns.dtype)
+        scores = projected(matrix, shift if center else None, patterns, dtype)
+        if np.isfinite(scores).all():
+            return scores
+    field = matrix_field(matrix)
+    samples, scale = field.samples, np.where(cells, 1.0, np.nan)
+    preparation = Preparation((), center, samples.clock, samples.members, {}, scale)
+    means = {regression.name: mean[None] for regression in preparation.pipeline.regressions}
+    return project(field, replace(preparation, fitted=means), patterns, gap_model)[0]
+
+
+def total_variance(matrix: Any) -> float:
+    """The sum of the cells' variances, each divided by its count of values."""
+    if is_sparse(matrix):
+        return sparse_moments(canonical(matrix), center=True)[1] / matrix.shape[0]
+    if is_on_host(matrix) and matrix.size <= ONE_PANEL_VALUES:
+        with CPU.active():
+            anomalies = centred(matrix, widened(matrix.dtype))[0]
+            squares = float(CPU.column_squares(anomalies).sum())
+        if np.isfinite(squares):
+            return squares / len(matrix)
+    if matrix.shape[0] == 1:
+        return 0.0
+    with open_matrix(matrix_field(matrix)) as opened:
+        opened.adopt(products.thin_products(1, 1))
+        counts = opened.surveyed().cell_counts
+        return float(np.nansum(opened.cell_variances() * (1 - 1 / counts.clip(1))))

@@ -1,0 +1,96 @@
+"""The exact solver's first pass alone, where its round-off is known in advance to be harmless.
+
+The pass that verifies and refines costs more than the first when the array is tall and narrow, or
+when most of its modes are wanted.
+"""
+
+import numpy as np
+
+from gpupca.analysis.plain.blocks import centred, gram_of_columns, projected
+from gpupca.analysis.plain.modes import Modes
+from gpupca.backend import CPU
+from gpupca.backend.cpu import widened
+from gpupca.solvers.lanczos import leading_eigenpairs
+from gpupca.solvers.linalg import reciprocal
+from gpupca.solvers.problem import NEGLIGIBLE, Problem
+
+SINGLE_ROUND_OFF = 8e-6
+"""The relative error of a float32 Gram entry. Two-valued data, whose errors all lean the same way,
+reach 6e-6."""
+DOUBLE_ROUND_OFF = 1e-15
+"""The error of an eigenvalue from float64 products, as a share of the first."""
+STEEPEST = 1e-9
+"""Down to this share of the first eigenvalue, the long side's factor is orthonormal to 1e-6."""
+
+
+def in_range(squares: float, dtype: np.dtype) -> bool:
+    """False for gaps, infinities and squares that overflow or vanish, which the engine handles."""
+    limit = 1e18 if np.finfo(dtype).bits == 32 else 1e60
+    return bool(1 / limit < squares < limit)
+
+
+def from_gram(values: np.ndarray, problem: Problem, center: bool, scores: bool) -> Modes | None:
+    """None if the result would not be good enough."""
+    samples, cells = values.shape
+    wide = widened(values.dtype)
+    tall = samples >= cells
+    few = problem.fraction is None and cells > max(128, 8 * problem.modes)
+    if tall and few and values.dtype != wide and problem.tolerance >= SINGLE_ROUND_OFF:
+        modes = _attempt(values, problem, center, scores, values.dtype)
+        if modes is not None:
+            return modes
+    return _attempt(values, problem, center, scores, wide)
+
+
+def from_lapack(values: np.ndarray, center: bool) -> Modes | None:
+    """All modes of a spectrum that is too steep for a Gram matrix."""
+    wide = widened(values.dtype)
+    prepared, mean = centred(values, wide) if center else (values, np.zeros(values.shape[1]))
+    prepared = prepared.astype(wide, copy=False)
+    squares = float(CPU.column_squares(prepared).sum())
+    if not in_range(squares, wide):
+        return None
+    left, singular, right = np.linalg.svd(prepared, full_matrices=False)
+    singular[reciprocal(singular, values.dtype) == 0] = 0
+    return Modes(left.T, singular, right, mean, squares)
+
+
+def _attempt(
+    values: np.ndarray, problem: Problem, center: bool, scores: bool, dtype: np.dtype
+) -> Modes | None:
+    samples, cells = values.shape
+    tall, limit, given = samples >= cells, min(samples - center, cells), values.dtype
+    if tall:
+        gram, mean = gram_of_columns(values, center, dtype)
+    else:
+        values, mean = centred(values, dtype) if center else (values, np.zeros(cells))
+        gram, _ = gram_of_columns(values.T, False, dtype)
+    diagonal = gram.diagonal().real
+    squares = float(diagonal.sum())
+    if not in_range(squares, dtype):
+        return None
+    wanted = limit if problem.fraction else min(limit, problem.modes)
+    accuracy = min(problem.tolerance / 10, 1e-10 if given == widened(given) else 1)
+    found, vectors = leading_eigenpairs(CPU, gram, wanted, accuracy, problem.seed)
+    count = min(len(found), problem.count(found, squares, limit))
+    found, short = found[:count], np.ascontiguousarray(vectors[:, :count].T)
+
+    error = np.full(count, DOUBLE_ROUND_OFF * found[0])
+    if dtype != widened(dtype):
+        error = SINGLE_ROUND_OFF * abs(short) ** 2 @ diagonal
+    if (error > problem.tolerance * found.clip(NEGLIGIBLE * found[0])).any():
+        return None
+    singular = np.sqrt(np.where(found > error, found, 0))
+    if tall and not scores:
+        return Modes(None, singular, short, mean, squares)
+    singular[reciprocal(singular, given) == 0] = 0
+    noise = 0 if given == widened(given) else reciprocal(singular, given) == 0
+    if ((found < STEEPEST * found[0]) & np.logical_not(noise)).any():
+        return None
+    scaled = short * reciprocal(singular, given)[:, None]
+    # Single precision is enough to draw out a mode that is not far below the first.
+    product = given if found[-1] > 1e-4 * found[0] and values.dtype == given else dtype
+    if tall:
+        long = projected(values, mean if center else None, scaled, product)
+        return Modes(long.T, singular, short, mean, squares)
+    return Modes(short, singular, projected(values.T, None, scaled, product).T, mean, squares)

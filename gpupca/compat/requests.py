@@ -1,0 +1,26 @@
+"""Other libraries' arguments, in this engine's terms."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpupca.analysis.decompose import Request
+from gpupca.settings import whole_number
+
+EXACT_SIDE = 500
+"""scikit-learn and xeofs run LAPACK's SVD up to this size, and their users count on its digits."""
+
+
+def seed_of(random_state: Any) -> int:
+    """None is a fixed seed, so that NumPy's global generator is left alone."""
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    return 0 if random_state is None else whole_number("random_state", random_state, 0)
+
+
+def to_all_digits(request: Request, dtype: np.dtype) -> Request:
+    """Hold the solvers for complete data to what the number type can give."""
+    reachable = 1e-6 if np.finfo(dtype).bits == 32 else 1e-10
+    tolerance = min(request.problem.tolerance, reachable)
+    return replace(request, problem=replace(request.problem, tolerance=tolerance))

@@ -1,0 +1,179 @@
+"""Every route to the modes of a plain matrix keeps the accuracy contract."""
+
+import tracemalloc
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpupca
+from gpupca.analysis.decompose import Request
+from gpupca.analysis.plain import routes
+from gpupca.analysis.plain.scores import scores_of, total_variance
+from gpupca.errors import InputError
+from gpupca.solvers import parallel
+from tests.helpers import assert_contract, matrix_with
+
+
+def check(matrix, count, center, scores=True, solver="auto", tolerance=1e-5):
+    values = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix.copy()
+    modes = routes.leading_modes(matrix, Request.of(count, solver, None, 0), center, scores)
+    degrees = len(values) - 1
+    result = SimpleNamespace(
+        modes=len(modes.singular),
+        variances=modes.singular**2 / degrees,
+        total=modes.squares / degrees,
+        patterns=modes.by_cell,
+    )
+    assert result.modes == count or count < 1
+    assert_contract(result, values, center, tolerance)
+    wide = values.astype(np.result_type(values, float))
+    expected = (wide - center * wide.mean(axis=0)) @ modes.by_cell.conj().T
+    margin = 1e-5 * modes.singular[0]
+    np.testing.assert_allclose(
+        scores_of(matrix, modes.mean, modes.by_cell, None), expected, atol=margin
+    )
+    if scores:
+        np.testing.assert_allclose(modes.by_sample.T * modes.singular, expected, atol=margin)
+        products = modes.by_sample @ modes.by_sample.conj().T
+        np.testing.assert_allclose(products, np.eye(result.modes), atol=2e-3)
+    if isinstance(matrix, np.ndarray):
+        np.testing.assert_array_equal(matrix, values)
+    return modes
+
+
+@pytest.fixture
+def no_engine(monkeypatch):
+    monkeypatch.delattr(routes, "open_matrix")
+    with gpupca.options(device="cpu"):
+        yield
+
+
+@pytest.fixture
+def three_threads(monkeypatch):
+    monkeypatch.setattr(parallel, "BYTES_FOR_A_THREAD", 256)
+    with gpupca.options(threads=3):
+        yield
+
+
+@given(
+    shape=st.sampled_from([(2, 1), (2, 9), (9, 2), (30, 30), (400, 12), (12, 400), (150, 60)]),
+    decay=st.sampled_from([0, 0.1, 1, 3]),
+    share=st.floats(0, 1),
+    dtype=st.sampled_from(["f4", "f8", "c8", "c16"]),
+    order=st.sampled_from("CF"),
+    center=st.booleans(),
+    scores=st.booleans(),
+)
+def test_any_small_array(shape, decay, share, dtype, order, center, scores):
+    values = matrix_with(np.exp(-decay * np.arange(min(shape))), *shape, dtype)
+    check(np.asarray(values, order=order), max(1, round(share * min(shape))), center, scores)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("shape", "count"), [((9000, 20), 4), ((2600, 140), 5), ((40, 5000), 40), ((100, 300), 3)]
+)
+def test_short_routes(shape, count, order, dtype, no_engine, three_threads):
+    values = matrix_with(np.arange(1.0, min(shape) + 1) ** -0.8, *shape, dtype) * 1000 + 288
+    check(np.asarray(values, order=order), count, True, scores=shape[1] != 140)
+
+
+@pytest.mark.parametrize("cells", [20, 200])
+@pytest.mark.parametrize("kind", ["pressure", "steep", "two-valued", "sorted", "units"])
+def test_hard_tall_float32(kind, cells, no_engine):
+    generator = np.random.default_rng(1)
+    noise = generator.normal(size=(5000, cells))
+    values = {
+        "pressure": lambda: 101_300 + noise,
+        "steep": lambda: matrix_with(np.geomspace(1, 1e-3, 10), 5000, cells),
+        "two-valued": lambda: (noise > 2) * generator.random(cells),
+        "sorted": lambda: noise + 300 * (np.arange(5000) < 7)[:, None],
+        "units": lambda: noise * 0.5 ** np.arange(cells),
+    }[kind]()
+    check(values.astype("f4"), 10, True, scores=False)
+
+
+@pytest.mark.parametrize("shape", [(600, 10), (10, 600), (60, 60)])
+@pytest.mark.parametrize(("dtype", "scale"), [("f4", 1e-30), ("f4", 1e25), ("f8", 1e-120)])
+def test_extreme_magnitudes(shape, dtype, scale):
+    check((np.random.default_rng(0).normal(size=shape) * scale).astype(dtype), 3, True)
+
+
+@pytest.mark.parametrize("shape", [(600, 12), (12, 600), (80, 80)])
+def test_exact_gives_ten_digits(shape):
+    values = matrix_with(np.geomspace(1, 1.1e-3, 12), *shape)
+    check(values, 12, False, solver="exact", tolerance=1e-10)
+
+
+def test_a_tall_array_is_not_copied(no_engine):
+    values = np.random.default_rng(0).random((100_000, 40), "f4")
+    tracemalloc.start()
+    with gpupca.options(threads=1):
+        routes.leading_modes(values, Request.of(5, "auto", None, 0), True, scores=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < values.nbytes / 8
+
+
+@pytest.mark.parametrize("solver", ["auto", "exact", "randomized"])
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize(("shape", "form"), [((300, 90), "csr"), ((90, 300), "coo")])
+def test_sparse(shape, form, center, solver, three_threads):
+    matrix = scipy.sparse.random(*shape, 0.1, form, random_state=0)
+    check(matrix, 6, center, solver=solver)
+    assert total_variance(matrix) == pytest.approx(matrix.toarray().var(axis=0).sum())
+
+
+@pytest.mark.parametrize("scale", [1, 1j + 1, 1e-100, 1e100])
+def test_sparse_of_any_type_and_size(scale):
+    check(scipy.sparse.csc_array(scipy.sparse.random(60, 40, 0.2, random_state=0) * scale), 4, True)
+
+
+def test_sparse_duplicates_add_up_and_stay():
+    matrix = scipy.sparse.csr_array(([1, 2, 4], [0, 0, 1], [0, 2, 3]), shape=(2, 2))
+    np.testing.assert_allclose(gpupca.svd(matrix, 2)[1], [4, 3])
+    assert total_variance(matrix) == 6.25 and matrix.nnz == 3
+
+
+def test_sparse_is_never_made_dense():
+    size = 200_000
+    diagonal = np.append([9.0, 7, 5], np.random.default_rng(0).random(size - 3) / 10)
+    np.testing.assert_allclose(gpupca.svd(scipy.sparse.diags_array(diagonal), 3)[1], [9, 7, 5])
+
+
+def test_sparse_zeros():
+    u, s, vh = gpupca.svd(scipy.sparse.csr_array((5, 4)), 2)
+    assert not s.any()
+    np.testing.assert_allclose([u.T @ u, vh @ vh.T], [np.eye(2)] * 2, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "k", "message"),
+    [
+        (np.ones((4, 3)), 4, "4 modes"),
+        (np.ones((4, 3, 2)), 1, "2-D"),
+        (np.array([[1, np.inf], [2, 3]]), 1, "infinit"),
+        (scipy.sparse.eye_array(3), 4, "4 modes"),
+        (scipy.sparse.eye_array(3) * np.nan, 1, "NaN"),
+    ],
+)
+def test_svd_refuses(matrix, k, message):
+    with pytest.raises(InputError, match=message):
+        gpupca.svd(matrix, k)
+
+
+def test_svd_by_default_and_by_fraction():
+    values = matrix_with([3.0, 2, 1], 20, 8)
+    assert len(gpupca.svd(values, 0.9)[1]) == 2
+    assert gpupca.svd(np.arange(12).reshape(4, 3), 2)[0].dtype == float
+
+
+def test_options_that_need_the_engine_get_it(capsys):
+    with gpupca.options(progress=True):
+        gpupca.svd(np.eye(4), 2)
+    assert "exact" in capsys.readouterr().err
