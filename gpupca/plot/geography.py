@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.patches import Circle
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from gpupca.plot.style import INK
+from gpupca.plot.style import FONT, INK
+from gpupca.results.cells import on_sphere
 
 MOST_STATIONS = 2000
 PIXELS = 250_000
@@ -27,10 +29,23 @@ def unwrapped(lon: np.ndarray) -> np.ndarray:
     return (lon % 360 - west) % 360 + west - 360 * (west > 180)
 
 
-def map_aspect(lon: np.ndarray, lat: np.ndarray) -> float:
+def map_aspect(lat: np.ndarray) -> float:
     """The length of a degree of latitude on the page over that of a degree of longitude."""
     middle = (np.nanmax(lat) + np.nanmin(lat)) / 2
     return float(1 / max(np.cos(np.radians(middle)), 0.4))
+
+
+def pole_of(lon: np.ndarray, lat: np.ndarray) -> int:
+    """1 or -1 if the cells surround the north or the south pole, away from the tropics; or 0."""
+    side = int(np.nanmin(lat) >= 15) - int(np.nanmax(lat) <= -15)
+    sectors = np.unique(lon[np.isfinite(lon)] % 360 // 30)
+    return side if len(sectors) == 12 and np.nanmax(abs(lat)) > 75 else 0
+
+
+def from_above(lon: np.ndarray, lat: np.ndarray, pole: int) -> tuple[np.ndarray, np.ndarray]:
+    """The polar stereographic projection."""
+    radius = np.tan(np.radians(90 - pole * lat) / 2)
+    return radius * np.sin(np.radians(lon)), -pole * radius * np.cos(np.radians(lon))
 
 
 class Raster:
@@ -39,37 +54,43 @@ class Raster:
     Unlike a mesh, this has no trouble with seams, poles and folds, and costs little to draw.
     """
 
-    def __init__(self, lon: np.ndarray, lat: np.ndarray) -> None:
+    def __init__(self, lon: np.ndarray, lat: np.ndarray, pole: int) -> None:
         from scipy.spatial import KDTree
 
         placed = np.flatnonzero(np.isfinite(lon) & (abs(lat) <= 90))
         lon, lat = lon.ravel()[placed], lat.ravel()[placed]
-        self.extent = (lon.min(), lon.max() + 1e-6, lat.min(), lat.max() + 1e-6)
-        west, east, south, north = self.extent
+        x, y = from_above(lon, lat, pole) if pole else (lon, lat)
+        radius = np.hypot(x, y).max()
+        bounds = (x.min(), x.max() + 1e-6, y.min(), y.max() + 1e-6)
+        self.extent = west, east, south, north = (-radius, radius) * 2 if pole else bounds
         ratio = np.clip((east - west) / (north - south), 0.1, 10)
         width, height = int((PIXELS * ratio) ** 0.5), int((PIXELS / ratio) ** 0.5)
-        x = west + (np.arange(width) + 0.5) / width * (east - west)
-        y = south + (np.arange(height) + 0.5) / height * (north - south)
-        # Cells that share a place, as land does in some ocean models, would make the tree slow.
-        _, distinct = np.unique(lon + 1j * lat, return_index=True)
-        placed, points = placed[distinct], _on_sphere(lon[distinct], lat[distinct])
+        x, y = np.meshgrid(
+            west + (np.arange(width) + 0.5) / width * (east - west),
+            south + (np.arange(height) + 0.5) / height * (north - south),
+        )
+        if pole:
+            angles = np.arctan2(x, -pole * y), pole * (np.pi / 2 - 2 * np.arctan(np.hypot(x, y)))
+            x, y = np.degrees(angles)
+        # Cells that share a place, as at a pole, would make the tree slow.
+        points = on_sphere(lon, lat)
+        _, distinct = np.unique(points.round(9) @ [1, np.e, np.pi], return_index=True)
+        placed, points = placed[distinct], points[distinct]
         tree = KDTree(points, balanced_tree=False, compact_nodes=False)
         neighbours = [min(7, len(points))]
         spacing = tree.query(points[:: 1 + len(points) // 2000], neighbours)[0]
-        distance, nearest = tree.query(
-            _on_sphere(*np.meshgrid(x, y)), distance_upper_bound=2 * np.quantile(spacing, 0.99)
-        )
+        usual, most = np.quantile(spacing, [0.5, 0.99])
+        distance, nearest = tree.query(on_sphere(x, y), distance_upper_bound=2 * most)
         nearest = nearest.clip(max=len(points) - 1)
         used, places = np.unique(nearest, return_inverse=True)
-        reach = tree.query(points[used], neighbours)[0][:, 0]
-        self.outside = distance > 0.75 * reach[places]
+        reach = tree.query(points[used], neighbours)[0][:, 0].clip(usual)
+        self.outside = distance > 0.7 * reach[places]
         self.cells = placed[nearest]
 
     def draw(self, axes: Axes, values: np.ndarray, **colours: Any) -> Any:
-        image = np.where(self.outside, np.nan, values.ravel()[self.cells])
-        return axes.imshow(
-            image, extent=self.extent, origin="lower", interpolation="nearest", **colours
-        )
+        image = values.ravel()[self.cells]
+        shown = {"extent": self.extent, "origin": "lower", "interpolation": "nearest"}
+        return axes.imshow(image, alpha=1.0 * ~self.outside, **shown, **colours)
 
 
 def draw_stations(
@@ -97,6 +118,32 @@ def finish_map(axes: Axes, aspect: float) -> None:
         turns = range(int((west + 180) // 360), int((east + 180) // 360) + 1)
         shifted = [line + np.array([360 * turn, 0]) for turn in turns for line in lines]
         axes.add_collection(LineCollection(shifted, colors=INK, linewidths=0.4), autolim=False)
+
+
+def finish_polar_map(axes: Axes, pole: int) -> None:
+    """A round frame, parallels and meridians, and coastlines if there are any to be had."""
+    radius = axes.get_xlim()[1]
+    frame = Circle((0, 0), radius, fill=False, edgecolor=INK, linewidth=0.6, clip_on=False)
+    axes.add_patch(frame)
+    around, edge = np.arange(361.0), 90 - 2 * np.degrees(np.arctan(radius))
+    parallels = [lat for lat in range(80, 0, -10 if edge > 45 else -20) if lat > edge + 2]
+    grid = [from_above(around, np.full(361, pole * lat), pole) for lat in parallels]
+    grid += [from_above(np.full(2, lon), pole * np.array([edge, 80]), pole) for lon in around[::45]]
+    coasts = [line for line in coastlines("110m") if (pole * line[:, 1] > -60).all()]
+    for lines, look in (
+        (grid, {"colors": "0.35", "linewidths": 0.3, "linestyles": ":"}),
+        ([from_above(*line.T, pole) for line in coasts], {"colors": INK, "linewidths": 0.4}),
+    ):
+        axes.add_collection(LineCollection(list(map(np.column_stack, lines)), **look), False)
+    for drawn in (*axes.images, *axes.collections):
+        drawn.set_clip_path(frame)
+    side = "N" if pole > 0 else "S"
+    for lat in parallels:
+        place = from_above(np.array(22.5), np.array(pole * lat), pole)
+        axes.text(*place, f"{lat}°{side}", fontsize=FONT - 2, ha="center", va="center", color=INK)
+    axes.set_xticks([0], ["0°" if pole > 0 else "180°"])
+    axes.set_yticks([0], ["90°W"])
+    axes.spines[:].set_visible(False)
 
 
 def degree_ticks(axis: Any, role: str) -> None:
@@ -131,8 +178,3 @@ def _lines_in(path: Path) -> list[np.ndarray]:
     from cartopy.io.shapereader import Reader
 
     return [shapely.get_coordinates(p) for p in shapely.get_parts(list(Reader(path).geometries()))]
-
-
-def _on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    lon, lat = np.radians(lon), np.radians(lat)
-    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)

@@ -15,8 +15,11 @@ from gpupca.errors import InputError
 from gpupca.field.labels import Grid
 from gpupca.plot import geography, style
 from gpupca.plot.style import FONT, literal
+from gpupca.results.cells import degrees, has_places
 from gpupca.sources.roles import role_of
 
+RATIOS = (0.25, 2.0)
+"""A map that is flatter or taller than this is stretched."""
 MOST_BARS = 40
 MOST_LINES = 1000
 """Rows and columns beyond this are finer than the page, and are skipped."""
@@ -48,13 +51,12 @@ def draw_pattern(
     whole = xr.DataArray(np.asarray(values).reshape(grid.shape), grid.coords, grid.dims)
     shown, where = _slice(whole, _page_dims(grid, at or {}), at or {})
     title = f"{title} ({where})" if title and where else title or where
-    if shown.ndim < 2 and not (_is_map(grid) and shown.ndim):
+    if shown.ndim < 2 and not (has_places(grid) and shown.ndim):
         _draw_profile(axes, grid, shown, title, label)
         return
     colours, extend = _colours(shown.values, scale, limit)
-    if _is_map(grid):
-        drawn = _draw_map(axes, grid, shown, colours)
-        style.dress(axes, title, boxed=True)
+    if has_places(grid):
+        drawn = _draw_map(axes, grid, shown, title, colours)
     else:
         drawn = _draw_section(axes, shown, title, colours)
     bar = axes.figure.colorbar(drawn, axes.inset_axes((1.025, 0, 0.03, 1)), extend=extend)
@@ -68,27 +70,30 @@ def draw_pattern(
 
 def page_ratio(grid: Grid) -> float:
     """The height over the width at which `draw_pattern` shows this grid."""
-    if not _is_map(grid):
+    if not has_places(grid):
         return 0.5
-    lon, lat = geography.unwrapped(_degrees(grid, grid.lon)), _degrees(grid, grid.lat)
+    lon, lat = _lon_lat(grid)
+    if _pole(grid):
+        return 1
     height, width = (np.nanmax(a) - np.nanmin(a) + 1e-6 for a in (lat, lon))
-    return float(height * geography.map_aspect(lon, lat) / width)
+    return float(np.clip(height * geography.map_aspect(lat) / width, *RATIOS))
 
 
-def _is_map(grid: Grid) -> bool:
-    if grid.lat not in grid.coords or grid.lon not in grid.coords:
-        return False
-    return all(np.isfinite(_degrees(grid, name)).sum() > 1 for name in (grid.lat, grid.lon))
+def _lon_lat(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    return geography.unwrapped(degrees(grid, grid.lon).values), degrees(grid, grid.lat).values
 
 
-def _degrees(grid: Grid, name: str | None) -> np.ndarray:
-    coordinate = grid.coords[str(name)]
-    values = np.asarray(coordinate.values, float)
-    return np.degrees(values) if "rad" in str(coordinate.attrs.get("units", "")) else values
+def _is_stations(grid: Grid) -> bool:
+    north, east = grid.coords[str(grid.lat)], grid.coords[str(grid.lon)]
+    return north.ndim == 1 and north.dims == east.dims and north.size <= geography.MOST_STATIONS
+
+
+def _pole(grid: Grid) -> int:
+    return 0 if _is_stations(grid) else geography.pole_of(*_lon_lat(grid))
 
 
 def _page_dims(grid: Grid, at: Mapping[str, Any]) -> list[str]:
-    if _is_map(grid):
+    if has_places(grid):
         placed = {*grid.coords[str(grid.lat)].dims, *grid.coords[str(grid.lon)].dims}
         return [dim for dim in grid.dims if dim in placed]
     return [dim for dim, size in grid.sizes.items() if size > 1 and dim not in at][-2:]
@@ -139,19 +144,28 @@ def _colours(values: np.ndarray, scale: str, limit: float | None) -> tuple[dict[
     return {"cmap": cmap, "norm": norm}, beyond if largest > 1.001 * limit else "neither"
 
 
-def _draw_map(axes: Axes, grid: Grid, shown: xr.DataArray, colours: dict[str, Any]) -> Any:
+def _draw_map(
+    axes: Axes, grid: Grid, shown: xr.DataArray, title: str, colours: dict[str, Any]
+) -> Any:
     north, east = grid.coords[str(grid.lat)], grid.coords[str(grid.lon)]
-    lon, lat = geography.unwrapped(_degrees(grid, grid.lon)), _degrees(grid, grid.lat)
-    if north.ndim == east.ndim == 1 and north.dims != east.dims:
-        drawn = _mesh(axes, lon, lat, shown.transpose(*north.dims, *east.dims).values, colours)
-    elif shown.ndim == 1 and shown.size <= geography.MOST_STATIONS:
+    (lon, lat), pole = _lon_lat(grid), _pole(grid)
+    if _is_stations(grid):
         drawn = geography.draw_stations(axes, lon, lat, shown.values, **colours)
+    elif north.ndim == east.ndim == 1 and north.dims != east.dims and not pole:
+        drawn = _mesh(axes, lon, lat, shown.transpose(*north.dims, *east.dims).values, colours)
     else:
         if grid not in _rasters:
             places = (xr.Variable(east.dims, lon), xr.Variable(north.dims, lat))
-            _rasters[grid] = geography.Raster(*(p.set_dims(shown.sizes).values for p in places))
+            lons, lats = (place.set_dims(shown.sizes).values for place in places)
+            _rasters[grid] = geography.Raster(lons, lats, pole)
         drawn = _rasters[grid].draw(axes, shown.values, **colours)
-    geography.finish_map(axes, geography.map_aspect(lon, lat))
+    style.dress(axes, title, boxed=True)
+    if pole:
+        geography.finish_polar_map(axes, pole)
+    else:
+        shape = abs(np.diff(axes.get_ylim()) / np.diff(axes.get_xlim())).item()
+        aspect = np.clip(shape * geography.map_aspect(lat), *RATIOS) / shape
+        geography.finish_map(axes, aspect)
     return drawn
 
 

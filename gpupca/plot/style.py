@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gpupca.errors import OutputError
+from gpupca.errors import InputError, OutputError
 from gpupca.output import PathLike, atomic
 
 FONT = 8
@@ -19,8 +19,12 @@ def new_figure(width: float, height: float, title: str = "") -> Figure:
     """Sizes are in inches. The figure belongs to no window, so it needs no display."""
     figure = Figure((width, height), layout="constrained")
     if title:
-        figure.suptitle(literal(title, int(11 * width)), fontsize=FONT + 3)
+        set_title(figure, title)
     return figure
+
+
+def set_title(figure: Figure, title: str) -> None:
+    figure.suptitle(literal(title, int(13 * figure.get_figwidth())), fontsize=FONT + 2)
 
 
 def literal(text: Any, most: int = 70) -> str:
@@ -52,5 +56,7 @@ def format_of(path: PathLike) -> str:
 def save_figure(figure: Figure, path: PathLike, dpi: float = 200) -> None:
     """Write a figure whole or not at all, in the format that its name ends in."""
     kind = format_of(path)
+    if not 20 <= dpi <= 1200:
+        raise InputError(f"dpi must be from 20 to 1200, not {dpi:g}")
     with atomic(path) as temporary:
         figure.savefig(temporary, format=kind, dpi=dpi)

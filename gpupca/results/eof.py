@@ -1,29 +1,28 @@
 """The result of an EOF analysis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from numbers import Integral
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
-from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, Samples, Space, label_modes
 from gpupca.field.pipeline import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Result, Run
+from gpupca.results.maps import ModeMaps
+from gpupca.results.modes import Modes as Modes
+from gpupca.results.modes import mode_positions as mode_positions
+from gpupca.results.modes import some_modes
 from gpupca.results.projection import GapModel, project
 from gpupca.results.rendering import Layer, Rendering
 from gpupca.solvers.normal import Ridge
 
-Modes = int | Sequence[int] | None
-"""That many leading modes, a list of mode numbers, or None for all."""
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EofResult(Result):
+class EofResult(Result, ModeMaps):
     """Prepared data ≈ scores @ patterns. The properties give the same arrays with labels."""
 
     kind = "eof"
@@ -70,6 +69,17 @@ class EofResult(Result):
         """Each cell's variance in the weighted space; they add up to `total`."""
         return self.preparation.fitted[VARIANCE][0] * self.preparation.scale**2
 
+    def truncated(self, modes: Modes) -> Self:
+        """The same result with only some of its modes, numbered anew from 1."""
+        chosen = np.sort(some_modes(modes, self.modes))
+        kept = {"patterns": self.patterns[chosen], "variances": self.variances[chosen]}
+        return replace(self, scores=self.scores[:, chosen], **kept)
+
+    def turned(self, turns: np.ndarray) -> Self:
+        turns = turns.astype(self.patterns.dtype)
+        patterns, scores = self.patterns * turns[:, None], self.scores * turns.conj()
+        return replace(self, patterns=patterns, scores=scores)
+
     def project(self, data: Any) -> xr.DataArray:
         """The PCs of other data, after the same steps with the coefficients fitted here.
 
@@ -102,6 +112,7 @@ class EofResult(Result):
             "cells": self.space.size,
             **run,
             "modes": self.modes,
+            "compression_ratio": self.compression.ratio,
             "total_variance": self.total,
             "eigenvalues": self.variances.tolist(),
             "variance_fraction": fractions.tolist(),
@@ -157,23 +168,3 @@ def rendered(fit: EofResult, scores: np.ndarray, patterns: np.ndarray) -> Render
         return [values]
 
     return Rendering(fit.samples, fit.space, [Layer("", patterns.dtype)], compute)
-
-
-def mode_positions(modes: Modes, available: int) -> np.ndarray:
-    """Zero-based positions of the modes that a user names."""
-    if modes is None:
-        return np.arange(available)
-    counted = isinstance(modes, Integral) and not isinstance(modes, bool)
-    numbers = np.atleast_1d(np.asarray(modes))
-    if (
-        numbers.dtype.kind not in "iu"
-        or (numbers < (not counted)).any()
-        or len(set(numbers)) < len(numbers)
-    ):
-        raise InputError(f"modes must be a count or a list of mode numbers from 1, not {modes!r}")
-    if (numbers > available).any():
-        raise InputError(
-            f"mode {numbers.max()} was asked for, and the result has {available}; "
-            "fit again with more modes"
-        )
-    return np.arange(numbers[0]) if counted else numbers - 1

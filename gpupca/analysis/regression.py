@@ -1,0 +1,170 @@
+"""Principal component regression."""
+
+from dataclasses import replace
+from itertools import combinations, takewhile
+from typing import Any
+
+import numpy as np
+
+from gpupca.analysis import folds as fold_pcs
+from gpupca.analysis import validation
+from gpupca.analysis.decompose import Request, decompose
+from gpupca.analysis.eof import result_of
+from gpupca.analysis.revisit import by_cells
+from gpupca.analysis.validation import Trial
+from gpupca.engine import products
+from gpupca.engine.matrix import Matrix, open_matrix
+from gpupca.errors import InputError
+from gpupca.field.field import Field, open_field
+from gpupca.results.eof import EofResult
+from gpupca.results.indices import open_series
+from gpupca.results.regression import RegressionResult as RegressionResult
+from gpupca.results.times import paired_rows, removed_terms
+from gpupca.settings import whole_number
+
+MOST_FOLDS = 20
+
+
+def pc_regression(
+    predictor: Any,
+    target: Any,
+    modes: int | str = "auto",
+    *,
+    lead: int = 0,
+    folds: int = 5,
+    gap: int | None = None,
+    max_modes: int = 20,
+) -> RegressionResult:
+    """Predict an index or a field from the PCs of a field.
+
+    The skill is out of sample. Each block of time is predicted with steps, EOFs, a count of modes
+    and slopes that all come from the other blocks.
+
+    Args:
+        predictor: a Field, or anything that `open_field` takes.
+        target: the same; or a pandas Series, a CSV file or plain numbers. It is paired with the
+            predictor by date, and predicted after its own steps, such as anomalies.
+        modes: a count, or "auto": the fewest, from 0 to `max_modes`, whose cross-validated error
+            is within one standard error of the least.
+        lead: how many of the predictor's time steps later the target is.
+        folds: how many blocks.
+        gap: times on each side of a block that its fit does not use; by default the lead plus
+            a fiftieth of the record.
+    """
+    if isinstance(predictor, EofResult):
+        raise InputError(
+            "the predictor must be the field and not its EOFs, which have seen every sample and "
+            "would flatter the skill"
+        )
+    choosing = isinstance(modes, str) and modes == "auto"
+    most = whole_number(
+        *("max_modes", max_modes) if choosing else ("modes, if not 'auto',", modes), 0
+    )
+    lead, folds = whole_number("lead", lead, 0), whole_number("folds", folds, 2 + choosing)
+    if folds > MOST_FOLDS and choosing:
+        raise InputError(f"folds must be at most {MOST_FOLDS} when the modes are chosen too")
+    field, wanted = open_field(predictor), open_series(target)
+    if "c" in field.dtype.kind + wanted.dtype.kind:
+        raise InputError("pc_regression needs real data, and this is complex")
+    left, right, shift = paired_rows(field.samples, wanted.samples, lead)
+    members = field.samples.members
+    gap = lead + -(-len(left) // members // 50) if gap is None else whole_number("gap", gap, 0)
+
+    with open_matrix(field) as matrix, open_matrix(wanted) as observed:
+        baseline = removed_terms(wanted.steps, wanted.samples)
+        by_cells(observed, "regression", 60 * (most + 2), 24 * len(left) * folds * (most + 2), 4)
+        if observed.surveyed().missing_fraction:
+            raise InputError(f"{wanted.label} has gaps, and a target must not: use fill first")
+        if not observed.squared_norm:
+            raise InputError(f"{wanted.label} is constant, so there is nothing to predict")
+        pcs = fold_pcs.from_gram(matrix) or fold_pcs.from_refits(matrix)
+        if matrix.survey is None:
+            matrix.adopt(products.thin_products(most + 1, 3))
+        both = matrix.surveyed().rows[left] & observed.surveyed().rows[right]
+        left, right = left[both], right[both]
+        blocks = validation.time_blocks(left // members, folds)
+        trial = Trial(pcs, observed, baseline, left, right, left // members, blocks, gap)
+        most = _affordable(trial, matrix, most, choosing)
+
+        models = [trial.model([fold], most) for fold in range(folds)]
+        errors = np.vstack(trial.errors(models))[np.argsort(np.hstack([m.pairs for m in models]))]
+        count = validation.fewest_modes(errors, trial.times) if choosing else most
+        counts = validation.nested_choices(trial, most) if choosing else [most] * folds
+        *sums, hindcast = trial.by_cell(models, counts)
+        if not sums[0].sum():
+            raise InputError(f"{wanted.label} is constant at the times that the predictor has")
+
+        request = Request.of(max(count, 1), "auto", None, 0)
+        pca = result_of(matrix, decompose(matrix, request), 0)
+        slopes, offset, series = _fit(trial, pca, count, hindcast)
+    dtype, misses = np.result_type(wanted.dtype, np.float32), sums[0] + sums[1] - 2 * sums[2]
+    varied = np.where(sums[0] > 0, sums[0], np.nan)
+    correlation = sums[2] / np.sqrt(varied * np.where(sums[1] > 0, sums[1], np.inf))
+    verified, held_out = _on_times(wanted, right, series)
+    clocks = field.samples.clock, wanted.samples.clock
+    starts = clocks[0].describe(left[0] // members), verified.clock.describe(0)
+    facts = {"target": wanted.label, "lead": lead, "pairs": len(left)}
+    facts |= {"first_pair": " predicts ".join(starts), "folds": folds, "gap": gap}
+    return RegressionResult(
+        run=replace(pca.run, paths=field.paths + wanted.paths),
+        pca=pca,
+        target=wanted.space,
+        slopes=slopes.astype(dtype),
+        maps=np.array([offset, 1 - misses / varied, correlation], dtype),
+        modes=count,
+        skill=float(1 - misses.sum() / sums[0].sum()),
+        curve=1 - errors.sum(axis=0) / errors[:, 0].sum(),
+        shift=shift,
+        facts=facts,
+        verified=verified,
+        held_out=held_out,
+    )
+
+
+def _affordable(trial: Trial, matrix: Matrix, modes: int, choosing: bool) -> int:
+    """As many modes as the smallest training set allows, up to `modes`."""
+    field, held_out = matrix.field, combinations(range(trial.blocks.max() + 1), 1 + choosing)
+    fewest = min(len(trial.training(blocks)) for blocks in held_out)
+    terms = max(trial.baseline.shape[1], removed_terms(field.steps, field.samples).shape[1])
+    if fewest < terms + 2:
+        raise InputError(
+            f"a gap of {trial.gap} leaves a fold {fewest} samples to train on, and it needs "
+            f"{terms + 2}: use a longer record, more folds or a shorter gap"
+        )
+    limit = min(fewest - terms - 1, matrix.rank_limit)
+    if modes > limit and not choosing:
+        raise InputError(f"{modes} modes were asked for, and the training samples allow {limit}")
+    return min(modes, limit)
+
+
+def _fit(
+    trial: Trial, pca: EofResult, count: int, hindcast: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Slopes and offset from all pairs; for an index, also it and its hindcast. In its units."""
+    target, preparation = trial.target, trial.target.preparation()
+    scores = pca.scores[trial.left].astype(float) * (np.arange(pca.modes) < count)
+    means = scores.mean(axis=0)
+    solution = np.linalg.pinv(scores - means)
+    weights = np.zeros((len(trial.baseline), pca.modes + 1))
+    np.add.at(weights, trial.right, np.vstack([solution, 1 / len(scores) - means @ solution]).T)
+    fitted = preparation.in_data_units(
+        target.device.get(products.transposed_times(target, weights)).T
+    )
+    # Anomalies are predicted as anomalies: only the means that were removed last come back.
+    last = takewhile(lambda op: op.name.startswith("mean"), target.pipeline.regressions[::-1])
+    level = sum(preparation.fitted[op.name][0] for op in last)
+    series = np.empty((0, len(hindcast)))
+    if target.field.shape[1] == 1:
+        values = target.device.get(products.times(target, np.ones((1, 1))))[trial.right, 0]
+        series = preparation.in_data_units(np.array([values, hindcast])) + level
+    return fitted[:-1], fitted[-1] + level, series
+
+
+def _on_times(target: Field, rows: np.ndarray, series: np.ndarray) -> tuple[Any, np.ndarray]:
+    """The target's samples that were predicted, and on them the mean of each pair's `series`."""
+    samples = target.samples
+    times, places = np.unique(rows // samples.members, return_inverse=True)
+    verified, places = samples.at(times), places * samples.members + rows % samples.members
+    counts = np.bincount(places, minlength=verified.size)
+    sums = np.array([np.bincount(places, own, verified.size) for own in series])
+    return verified, sums.reshape(-1, verified.size) / np.where(counts, counts, np.nan)

@@ -1,0 +1,231 @@
+"""How much modes depend on the sample and on the domain."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from gpupca import settings
+from gpupca.analysis.congruence import congruence as congruence
+from gpupca.analysis.retention import Spectrum, real_number
+from gpupca.analysis.rotation import plain
+from gpupca.backend import select_device
+from gpupca.errors import InputError
+from gpupca.field.labels import Labelled, Space, label_modes, mode_coordinate
+from gpupca.results.archive import Reader, Writer
+from gpupca.results.base import Result, Run
+from gpupca.results.eof import EofResult
+from gpupca.results.filtered import generator_for
+from gpupca.results.modes import mode_positions
+from gpupca.results.times import lag_one
+
+MOST_BY_DEFAULT = 20
+BOUNDS = {"bound": ["lower", "upper"]}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BootstrapResult(Result):
+    """Intervals for the leading eigenvalues and patterns."""
+
+    kind = "bootstrap"
+
+    space: Space
+    patterns: np.ndarray
+    errors: np.ndarray
+    variances: np.ndarray
+    replicates: np.ndarray
+    """draws x modes: the eigenvalues of each resample."""
+    likeness: np.ndarray
+    """draws x modes: the congruence of each resample's pattern with the fitted one."""
+    level: float
+    block: int
+    width: float
+    """Half an interval, in standard errors."""
+
+    @property
+    def eigenvalues(self) -> xr.DataArray:
+        return label_modes(self.variances, "eigenvalues", long_name="variance of each mode")
+
+    @property
+    def eigenvalue_interval(self) -> xr.DataArray:
+        """bound x mode. It is centred on the fit, since resampling spreads the eigenvalues."""
+        relative = self.replicates.std(axis=0, ddof=1) / self.replicates.mean(axis=0)
+        bounds = self.variances * np.exp(np.outer([-1, 1], self.width * relative))
+        coords = BOUNDS | mode_coordinate(len(self.variances))
+        return xr.DataArray(bounds, coords, ("bound", "mode"), "eigenvalue_interval")
+
+    @property
+    def eofs(self) -> Labelled:
+        return self.space.label_modes(self.patterns, "eofs", long_name="EOFs of unit length")
+
+    @property
+    def eof_error(self) -> Labelled:
+        return self.space.label_modes(self.errors, "eof_error", long_name="standard error")
+
+    @property
+    def eof_interval(self) -> Labelled:
+        half, coords = self.width * self.errors, BOUNDS | mode_coordinate(len(self.variances))
+        bounds = np.array([self.patterns - half, self.patterns + half])
+        return self.space.label(bounds, "eof_interval", ["bound", "mode"], coords)
+
+    @property
+    def congruence(self) -> xr.DataArray:
+        """The congruence with the fitted pattern that `level` of the resamples reach."""
+        return label_modes(np.quantile(self.likeness, 1 - self.level, axis=0), "congruence")
+
+    def summary(self) -> dict[str, Any]:
+        lower, upper = self.eigenvalue_interval.values.tolist()
+        how = {"draws": len(self.replicates), "block": self.block, "level": self.level}
+        table = {"eigenvalues": self.variances.tolist(), "lower": lower, "upper": upper}
+        return {
+            "input": self.run.input,
+            **how,
+            **table,
+            "congruence": self.congruence.data.tolist(),
+        }
+
+    def write(self, writer: Writer) -> None:
+        self.run.write(writer)
+        writer.space("space", self.space)
+        writer.value("settings", [self.level, self.block, self.width])
+        maps, half = ("mode", self.space), self.width * self.errors
+        writer.array("eofs", self.patterns, maps, long_name="EOFs of unit length")
+        writer.array("eof_error", self.errors, maps, long_name="standard error of the EOFs")
+        writer.array("eigenvalues", self.variances, ["mode"], long_name="variance of each mode")
+        bounds = zip(BOUNDS["bound"], (-1, 1), self.eigenvalue_interval.values, strict=True)
+        for bound, sign, values in bounds:
+            name = f"{bound} end of the {self.level:.4g} interval"
+            writer.array(f"eigenvalue_{bound}", values, ["mode"], long_name=name)
+            writer.array(f"eof_{bound}", self.patterns + sign * half, maps, long_name=name)
+        writer.array("resampled_eigenvalues", self.replicates, ["draw", "mode"])
+        writer.array("resampled_congruence", self.likeness, ["draw", "mode"])
+
+    @classmethod
+    def read(cls, reader: Reader) -> Self:
+        space = reader.space("space")
+        return cls(
+            Run.read(reader),
+            space,
+            reader.array("eofs", ["mode", space]),
+            reader.array("eof_error", ["mode", space]),
+            reader.array("eigenvalues", ["mode"]),
+            reader.array("resampled_eigenvalues", ["draw", "mode"]),
+            reader.array("resampled_congruence", ["draw", "mode"]),
+            *reader.value("settings"),
+        )
+
+
+def bootstrap(
+    result: EofResult,
+    modes: int | None = None,
+    *,
+    draws: int = 500,
+    block: int | None = None,
+    level: float = 0.95,
+    seed: int = 0,
+) -> BootstrapResult:
+    """Intervals for eigenvalues and patterns, from resampling blocks of times. No data is read.
+
+    Each resample is decomposed among the result's own modes. What it would take from the modes
+    that were not computed follows from the variance that each cell has left. That part is
+    approximate, so fit about twice the modes that you want intervals for.
+
+    Args:
+        modes: how many leading modes; by default all, up to 20.
+        block: times in a block; by default from the PCs' autocorrelation.
+    """
+    from scipy.special import stdtrit
+
+    result, generator = plain(result, "bootstrap"), generator_for(draws, seed)
+    level, rank = real_number("level", level, 0, 0.9999), int(np.count_nonzero(result.variances))
+    count = min(rank, MOST_BY_DEFAULT) if modes is None else settings.whole_number("modes", modes)
+    mode_positions(count, rank)
+    if result.patterns.dtype.kind == "c":
+        raise InputError("bootstrap needs a real field: use the rule 'north' on a complex one")
+    fit = result if rank == result.modes else result.truncated(rank)
+    memory, members = lag_one(fit.samples, fit.scores), fit.samples.members
+    scores = fit.scores.astype(float).reshape(-1, members, rank)
+    scores = scores[np.isfinite(scores[:, :, 0]).any(axis=1)]
+    block = _block_length(block, len(scores), abs(memory[:count]).max())
+    values, turns = _resampled(scores, block, count, draws, fit.preparation.center, generator)
+
+    # A share of the error lies outside the fitted modes, and what is inside shrinks to make room.
+    outside = _beyond_the_fit(fit, memory)[:count]
+    turns /= np.sqrt(1 + outside)
+    likeness = turns[:, np.arange(count), np.arange(count)].copy()
+    changes = (turns - np.eye(rank, count)).transpose(2, 0, 1) / np.sqrt(draws)
+    device, real = select_device(settings.current().device), fit.patterns.dtype
+    errors = np.empty((count, fit.space.size), real)
+    left = fit.cell_variances / fit.total
+    with device.active():
+        roots = device.put(np.linalg.qr(changes, "r"), real)
+        shares = device.put(fit.variances / fit.total)
+        for cells in device.spans(fit.space.size, rank * real.itemsize):
+            patterns = device.put(fit.patterns[:, cells])
+            left[cells] -= device.get(shares @ (patterns * patterns))
+            for mode in range(count):
+                moved = roots[mode] @ patterns
+                errors[mode, cells] = device.get((moved * moved).sum(axis=0))
+    left = left.clip(0) / (np.nansum(left.clip(0)) or 1)
+    errors += np.outer(outside / (1 + outside), left).astype(real)
+    width = float(stdtrit(max(2, 1.5 * len(scores) / block - 1), (1 + level) / 2))
+    run = replace(fit.run, device=device.description, seed=seed)
+    arrays = (fit.patterns[:count], np.sqrt(errors), fit.variances[:count], values, likeness)
+    return BootstrapResult(run, fit.space, *arrays, level, block, width)
+
+
+def _block_length(block: int | None, times: int, memory: float) -> int:
+    if times < 8:
+        raise InputError(f"a bootstrap needs at least 8 times with data, and there are {times}")
+    if block is None:
+        # The length with the least squared error for the variance of an AR(1) series' mean.
+        best = (2 * memory / (1 - memory**2)) ** (2 / 3) * (1.5 * times) ** (1 / 3)
+        return int(np.clip(round(best), 1, times // 8))
+    if settings.whole_number("block", block) > times // 2:
+        raise InputError(f"block must be at most {times // 2}, half of the times, not {block}")
+    return int(block)
+
+
+def _resampled(
+    scores: np.ndarray,
+    block: int,
+    count: int,
+    draws: int,
+    center: bool,
+    generator: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues (draws x count) and eigenvectors (draws x modes x count) of circular resamples."""
+    times, _, rank = scores.shape
+    values, turns = np.empty((draws, count)), np.empty((draws, rank, count))
+    for draw in range(draws):
+        starts = generator.integers(times, size=(-(-times // block), 1))
+        rows = scores[(starts + np.arange(block)).ravel()[:times] % times].reshape(-1, rank)
+        rows = rows[np.isfinite(rows[:, 0])]
+        rows -= center * rows.mean(axis=0)
+        found, vectors = np.linalg.eigh(rows.T @ rows / (len(rows) - 1))
+        vectors = vectors[:, ::-1][:, :count]
+        values[draw] = found[::-1][:count].clip(0)
+        turns[draw] = vectors * np.where(vectors.diagonal() < 0, -1, 1)
+    return values, turns
+
+
+def _beyond_the_fit(fit: EofResult, memory: np.ndarray) -> np.ndarray:
+    """For each mode, the expected square of its resampled pattern's part in the other modes.
+
+    To first order that is Σ λ μ / (n (λ - μ)²) over their eigenvalues μ, which are taken to fall
+    geometrically from the last known one, with the memory of the last known PCs.
+    """
+    from scipy.optimize import brentq
+
+    spectrum = Spectrum(fit)
+    values, steps = spectrum.values[:, None], np.arange(1, spectrum.rank - spectrum.count + 1)
+    rest = spectrum.rest / spectrum.values[-1]
+    if not rest:
+        return np.zeros(fit.modes)
+    ratio = 1 if rest >= len(steps) else brentq(lambda r: (r**steps).sum() - rest, 0, 1)
+    others = values[-1] * ratio**steps
+    shared = memory * np.median(memory[-3:])
+    mixing = values * others * ((1 + shared) / (1 - shared) / spectrum.samples)[:, None]
+    # Neighbours that are too close for the first order mix fully, and no further.
+    return (mixing / ((values - others) ** 2 + 2 * mixing)).sum(axis=1)

@@ -1,0 +1,65 @@
+"""gpupca pc_regression"""
+
+import argparse
+from typing import Any
+
+import gpupca
+from gpupca.cli import arguments, choices
+from gpupca.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
+    arguments.add_input(parser)
+    arguments.add_output(parser)
+    which = parser.add_mutually_exclusive_group(required=True).add_argument
+    which("--target", metavar="FILE[:VARIABLE]", help="the index or field; NetCDF or CSV")
+    which("--model", metavar="RESULT", help="fit nothing: write this model's prediction from INPUT")
+    add = parser.add_argument_group("the target's steps, which run in this order").add_argument
+    add("--target-select", action="append", default=[], metavar="NAME=LOW:HIGH", help="repeatable")
+    add("--target-anomalies", choices=["month", "dayofyear"], help="remove this climatology")
+    add("--target-detrend", action="store_true", help="remove its linear trend")
+    add("--target-season", metavar="MONTHS", help="average complete seasons, as in JJA")
+    add = parser.add_argument_group("the regression").add_argument
+    add("--lead", type=int, default=0, metavar="N", help="time steps to the target (default: 0)")
+    add("--modes", type=_count, default="auto", metavar="K", help="a count, or auto (default)")
+    add("--max-modes", type=int, default=20, metavar="K", help="that auto tries (default: 20)")
+    add("--folds", type=int, default=5, metavar="N", help="blocks of time (default: 5)")
+    add("--gap", type=int, metavar="N", help="times left out on each side of a block")
+    arguments.add_running(parser)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from gpupca.results.indices import open_series
+
+    path, variable = choices.file_and_variable(args.target or args.model)
+    arguments.check_paths(args, *args.inputs, path)
+    with arguments.running(args):
+        if args.model:
+            return _predict(args)
+        target = arguments.selected(open_series(path, variable), args.target_select)
+        target = target.anomalies(args.target_anomalies) if args.target_anomalies else target
+        target = target.detrend() if args.target_detrend else target
+        target = target.season(args.target_season) if args.target_season else target
+        how = {name: getattr(args, name) for name in ("lead", "folds", "gap", "max_modes")}
+        model = gpupca.pc_regression(arguments.field_from(args), target, args.modes, **how)
+    model.save(args.output)
+    return {"output": args.output, **model.summary()}
+
+
+def _predict(args: argparse.Namespace) -> dict[str, Any]:
+    from gpupca.field.preparation import open_like
+
+    model = gpupca.load(args.model)
+    if model.kind != "pc_regression":
+        raise InputError(f"{args.model} holds a result of {model.kind}, not of pc_regression")
+    if args.var or args.sample_dim or args.lat:
+        field = arguments.field_from(args)
+    else:
+        field = arguments.selected(open_like(args.inputs, model.space), args.select)
+    prediction = model.prediction(field)
+    prediction.save(args.output, f"{model.run.history}, predicted")
+    return {"output": args.output, "input": field.label, "samples": prediction.samples.size}
+
+
+def _count(text: str) -> int | str:
+    return int(text) if text.isdigit() else text

@@ -1,0 +1,207 @@
+"""Trend and correlation maps of the field that some modes stand for, with Monte Carlo tests.
+
+Each statistic is linear in the PCs, so a random draw costs one number for each mode.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpupca import settings
+from gpupca.backend import select_device
+from gpupca.errors import InputError
+from gpupca.field.labels import Labelled, Space
+from gpupca.field.steps import Detrend, Season
+from gpupca.results.indices import index_values, open_series
+from gpupca.results.times import lag_one, paired_rows, successive
+
+if TYPE_CHECKING:
+    from gpupca.results.maps import ModeMaps
+
+MOST_DRAWS = 100_000
+LEAST_TIMES = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TestedMap:
+    """A map, and how often chance gives one as strong."""
+
+    space: Space
+    name: str
+    description: str
+    per: str | None
+    """What follows the data's units in the map's; None if it has no units."""
+    rows: np.ndarray
+    """The values, their p-values and their limits: 3 x cells."""
+    field_p_value: float
+    """Of the map as a whole, free of the multiplicity of the tests at each cell."""
+    samples: int
+
+    @property
+    def values(self) -> Labelled:
+        return self._in_units(self.rows[0], self.name, self.description)
+
+    @property
+    def p_value(self) -> Labelled:
+        return self.space.label(self.rows[1], "p_value", long_name="two-sided p-value")
+
+    @property
+    def limit(self) -> Labelled:
+        """The size that chance exceeds one time in twenty."""
+        return self._in_units(self.rows[2], "limit", "95% limit of chance")
+
+    def __repr__(self) -> str:
+        return f"<gpupca map: {self.description}, p = {self.field_p_value:.3g} as a whole>"
+
+    def _in_units(self, values: np.ndarray, name: str, description: str) -> Labelled:
+        found = self.space.label(
+            values, name, (), None, self.per is not None, long_name=description
+        )
+        for array in found.data_vars.values() if self.space.grids[1:] else [found]:
+            if self.per and "units" in array.attrs:
+                array.attrs["units"] += self.per
+        return found
+
+
+def trend_map(result: "ModeMaps", chosen: np.ndarray, draws: int, seed: int) -> TestedMap:
+    generator, samples = _generator(result, draws, seed), result.samples
+    if any(isinstance(step, Detrend) for step in result.preparation.steps):
+        raise InputError("this result was detrended, so it has no trend: fit again without that")
+    clock = samples.clock
+    by_member = result.scores[:, chosen].astype(float).reshape(len(clock), samples.members, -1)
+    scores = np.ma.masked_invalid(by_member).mean(axis=1).filled(np.nan)
+    present = np.isfinite(scores[:, 0])
+    _check_times(int(present.sum()))
+    times = clock.years_since(1970) if clock.calendar else clock.values
+    times = (times - times[present].mean()) * present
+    weights = times / (times @ times)
+    slopes = weights @ np.nan_to_num(scores)
+    residuals = scores - scores[present].mean(axis=0) - np.outer(times, slopes)
+    memory = lag_one(replace(samples, shape=(len(clock),)), residuals)
+    # A break in the record counts as a few steps, after which little memory is left.
+    places = np.append(0, np.cumsum(np.where(successive(samples)[:: samples.members], 1, 5)))
+    spaced = np.bincount(places, weights)
+    null = _red_noise_slopes(spaced, residuals[present], memory, draws, generator)
+    unit = "year" if clock.calendar else f"unit of {samples.dims[0]}"
+    maps = result.in_data_units(result.patterns[chosen])
+    rows, whole = _tested(result, chosen, maps, slopes, null)
+    per = " year-1" if clock.calendar else ""
+    return TestedMap(result.space, "trend", f"trend per {unit}", per, rows, whole, present.sum())
+
+
+def index_map(
+    result: "ModeMaps", index: Any, correlation: bool, chosen: np.ndarray, draws: int, seed: int
+) -> TestedMap:
+    generator, field = _generator(result, draws, seed), open_series(index)
+    clock = field.samples.clock
+    for step in result.preparation.steps:
+        if isinstance(step, Season) and clock.calendar and len(clock) > np.ptp(clock.fields[0]) + 1:
+            field = field.season(list(step.months))
+            break
+    left, right, _ = paired_rows(result.samples, field.samples)
+    series = index_values(field)[right].real
+    scores = result.scores[np.ix_(left, chosen)].astype(float)
+    present = np.isfinite(series) & np.isfinite(scores[:, 0])
+    _check_times(int(present.reshape(-1, result.samples.members).any(axis=1).sum()))
+    if np.ptp(series[present]) == 0:
+        raise InputError(f"{field.label} is constant, so nothing correlates with it")
+    series = np.where(present, series - series[present].mean(), 0)
+    scores = scores[present] - scores[present].mean(axis=0)
+
+    def per_deviation(indices: np.ndarray) -> np.ndarray:
+        used = indices[:, present]
+        return used @ scores / (used.std(axis=1, ddof=1, keepdims=True) * (len(scores) - 1))
+
+    # Random phases keep the index's spectrum, and so its memory, and break its tie to the field.
+    by_time = series.reshape(-1, result.samples.members)
+    spectrum, null, batch = np.fft.rfft(by_time, axis=0), [], 1 + 2**20 // len(series)
+    for start in range(0, draws, batch):
+        phases = np.exp(
+            2j * np.pi * generator.random((min(batch, draws - start), len(spectrum), 1))
+        )
+        surrogates = np.fft.irfft(spectrum * phases, len(by_time), axis=1)
+        null.append(per_deviation(surrogates.reshape(len(phases), -1)))
+    maps = result.in_data_units(result.patterns[chosen])
+    if correlation:
+        root = np.linalg.qr(scores, "r") / np.sqrt(len(scores) - 1)
+        deviations = np.linalg.norm(root @ maps, axis=0)
+        maps = maps / np.where(deviations > 0, deviations, np.nan)
+    rows, whole = _tested(result, chosen, maps, per_deviation(series[None])[0], np.vstack(null))
+    name = field.space.grids[0].name
+    if correlation:
+        described = ("correlation", f"correlation with {name}", None)
+        return TestedMap(result.space, *described, rows.clip(-1, 1), whole, len(scores))
+    description = f"regression on {name}, per standard deviation"
+    return TestedMap(result.space, "regression", description, "", rows, whole, len(scores))
+
+
+def generator_for(draws: int, seed: int) -> np.random.Generator:
+    """Check the two settings that every Monte Carlo method has."""
+    if settings.whole_number("draws", draws, 20) > MOST_DRAWS:
+        raise InputError(f"draws must be at most {MOST_DRAWS}, not {draws}")
+    return np.random.default_rng(settings.whole_number("seed", seed, 0))
+
+
+def _generator(result: "ModeMaps", draws: int, seed: int) -> np.random.Generator:
+    if result.patterns.dtype.kind == "c":
+        raise InputError("trend and index maps need a real field, and this one is complex")
+    return generator_for(draws, seed)
+
+
+def _check_times(count: int) -> None:
+    if count < LEAST_TIMES:
+        raise InputError(
+            f"a test needs at least {LEAST_TIMES} times with data, and there are {count}"
+        )
+
+
+def _red_noise_slopes(
+    weights: np.ndarray,
+    residuals: np.ndarray,
+    memory: np.ndarray,
+    draws: int,
+    generator: np.random.Generator,
+) -> np.ndarray:
+    """draws x modes: weights @ series, for AR(1) series like the residuals.
+
+    Each draw has its own memory and variance, as uncertain as the record leaves them.
+    """
+    count, shape = len(residuals), (draws, len(memory))
+    # Fitting a line makes the residuals look less persistent than the noise is.
+    unbiased = (memory + (2 + 4 * memory) / count).clip(-0.95, 1 - 1 / count)
+    drawn = unbiased + generator.normal(size=shape) * np.sqrt((1 - memory**2) / count)
+    lagged = np.fft.irfft(abs(np.fft.rfft(weights, 2 * len(weights))) ** 2)[: len(weights)]
+    table = np.tanh(np.linspace(-2, np.arctanh(1 - 0.5 / count), 200))
+    gains = [(2 * lagged @ r ** np.arange(len(lagged)) - lagged[0]) / (1 - r**2) for r in table]
+    gain = np.exp(np.interp(drawn, table, np.log(gains))) * (1 - memory**2)
+    root = np.linalg.qr(residuals, "r")
+    mixed = generator.normal(size=(draws, len(root))) @ root
+    return mixed * np.sqrt(gain / generator.chisquare(count - 3, (draws, 1)))
+
+
+def _tested(
+    result: "ModeMaps", chosen: np.ndarray, maps: np.ndarray, found: np.ndarray, null: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """`found` @ maps with its p-values and limits, and the p-value of the whole."""
+    device, values = select_device(settings.current().device), found @ maps
+    spread = np.linalg.norm(np.linalg.qr(null, "r") @ maps, axis=0) / np.sqrt(len(null))
+    varying = np.flatnonzero(spread > 0)
+    p_values, unit = np.where(abs(values) > 0, 0.0, 1), abs(null).max() or 1
+    standard = (maps[:, varying] * (unit / spread[varying])).T
+    with device.active():
+        draws = device.put(null.T / unit, np.float32)
+        sizes = device.put(abs(values[varying, None]) / spread[varying, None], np.float32)
+        for cells in device.spans(len(varying), 8 * len(null)):
+            chance = device.put(standard[cells], np.float32) @ draws
+            as_strong = device.xp.abs(chance, out=chance) >= sizes[cells]
+            p_values[varying[cells]] = device.get(as_strong.sum(axis=1, dtype=np.int32))
+    p_values = np.where(values == 0, 1, (p_values + 1) / (len(null) + 1))
+    # In units of its spread, chance is alike at all cells, so a few of them give the quantile.
+    some = standard[:: 1 + len(standard) // 100] @ null.T / unit
+    limits = spread * (np.quantile(abs(some), 0.95) if some.size else 0)
+    patterns = np.nan_to_num(result.patterns[chosen])
+    both = np.vstack([found, null])
+    strength = ((both @ (patterns @ patterns.T)) * both).sum(axis=1)
+    rows = np.array([values, np.where(np.isnan(values), np.nan, p_values), limits])
+    return rows, float((strength >= strength[0]).mean())

@@ -1,0 +1,215 @@
+"""The ways to present modes, which plain and rotated results share."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+
+from gpupca.errors import InputError
+from gpupca.field.labels import Labelled, Samples, Space
+from gpupca.field.pipeline import VARIANCE
+from gpupca.field.preparation import Preparation
+from gpupca.results import cells, filtered
+from gpupca.results.filtered import TestedMap
+from gpupca.results.modes import Modes, some_modes
+
+SCALINGS = {
+    "unit": "of unit length",
+    "sqrt": "of length sqrt(eigenvalue)",
+    "inverse": "of length 1/sqrt(eigenvalue)",
+    "max": "with a largest loading of 1",
+}
+
+
+class Scaled(NamedTuple):
+    eofs: Labelled
+    pcs: xr.DataArray
+
+
+class Compression(NamedTuple):
+    """How many numbers the field and its modes take, masked cells and the mean aside."""
+
+    original: int
+    stored: int
+
+    @property
+    def ratio(self) -> float:
+        return self.original / self.stored
+
+
+class ModeMaps:
+    """For a result whose prepared data ≈ scores @ patterns, with patterns of unit length."""
+
+    space: Space
+    samples: Samples
+    preparation: Preparation
+    patterns: np.ndarray
+    scores: np.ndarray
+    variances: np.ndarray
+
+    def turned(self, turns: np.ndarray) -> Self:
+        """The result with each pattern multiplied by a sign or phase, and its PC to match."""
+        raise NotImplementedError
+
+    def score_correlations(self) -> np.ndarray:
+        return np.eye(len(self.variances))
+
+    @property
+    def compression(self) -> Compression:
+        samples, count = (
+            int(np.isfinite(self.scores[:, 0]).sum()),
+            int(self.preparation.cells.sum()),
+        )
+        return Compression(samples * count, (count + samples + 1) * len(self.variances))
+
+    def scaled(self, scaling: str, modes: Modes = None, *, pcs: str = "projections") -> Scaled:
+        """EOFs in the weighted space, and PCs to match.
+
+        Args:
+            scaling: the EOFs' length: "unit", "sqrt" (√λ) or "inverse" (1/√λ); or "max", for a
+                largest loading of 1.
+            pcs: "projections" of the data on the scaled EOFs, with the variances λ, λ² and 1; or
+                "amplitudes", with λ, 1 and λ², whose product with the EOFs gives the data back.
+        """
+        if scaling not in SCALINGS:
+            raise InputError(f"scaling must be one of {', '.join(SCALINGS)}, not {scaling!r}")
+        if pcs not in ("projections", "amplitudes"):
+            raise InputError(f"pcs must be 'projections' or 'amplitudes', not {pcs!r}")
+        chosen = some_modes(modes, len(self.variances))
+        patterns, variances = self.patterns[chosen], self.variances[chosen]
+        divides = scaling == "inverse" or (scaling, pcs) == ("sqrt", "amplitudes")
+        if divides and not variances.all():
+            raise InputError(
+                f"mode {chosen[variances.argmin()] + 1} has no variance to divide by: "
+                f"ask for the first {np.count_nonzero(self.variances)} modes only"
+            )
+        if scaling == "max":
+            factors = 1 / np.nanmax(abs(patterns), axis=1)
+        else:
+            factors = variances ** {"unit": 0, "sqrt": 0.5, "inverse": -0.5}[scaling]
+        factors = factors.astype(patterns.real.dtype)
+        scores = self.scores[:, chosen] * (factors if pcs == "projections" else 1 / factors)
+        name = f"EOFs {SCALINGS[scaling]}"
+        series = self.samples.label(scores, "pcs", long_name=f"{pcs} of {name}")
+        return Scaled(
+            self._label(patterns * factors[:, None], chosen, "eofs", long_name=name),
+            _numbered(series, chosen),
+        )
+
+    def regression_maps(self, modes: Modes = None) -> Labelled:
+        """The anomaly, in the data's units, that goes with one standard deviation of each PC."""
+        chosen, name = (
+            some_modes(modes, len(self.variances)),
+            "anomaly per standard deviation of PC",
+        )
+        values = self.regression_values(chosen)
+        return self._label(values, chosen, "regression", data_units=True, long_name=name)
+
+    def correlation_maps(self, modes: Modes = None) -> Labelled:
+        """The correlation of each cell with each PC; NaN for constant cells."""
+        chosen, name = some_modes(modes, len(self.variances)), "correlation with PC"
+        return self._label(self.correlation_values(chosen), chosen, "correlation", long_name=name)
+
+    def local_variance(self, modes: Modes = None) -> Labelled:
+        """The share of each cell's variance that some modes explain together."""
+        values = self.local_variance_values(some_modes(modes, len(self.variances)))
+        return self.space.label(values, "local_variance", long_name="share of variance explained")
+
+    def trend_map(self, modes: Modes = None, *, draws: int = 1000, seed: int = 0) -> TestedMap:
+        """The linear trend per year of the field that some modes stand for, against red noise."""
+        return filtered.trend_map(self, some_modes(modes, len(self.variances)), draws, seed)
+
+    def correlation_with(
+        self, index: Any, modes: Modes = None, *, draws: int = 1000, seed: int = 0
+    ) -> TestedMap:
+        """The correlation of an index with the field that some modes stand for.
+
+        `index` is a DataArray, a pandas Series, a Field, a NetCDF or CSV file, or plain numbers.
+        It is paired with the samples by date, and tested against copies with random phases.
+        """
+        chosen = some_modes(modes, len(self.variances))
+        return filtered.index_map(self, index, True, chosen, draws, seed)
+
+    def regression_on(
+        self, index: Any, modes: Modes = None, *, draws: int = 1000, seed: int = 0
+    ) -> TestedMap:
+        """As `correlation_with`, in the data's units per standard deviation of the index."""
+        chosen = some_modes(modes, len(self.variances))
+        return filtered.index_map(self, index, False, chosen, draws, seed)
+
+    def anchored(self, to: Any = None, /, modes: Modes = None, sign: int = 1, **point: Any) -> Self:
+        """The result with signs chosen so that patterns are positive at a point, or like others.
+
+        Args:
+            to: a reference: one map for all modes, a map for each mode, or another result. It may
+                have another domain or resolution. Or a point, as a dict.
+            modes: those whose sign may change; by default all.
+            sign: -1 makes them negative there, or opposite to the reference.
+            point: coordinates, as in `lat=65, lon=-20`, and `variable` if there are several.
+        """
+        to, point = (None, {**to, **point}) if type(to) is dict else (to, point)
+        if (to is None) == (not point) or sign not in (1, -1):
+            raise InputError("anchor either to a point or to a reference, with a sign of 1 or -1")
+        chosen = some_modes(modes, len(self.variances))
+        if point:
+            agreement = self._at_point(point)[chosen]
+        else:
+            reference = self.weighted_like(to)
+            if len(reference) > 1 or isinstance(to, ModeMaps):
+                chosen = chosen[: len(reference)] if modes is None else chosen
+                if chosen.max() >= len(reference):
+                    raise InputError(f"the reference has only {len(reference)} modes")
+                reference = reference[chosen]
+            agreement = np.nansum(self.patterns[chosen] * reference.conj(), axis=1)
+        if not agreement.any():
+            where = (
+                "the cell at that point is masked or constant" if point else "it is 0 or missing"
+            )
+            raise InputError(f"the anchor fixes no sign: {where}; choose another")
+        turns = np.ones(len(self.variances), agreement.dtype)
+        turns[chosen] = np.where(agreement == 0, 1, sign * np.sign(agreement).conj())
+        return self.turned(turns)
+
+    def weighted_like(self, reference: Any) -> np.ndarray:
+        """Maps in the data's units, or another result's, in this one's weighted space."""
+        if isinstance(reference, ModeMaps):
+            maps = reference.in_data_units(reference.patterns)
+            maps = cells.moved(maps, cells.matching_cells(self.space, reference.space))
+        else:
+            maps = cells.patterns_on(self.space, reference)
+        return maps * self.preparation.scale
+
+    def in_data_units(self, weighted: np.ndarray) -> np.ndarray:
+        """NaN at cells that vary but had no weight: the modes say nothing about those."""
+        unseen = (self.preparation.scale == 0) & (self.preparation.fitted[VARIANCE][0] > 0)
+        maps = self.preparation.in_data_units(weighted)
+        maps[..., unseen] = np.nan
+        return maps
+
+    def regression_values(self, chosen: np.ndarray) -> np.ndarray:
+        """modes x cells, for modes given by position."""
+        mixture = self.score_correlations()[chosen] * np.sqrt(self.variances)
+        used = np.flatnonzero(mixture.any(axis=0) | np.isin(np.arange(len(mixture.T)), chosen))
+        return self.in_data_units(mixture[:, used] @ self.patterns[used])
+
+    def correlation_values(self, chosen: np.ndarray) -> np.ndarray:
+        variances = self.preparation.fitted[VARIANCE][0]
+        values = self.regression_values(chosen) * np.where(variances > 0, variances, np.nan) ** -0.5
+        return values if values.dtype.kind == "c" else values.clip(-1, 1)
+
+    def local_variance_values(self, chosen: np.ndarray) -> np.ndarray:
+        values = self.correlation_values(chosen)
+        inverse = np.linalg.inv(self.score_correlations()[np.ix_(chosen, chosen)])
+        return (values.conj() * (inverse @ values)).real.sum(axis=0).clip(0, 1)
+
+    def _at_point(self, point: Mapping[str, Any]) -> np.ndarray:
+        return np.nansum(self.patterns[:, cells.cells_at(self.space, point)], axis=1)
+
+    def _label(self, values: np.ndarray, chosen: np.ndarray, name: str, **attrs: Any) -> Labelled:
+        values = values.astype(self.patterns.dtype, copy=False)
+        return _numbered(self.space.label_modes(values, name, **attrs), chosen)
+
+
+def _numbered(labelled: Labelled, chosen: np.ndarray) -> Labelled:
+    return labelled.assign_coords(mode=("mode", np.int32(chosen + 1), labelled["mode"].attrs))

@@ -1,0 +1,144 @@
+"""The result of rotating some EOFs."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from gpupca.backend.cpu import adjoint
+from gpupca.field.labels import Labelled, Samples, Space, label_modes, mode_coordinate
+from gpupca.field.preparation import Preparation
+from gpupca.results.archive import Reader, Writer
+from gpupca.results.base import Result, Run
+from gpupca.results.eof import EofResult, rendered
+from gpupca.results.maps import ModeMaps
+from gpupca.results.modes import Modes, mode_positions
+from gpupca.results.rendering import Rendering
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RotatedResult(Result, ModeMaps):
+    """scores @ patterns is the same field as that of the modes that were rotated.
+
+    Patterns have unit length, and are not orthogonal. PCs are uncorrelated except after promax.
+    """
+
+    kind = "rotated"
+
+    space: Space
+    samples: Samples
+    preparation: Preparation
+    patterns: np.ndarray
+    scores: np.ndarray
+    variances: np.ndarray
+    unrotated: EofResult
+    rotation: np.ndarray
+    """T, in: rotated loadings = loadings @ T, where loadings are the EOFs times √λ."""
+    method: str
+
+    @classmethod
+    def of(cls, run: Run, fit: EofResult, rotation: np.ndarray, method: str) -> Self:
+        mixture = np.sqrt(fit.variances)[:, None] * rotation
+        lengths = np.linalg.norm(mixture, axis=0)
+        mixture = mixture / lengths
+        patterns = mixture.T.astype(fit.patterns.dtype) @ fit.patterns
+        scores = (fit.scores @ np.linalg.inv(mixture).T).astype(fit.scores.dtype)
+        shared = (run, fit.space, fit.samples, fit.preparation)
+        return cls(*shared, patterns, scores, lengths**2, fit, rotation, method)
+
+    @property
+    def modes(self) -> int:
+        return len(self.variances)
+
+    @property
+    def total(self) -> float:
+        return self.unrotated.total
+
+    @property
+    def eofs(self) -> Labelled:
+        return self.space.label_modes(
+            self.patterns, "eofs", long_name="rotated EOFs of unit length"
+        )
+
+    @property
+    def pcs(self) -> xr.DataArray:
+        return self.samples.label(self.scores, "pcs", long_name="rotated principal components")
+
+    @property
+    def explained_variance(self) -> xr.DataArray:
+        return label_modes(self.variances, "explained_variance", long_name="variance of each PC")
+
+    @property
+    def variance_fraction(self) -> xr.DataArray:
+        """After promax the PCs are correlated, and these do not add up to their joint share."""
+        name = "share of the total variance"
+        return label_modes(self.variances / self.total, "variance_fraction", long_name=name)
+
+    @property
+    def total_variance(self) -> xr.DataArray:
+        return self.unrotated.total_variance
+
+    @property
+    def rotation_matrix(self) -> xr.DataArray:
+        return self._square(self.rotation, "rotation_matrix", "unrotated_mode")
+
+    @property
+    def pc_correlation(self) -> xr.DataArray:
+        return self._square(self.score_correlations(), "pc_correlation", "other_mode")
+
+    def score_correlations(self) -> np.ndarray:
+        return np.linalg.inv(adjoint(self.rotation) @ self.rotation).T
+
+    def turned(self, turns: np.ndarray) -> Self:
+        return self.of(self.run, self.unrotated, self.rotation * turns, self.method)
+
+    def project(self, data: Any) -> xr.DataArray:
+        """The rotated PCs of other data, which is prepared and aligned as for unrotated ones."""
+        pcs = self.unrotated.project(data)
+        lengths = np.sqrt(self.variances / self.unrotated.variances[:, None])
+        scores = (pcs.values @ (np.linalg.inv(self.rotation).T * lengths)).astype(pcs.dtype)
+        found = pcs.copy(data=scores)
+        found.attrs = {"long_name": "projected rotated principal components"}
+        return found
+
+    def reconstruct(self, modes: Modes = None) -> Labelled:
+        """The field from some rotated modes, in the data's own units, with every step undone."""
+        return self.reconstruction(modes).labelled()
+
+    def reconstruction(self, modes: Modes = None) -> Rendering:
+        chosen = mode_positions(modes, self.modes)
+        return rendered(self.unrotated, self.scores[:, chosen], self.patterns[chosen])
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "input": self.run.input,
+            "method": self.method,
+            "device": self.run.device,
+            "modes": self.modes,
+            "joint_variance_fraction": float(self.unrotated.variances.sum() / self.total),
+            "explained_variance": self.variances.tolist(),
+            "variance_fraction": (self.variances / self.total).tolist(),
+        }
+
+    def write(self, writer: Writer) -> None:
+        self.run.write(writer)
+        writer.value("method", self.method)
+        writer.attrs["rotation"] = self.method
+        self.unrotated.write(writer.nested("unrotated_"))
+        name = "rotated EOFs of unit length in the weighted space"
+        writer.array("eofs", self.patterns, ["mode", self.space], long_name=name)
+        writer.array("pcs", self.scores, [self.samples, "mode"], **self.pcs.attrs)
+        for own in (self.explained_variance, self.variance_fraction, self.total_variance):
+            writer.array(str(own.name), own.values, ["mode"] * own.ndim, **own.attrs)
+        writer.array("rotation_matrix", self.rotation, ["unrotated_mode", "mode"])
+
+    @classmethod
+    def read(cls, reader: Reader) -> Self:
+        fit = EofResult.read(reader.nested("unrotated_"))
+        rotation = reader.array("rotation_matrix", ["unrotated_mode", "mode"])
+        return cls.of(Run.read(reader), fit, rotation, str(reader.value("method")))
+
+    def _square(self, values: np.ndarray, name: str, rows: str) -> xr.DataArray:
+        numbers = mode_coordinate(self.modes)
+        return xr.DataArray(values, {rows: numbers["mode"].values, **numbers}, (rows, "mode"), name)
