@@ -1,0 +1,130 @@
+"""Canonical correlation analysis of two fields' leading PCs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gpupca.analysis.relatives.combination import Combination, fitted_mean, leading_pcs, whitened
+from gpupca.analysis.relatives.paired import (
+    PairedResult,
+    joint_run,
+    on_shared_times,
+    require_filled,
+)
+from gpupca.errors import InputError
+from gpupca.field.field import Field
+from gpupca.field.labels import Labelled
+from gpupca.results.archive import Reader
+from gpupca.results.eof import EofResult
+from gpupca.results.modes import Modes, mode_positions
+from gpupca.results.rendering import Layer, Rendering
+from gpupca.settings import whole_number
+
+METHOD = "cca"
+DEFAULT_MODES = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CcaResult(PairedResult):
+    """The series have unit variance, and the patterns are the fields' covariances with them."""
+
+    kind = METHOD
+    PATTERNS = "canonical patterns in the weighted space"
+    SERIES = "canonical variates of unit variance"
+
+    def predict(self, data: Any, modes: Modes = None) -> Labelled:
+        """The right field that goes with left data, labelled with the times `lag` steps later.
+
+        It is in the right field's units, with its mean. A climatology or trend that was removed
+        from the right field stays out.
+        """
+        return self.prediction(data, modes).labelled()
+
+    def prediction(self, data: Any, modes: Modes = None) -> Rendering:
+        """What `predict` computes; its `save` streams to a file."""
+        chosen, target = mode_positions(modes, self.modes), self.right.basis
+        samples, series = self.left.project(data)
+        series = series[:, chosen] * self.correlations.values[chosen]
+        maps = target.preparation.in_data_units(self.right.patterns[chosen])
+        mean = fitted_mean(target.preparation)
+
+        def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
+            return [series[rows] @ maps + mean]
+
+        if bool(samples.clock.calendar) == bool(self.left.basis.samples.clock.calendar):
+            samples = self.shift.of_samples(samples)
+        return Rendering(samples, target.space, [Layer("", target.patterns.dtype)], compute)
+
+    def summary(self) -> dict[str, Any]:
+        return self._summary(
+            pca_modes=[self.left.basis.modes, self.right.basis.modes],
+            correlations=self.correlations.values,
+            left_variance_fraction=self.left.lengths**2 / self.left.basis.total,
+            right_variance_fraction=self.right.lengths**2 / self.right.basis.total,
+        )
+
+    @classmethod
+    def read(cls, reader: Reader) -> Self:
+        return cls(*cls._read_sides(reader))
+
+
+def cca(
+    left: Any,
+    right: Any,
+    modes: int | None = None,
+    pca_modes: int | tuple[int, int] = 20,
+    *,
+    lag: int = 0,
+    tol: float | None = None,
+    seed: int = 0,
+) -> CcaResult:
+    """The pairs of series, one from each field's leading PCs, that correlate best.
+
+    Args:
+        left, right: each a Field, or anything that `open_field` takes. They are aligned by time.
+        modes: left out, it is 5, or as many as the PCs allow.
+        pca_modes: how many PCs of each field to use, or a count for each; fewer if a field's
+            rank is lower.
+        lag: pair each left time with the right one this many steps later.
+        tol, seed: as for `eof`.
+
+    Example:
+        >>> left = np.random.default_rng(0).normal(size=(100, 4))
+        >>> cca(left, left[:, :2] @ [[1, 2], [3, 4]]).correlations.values.round(6)
+        array([1., 1.])
+    """
+    counts = pca_modes if isinstance(pca_modes, tuple | list) else (pca_modes, pca_modes)
+    if len(counts) != 2:
+        raise InputError(f"pca_modes must be one count or two, not {pca_modes!r}")
+    fewest = min(whole_number("pca_modes", count) for count in counts)
+    if modes is not None and whole_number("modes", modes) > fewest:
+        raise InputError(f"{modes} modes were asked for, and pca_modes allows {fewest}")
+
+    def fit(fields: list[Field]) -> list[EofResult]:
+        bases = []
+        for field, count in zip(fields, counts, strict=True):
+            bases.append(leading_pcs(field, count, "pca_modes", tol, seed))
+            require_filled(~np.isnan(bases[-1].scores[:, 0]))
+        return bases
+
+    (first, second), shift, unpaired = on_shared_times(left, right, lag, METHOD, fit)
+    run = joint_run(first.run, second.run, first.run.seconds + second.run.seconds, unpaired)
+    samples, fewest = first.samples.size, min(first.modes, second.modes)
+    if first.modes + second.modes >= samples:
+        raise InputError(
+            f"{run.input}: {first.modes} and {second.modes} PCs of {samples} samples correlate "
+            f"perfectly whatever the data; pca_modes must be at most {(samples - 1) // 2}"
+        )
+    if modes is not None and modes > fewest:
+        raise InputError(f"{run.input}: {modes} modes were asked for, and the ranks allow {fewest}")
+    count = min(DEFAULT_MODES, fewest) if modes is None else modes
+    (white, whitening), (other, its_whitening) = whitened(first.scores), whitened(second.scores)
+    turn, _, its_turn = np.linalg.svd(white.T @ other)
+    sides = [
+        Combination(basis, filters, np.linalg.inv(filters))[np.arange(count)]
+        for basis, filters in ((first, whitening @ turn), (second, its_whitening @ its_turn.T))
+    ]
+    signs = sides[0].positive_turns()
+    return CcaResult(run, sides[0].scaled(signs), sides[1].scaled(signs), int(lag), shift)

@@ -1,0 +1,308 @@
+"""Modes that are linear combinations of orthonormal ones, and the results that consist of such."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from gpupca import settings
+from gpupca.analysis.decompose import Request, decompose, positive_turns
+from gpupca.analysis.eof import result_of
+from gpupca.backend import CPU, select_device
+from gpupca.backend.cpu import widened
+from gpupca.engine.matrix import open_matrix
+from gpupca.errors import InputError
+from gpupca.field.field import Field
+from gpupca.field.labels import Labelled, Samples, Space
+from gpupca.field.preparation import Preparation
+from gpupca.results.archive import Reader, Writer
+from gpupca.results.base import Result, Run
+from gpupca.results.eof import EofResult, rendered
+from gpupca.results.modes import Modes, mode_positions
+from gpupca.results.projection import project
+from gpupca.results.rendering import Rendering
+from gpupca.settings import whole_number
+from gpupca.solvers.rotation import rotation_matrix
+
+
+def leading_pcs(field: Field, most: int, name: str, tol: float | None, seed: int) -> EofResult:
+    """Up to `most` PCs: fewer if the rest are round-off. `name` is the user's word for `most`."""
+    request = replace(Request.of(whole_number(name, most), "auto", tol, seed), insists=False)
+    request.check_shape(field, True)
+    with open_matrix(field, dtype=request.dtype) as matrix:
+        return result_of(matrix, decompose(matrix, request), request.problem.seed)
+
+
+def whitened(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Series of identity covariance, and the matrix that makes them from `scores`."""
+    white, triangle = np.linalg.qr(scores.astype(float))
+    factor = np.sqrt(len(scores) - 1) * np.sign(triangle.diagonal())
+    return white * factor, np.linalg.inv(triangle) * factor
+
+
+def spanned(patterns: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Real patterns as weights @ orthonormal rows, which are NaN at masked cells."""
+    columns, triangle = np.linalg.qr(patterns[:, cells].T)
+    rows = np.full((columns.shape[1], len(cells)), np.nan, patterns.dtype)
+    rows[:, cells] = columns.T
+    return triangle.T, rows
+
+
+def inner_products_with(
+    data: Any, space: Space, preparation: Preparation, rows: np.ndarray
+) -> tuple[Field, np.ndarray]:
+    """Other data after the fitted steps, and its scores on orthonormal rows."""
+    field = preparation.field_for(data, space)
+    if field.dtype.kind == "c":
+        raise InputError(f"{field.label} is complex, and the modes were fitted on real data")
+    return field, project(field, preparation, rows)[0]
+
+
+def fitted_mean(preparation: Preparation) -> np.ndarray:
+    """Each cell's mean after any climatology and trend are gone, in the data's units."""
+    means = (values[0] for name, values in preparation.fitted.items() if name.startswith("mean"))
+    return sum(means, np.where(preparation.cells, 0.0, np.nan))
+
+
+def rotation_of(loadings: np.ndarray, method: str, **options: Any) -> np.ndarray:
+    """M such that M @ loadings (modes x cells) has a simple structure."""
+    device = select_device(settings.current().device)
+    return rotation_matrix(device, loadings.T, method, **options).T
+
+
+def to_rotate(modes: Modes, strengths: np.ndarray, rotation: str | None) -> np.ndarray:
+    """The positions of the modes that a user wants rotated."""
+    if rotation:
+        raise InputError(f"the result is rotated already ({rotation}); rotate the original one")
+    chosen = mode_positions(modes, len(strengths))
+    if len(chosen) < 2 or not strengths[chosen].all():
+        raise InputError(
+            f"a rotation needs two or more modes that are not zero; {len(chosen)} were chosen, and "
+            f"the result has {np.count_nonzero(strengths)} such"
+        )
+    return chosen
+
+
+def write_numbers(writer: Writer, *arrays: xr.DataArray) -> None:
+    for array in arrays:
+        writer.array(str(array.name), array.values, list(map(str, array.dims)), **array.attrs)
+
+
+def summary_of(run: Run, samples: int, cells: int, **more: Any) -> dict[str, Any]:
+    how = run.summary()
+    facts = {"input": how.pop("input"), "samples": samples, "cells": cells, **how, **more}
+    return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in facts.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    """One field's modes. Its prepared data ≈ series @ patterns."""
+
+    basis: EofResult
+    filters: np.ndarray
+    """basis modes x modes: series = basis.scores @ filters."""
+    loadings: np.ndarray
+    """modes x basis modes: patterns = loadings @ basis.patterns."""
+
+    @classmethod
+    def of(cls, basis: EofResult) -> Self:
+        return cls(basis, np.eye(basis.modes), np.eye(basis.modes))
+
+    def __len__(self) -> int:
+        return len(self.loadings)
+
+    def __getitem__(self, modes: np.ndarray) -> Self:
+        return replace(self, filters=self.filters[:, modes], loadings=self.loadings[modes])
+
+    @cached_property
+    def series(self) -> np.ndarray:
+        return self.combined(self.basis.scores)
+
+    @cached_property
+    def patterns(self) -> np.ndarray:
+        patterns = self._narrowed(self.loadings) @ self.basis.patterns
+        patterns.flags.writeable = False
+        return patterns
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Of the patterns."""
+        return np.linalg.norm(self.loadings, axis=1)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        """Of the series."""
+        series = self.series[~np.isnan(self.series[:, 0])]
+        return (abs(series.astype(widened(series.dtype))) ** 2).sum(axis=0) / (len(series) - 1)
+
+    def combined(self, scores: np.ndarray) -> np.ndarray:
+        series = self._narrowed(scores @ self.filters)
+        series.flags.writeable = False
+        return series
+
+    def mixed(self, mixing: np.ndarray) -> Self:
+        """The same data, with the patterns `mixing @ patterns`."""
+        filters = self.filters @ np.linalg.inv(mixing)
+        return replace(self, filters=filters, loadings=mixing @ self.loadings)
+
+    def scaled(self, factors: np.ndarray) -> Self:
+        """The same data, with each pattern multiplied by a factor."""
+        loadings = self.loadings * factors[:, None]
+        return replace(self, filters=self.filters / factors, loadings=loadings)
+
+    def positive_turns(self) -> np.ndarray:
+        """The factors that make each pattern's largest loading positive."""
+        turns = positive_turns(CPU, np.nan_to_num(self.patterns))
+        return turns / abs(turns.astype(widened(turns.dtype)))
+
+    def label_patterns(self, name: str, long_name: str) -> Labelled:
+        return self.basis.space.label_modes(self.patterns, name, long_name=long_name)
+
+    def label_in_data_units(self, name: str) -> Labelled:
+        deviations = np.sqrt(self.variances)[:, None]
+        maps = self._narrowed(self.basis.preparation.in_data_units(self.patterns) * deviations)
+        description = "patterns for one standard deviation of their series"
+        return self.basis.space.label_modes(maps, name, data_units=True, long_name=description)
+
+    def label_series(self, name: str, long_name: str) -> xr.DataArray:
+        return self.basis.samples.label(self.series, name, long_name=long_name)
+
+    def project(self, data: Any) -> tuple[Samples, np.ndarray]:
+        basis = self.basis
+        field = basis.preparation.field_for(data, basis.space)
+        scores = project(field, basis.preparation, basis.patterns, basis.gap_model)[0]
+        return field.samples, self.combined(scores)
+
+    def rendering(self, chosen: np.ndarray) -> Rendering:
+        """The real part of some modes' sum, in the data's units."""
+        series, patterns = self.series[:, chosen], self.patterns[chosen]
+        if patterns.dtype.kind == "c":
+            series = np.hstack([series.real, -series.imag])
+            patterns = np.vstack([patterns.real, patterns.imag])
+        return rendered(self.basis, series, patterns)
+
+    def write(self, writer: Writer, patterns: tuple[str, str], series: tuple[str, str]) -> None:
+        """`patterns` and `series` are each a name and a long name."""
+        space, samples = self.basis.space, self.basis.samples
+        writer.samples("samples", samples, with_clock=False)
+        writer.space("space", space)
+        writer.array(patterns[0], self.patterns, ["mode", space], long_name=patterns[1])
+        writer.array(series[0], self.series, [samples, "mode"], long_name=series[1])
+        inner = writer.nested("basis_")
+        self.basis.write(inner)
+        term = f"{inner.prefix}term"
+        inner.array("filters", self.filters, [term, "mode"], long_name="basis pcs to series")
+        inner.array("loadings", self.loadings, ["mode", term], long_name="basis eofs to patterns")
+
+    @classmethod
+    def read(cls, reader: Reader) -> Self:
+        inner = reader.nested("basis_")
+        small = (inner.array(name, ["row", "column"]) for name in ("filters", "loadings"))
+        return cls(EofResult.read(inner), *small)
+
+    def _narrowed(self, values: np.ndarray) -> np.ndarray:
+        """In the basis' precision."""
+        kind = np.complex64 if values.dtype.kind == "c" else np.float32
+        return values.astype(np.result_type(kind, self.basis.patterns.real.dtype))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CombinedResult(Result):
+    """The modes of one field. A subclass says what their patterns and series are called."""
+
+    PATTERNS: ClassVar[tuple[str, str]]
+    SERIES: ClassVar[tuple[str, str]]
+    combination: Combination
+
+    @property
+    def modes(self) -> int:
+        return len(self.combination)
+
+    @property
+    def space(self) -> Space:
+        return self.combination.basis.space
+
+    @property
+    def samples(self) -> Samples:
+        return self.combination.basis.samples
+
+    @property
+    def patterns(self) -> Labelled:
+        """In the weighted space."""
+        return self.combination.label_patterns(*self.PATTERNS)
+
+    @property
+    def patterns_in_data_units(self) -> Labelled:
+        """What one standard deviation of each mode's series adds to the field."""
+        return self.combination.label_in_data_units("patterns_in_data_units")
+
+    @property
+    def series(self) -> xr.DataArray:
+        return self.combination.label_series(*self.SERIES)
+
+    def project(self, data: Any) -> xr.DataArray:
+        """The series of other data, after the same steps with the coefficients fitted here."""
+        samples, series = self.combination.project(data)
+        return samples.label(series, self.SERIES[0], long_name=f"projected {self.SERIES[1]}")
+
+    def reconstruct(self, modes: Modes = None) -> Labelled:
+        """The field from some modes, in the data's own units, with every step undone."""
+        return self.reconstruction(modes).labelled()
+
+    def reconstruction(self, modes: Modes = None) -> Rendering:
+        """What `reconstruct` computes; its `save` streams to a file."""
+        return self.combination.rendering(mode_positions(modes, self.modes))
+
+    def write(self, writer: Writer) -> None:
+        self.run.write(writer)
+        self.combination.write(writer, self.PATTERNS, self.SERIES)
+
+    def _summary(self, **more: Any) -> dict[str, Any]:
+        return summary_of(self.run, self.samples.size, self.space.size, modes=self.modes, **more)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WaveResult(CombinedResult):
+    """Complex modes. Crests travel towards lower spatial phase as the temporal phase rises."""
+
+    @property
+    def spatial_amplitude(self) -> Labelled:
+        return self._map("spatial_amplitude")
+
+    @property
+    def spatial_phase(self) -> Labelled:
+        return self._map("spatial_phase")
+
+    @property
+    def temporal_amplitude(self) -> xr.DataArray:
+        amplitude = abs(self.combination.series)
+        return self.samples.label(amplitude, "temporal_amplitude", long_name="amplitude in time")
+
+    @property
+    def temporal_phase(self) -> xr.DataArray:
+        attrs = {"long_name": "phase in time", "units": "radian"}
+        return self.samples.label(np.angle(self.combination.series), "temporal_phase", **attrs)
+
+    def write(self, writer: Writer) -> None:
+        super().write(writer)
+        for name, (values, attrs) in self._polar().items():
+            writer.array(name, values, ["mode", self.space], **attrs)
+        for array in (self.temporal_amplitude, self.temporal_phase):
+            values = array.values.reshape(-1, self.modes)
+            writer.array(str(array.name), values, [self.samples, "mode"], **array.attrs)
+
+    def _map(self, name: str) -> Labelled:
+        values, attrs = self._polar()[name]
+        return self.space.label_modes(values, name, **attrs)
+
+    def _polar(self) -> dict[str, tuple[np.ndarray, dict[str, str]]]:
+        patterns = self.combination.patterns
+        return {
+            "spatial_amplitude": (abs(patterns), {"long_name": "amplitude in space"}),
+            "spatial_phase": (
+                np.angle(patterns),
+                {"long_name": "phase in space", "units": "radian"},
+            ),
+        }

@@ -1,0 +1,60 @@
+"""Extended EOFs: those of a field together with its later states."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpupca.analysis.relatives.implicit import Filtered, complete_matrix, real_field, request_for
+from gpupca.analysis.relatives.lagged import Delays, LaggedResult
+from gpupca.analysis.relatives.times import require_even_steps
+from gpupca.errors import InputError
+from gpupca.settings import whole_number
+
+METHOD = "extended_eof"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExtendedEofResult(LaggedResult):
+    """Each mode is a short film: `eofs` has the dimensions mode, lag and those of the grid."""
+
+    kind = METHOD
+
+
+def extended_eof(
+    data: Any,
+    lags: int,
+    step: int = 1,
+    modes: int | float | None = None,
+    *,
+    solver: str = "auto",
+    tol: float | None = None,
+    seed: int = 0,
+) -> ExtendedEofResult:
+    """The EOFs of [x(t), x(t + step), ..., x(t + (lags - 1) step)], a matrix that is never built.
+
+    Args:
+        data: a Field, or anything that `open_field` takes, evenly spaced and without gaps.
+        lags: how many maps a pattern has.
+        step: time steps from one map to the next.
+        modes, solver, tol, seed: as for `eof`.
+
+    Example:
+        >>> import numpy as np
+        >>> wave = np.cos(np.arange(60)[:, None] / 2 - np.arange(8))
+        >>> extended_eof(wave, lags=4, modes=2).eofs.shape
+        (2, 4, 8)
+    """
+    field, request = real_field(data, METHOD), request_for(modes, solver, tol, seed)
+    lags, step = whole_number("lags", lags), whole_number("step", step)
+    times, span = len(field.samples.clock), (lags - 1) * step + 1
+    if span >= times:
+        raise InputError(
+            f"{field.label} has {times} times, and {lags} lags of step {step} need more than {span}"
+        )
+    require_even_steps(field, METHOD)
+    with complete_matrix(field, METHOD, dtype=request.dtype) as matrix:
+        delays = Delays(matrix, lags, step, centred=True)
+        lagged = Filtered(matrix, delays, METHOD)
+        found = lagged.decompose(request)
+        return ExtendedEofResult.of(
+            matrix, found, request.problem.seed, lagged.squared_norm, step, delays.window_means
+        )

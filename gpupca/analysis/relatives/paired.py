@@ -1,0 +1,196 @@
+"""What MCA and CCA share: two fields on their common times, and a result with two sides."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from gpupca.analysis.relatives.combination import Combination, summary_of, write_numbers
+from gpupca.analysis.relatives.implicit import real_field
+from gpupca.analysis.relatives.times import empty_times
+from gpupca.errors import InputError
+from gpupca.field.field import Field
+from gpupca.field.labels import Labelled, label_modes
+from gpupca.field.preparation import open_like
+from gpupca.field.steps import Keep
+from gpupca.results.archive import Reader, Writer
+from gpupca.results.base import Result, Run
+from gpupca.results.modes import Modes, mode_positions
+from gpupca.results.rendering import Rendering
+from gpupca.results.times import Shift, paired_times
+
+SIDES = ("left", "right")
+Fit = TypeVar("Fit")
+
+
+class EmptySamples(Exception):
+    """Some samples turned out to hold no data. The argument marks those that do."""
+
+
+def require_filled(filled: np.ndarray) -> None:
+    """Have `on_shared_times` try again without the samples that are empty."""
+    if not filled.all():
+        raise EmptySamples(filled)
+
+
+def on_shared_times(
+    left: Any, right: Any, lag: int, method: str, fit: Callable[[list[Field]], Fit]
+) -> tuple[Fit, Shift, dict[str, int]]:
+    """`fit` of both fields at the times where both hold data; and how many were left out."""
+    if isinstance(lag, bool) or not isinstance(lag, Integral):
+        raise InputError(f"lag must be a whole number of time steps, not {lag!r}")
+    fields = [real_field(left, method), real_field(right, method)]
+    ours, theirs = (field.samples for field in fields)
+    try:
+        if ours.members != theirs.members:
+            raise InputError(f"they have {ours.members} and {theirs.members} members")
+        *positions, shift = paired_times(ours, theirs, int(lag))
+    except InputError as error:
+        raise InputError(f"{fields[0].label} and {fields[1].label}: {error}") from None
+    while True:
+        if len(positions[0]) * ours.members < 3:
+            raise InputError(
+                f"{fields[0].label} and {fields[1].label} hold data together at "
+                f"{len(positions[0])} times, and {method} needs three"
+            )
+        paired = list(map(_at_times, fields, positions))
+        try:
+            found = fit(paired)
+            break
+        except EmptySamples as error:
+            empty = empty_times(paired[0].samples, error.args[0])
+        positions = [np.delete(own, empty) for own in positions]
+    unpaired = {
+        f"{side}_unpaired_times": len(field.samples.clock) - len(positions[0])
+        for side, field in zip(SIDES, fields, strict=True)
+    }
+    return found, shift, {name: count for name, count in unpaired.items() if count}
+
+
+def _at_times(field: Field, positions: np.ndarray) -> Field:
+    """Steps such as a climatology still see the whole record."""
+    if np.array_equal(positions, np.arange(len(field.samples.clock))):
+        return field
+    if field.steps:
+        return replace(field, steps=(*field.steps, Keep.of(positions)))
+    field.check_same_samples()
+    return replace(field, sources=tuple(s.take(s.time_dim, positions) for s in field.sources))
+
+
+def joint_run(left: Run, right: Run, seconds: float, counts: dict[str, int]) -> Run:
+    def both(name: str) -> str:
+        return ", ".join(dict.fromkeys(getattr(run, name) for run in (left, right)))
+
+    runs = dict(zip(SIDES, (left, right), strict=True))
+    return replace(
+        left,
+        input=f"{left.input} and {right.input}",
+        solver=both("solver"),
+        weights=both("weights"),
+        passes=left.passes + right.passes,
+        reads=max(left.reads, right.reads),
+        seconds=seconds,
+        steps=tuple(f"{side}: {step}" for side, run in runs.items() for step in run.steps),
+        counts={f"{s}_{k}": v for s, run in runs.items() for k, v in run.counts.items()} | counts,
+        paths=left.paths + right.paths,
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PairedResult(Result):
+    """Each left pattern's largest loading is positive, and paired series covary positively."""
+
+    PATTERNS: ClassVar[str]
+    SERIES: ClassVar[str]
+    left: Combination
+    right: Combination
+    lag: int
+    shift: Shift
+    """From a left time to the right one that goes with it."""
+
+    @property
+    def modes(self) -> int:
+        return len(self.left)
+
+    @property
+    def left_patterns(self) -> Labelled:
+        return self.left.label_patterns("left_patterns", self.PATTERNS)
+
+    @property
+    def right_patterns(self) -> Labelled:
+        return self.right.label_patterns("right_patterns", self.PATTERNS)
+
+    @property
+    def left_patterns_in_data_units(self) -> Labelled:
+        return self.left.label_in_data_units("left_patterns_in_data_units")
+
+    @property
+    def right_patterns_in_data_units(self) -> Labelled:
+        return self.right.label_in_data_units("right_patterns_in_data_units")
+
+    @property
+    def left_series(self) -> xr.DataArray:
+        return self.left.label_series("left_series", self.SERIES)
+
+    @property
+    def right_series(self) -> xr.DataArray:
+        return self.right.label_series("right_series", self.SERIES)
+
+    @property
+    def correlations(self) -> xr.DataArray:
+        """Of each mode's two series."""
+        left, right = (
+            own.series / np.sqrt(np.where(own.variances > 0, own.variances, np.inf))
+            for own in (self.left, self.right)
+        )
+        values = ((left * right).sum(axis=0) / (len(left) - 1)).clip(-1, 1)
+        return label_modes(values, "correlations", long_name="correlation of the two series")
+
+    def project(self, data: Any, side: str | None = None) -> xr.DataArray:
+        """The series of other data on the "left" or the "right" patterns.
+
+        By default that is the left, unless the data has the right variable's name and not the left.
+        """
+        if side is None:
+            names = [source.name for source in open_like(data, self.left.basis.space).sources]
+            left, right = ([g.name for g in c.basis.space.grids] for c in (self.left, self.right))
+            side = "right" if names == right != left else "left"
+        samples, series = self._side(side).project(data)
+        return samples.label(series, f"{side}_series", long_name=f"projected {self.SERIES}")
+
+    def reconstruct(self, modes: Modes = None, side: str = "left") -> Labelled:
+        """One field from some modes, in its own units, with every step undone."""
+        return self.reconstruction(modes, side).labelled()
+
+    def reconstruction(self, modes: Modes = None, side: str = "left") -> Rendering:
+        """What `reconstruct` computes; its `save` streams to a file."""
+        return self._side(side).rendering(mode_positions(modes, self.modes))
+
+    def write(self, writer: Writer) -> None:
+        self.run.write(writer)
+        writer.value("lag", self.lag)
+        writer.value("shift", asdict(self.shift))
+        write_numbers(writer, self.correlations)
+        for side in SIDES:
+            names = ("patterns", self.PATTERNS), ("series", self.SERIES)
+            self._side(side).write(writer.nested(f"{side}_"), *names)
+
+    @staticmethod
+    def _read_sides(reader: Reader) -> tuple[Run, Combination, Combination, int, Shift]:
+        left, right = (Combination.read(reader.nested(f"{side}_")) for side in SIDES)
+        return Run.read(reader), left, right, reader.value("lag"), Shift(**reader.value("shift"))
+
+    def _summary(self, **more: Any) -> dict[str, Any]:
+        left, right = self.left.basis, self.right.basis
+        pair = " with ".join(own.samples.clock.describe(0) for own in (left, right))
+        cells = left.space.size + right.space.size
+        facts = {"lag": self.lag, "first_pair": pair, "modes": self.modes, **more}
+        return summary_of(self.run, left.samples.size, cells, **facts)
+
+    def _side(self, side: str) -> Combination:
+        if side not in SIDES:
+            raise InputError(f"side must be 'left' or 'right', not {side!r}")
+        return self.left if side == "left" else self.right

@@ -1,0 +1,46 @@
+"""The checks of methods that need an unbroken, evenly spaced record."""
+
+import numpy as np
+
+from gpupca.errors import InputError
+from gpupca.field.field import Field
+from gpupca.field.labels import Samples
+
+UNEVENNESS = 0.25
+"""By how much a step may differ from the usual one, as months and pentads do."""
+
+
+def require_even_steps(field: Field, method: str) -> None:
+    clock = field.samples.clock
+    steps = np.diff(clock.values)
+    if not len(steps):
+        return
+    usual = np.quantile(abs(steps), 0.5, method="lower")
+    wanted = f"{field.label}: {method} needs evenly spaced times"
+    odd = np.flatnonzero((abs(steps - usual) > UNEVENNESS * usual) | (steps <= 0))
+    if odd.size:
+        at, others = odd[0], f" (and in {odd.size - 1} more places)" * (odd.size > 1)
+        jump = f"from {clock.describe(at)} to {clock.describe(at + 1)}"
+        if steps[at] <= 0:
+            raise InputError(f"{wanted}, and the record does not advance {jump}{others}")
+        raise InputError(
+            f"{wanted}, and the record goes {jump}, which is {steps[at] / (usual or 1):.3g} of its "
+            f"usual steps{others}; select an unbroken period, or take seasonal means"
+        )
+    drift = abs(clock.values - np.linspace(clock.values[0], clock.values[-1], len(clock)))
+    if drift.max() > usual:
+        raise InputError(f"{wanted}, and the step changes near {clock.describe(drift.argmax())}")
+
+
+def require_no_holes(field: Field, filled: np.ndarray, method: str) -> None:
+    """`filled` says which samples hold data."""
+    if (empty := empty_times(field.samples, filled)).size:
+        others = f" and at {empty.size - 1} more times" * (empty.size > 1)
+        raise InputError(
+            f"{field.label}: {method} needs an unbroken record, and every value is missing at "
+            f"{field.samples.clock.describe(empty[0])}{others}; select a period without holes"
+        )
+
+
+def empty_times(samples: Samples, filled: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(~filled.reshape(len(samples.clock), -1).all(axis=1))

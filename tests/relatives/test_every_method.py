@@ -1,0 +1,230 @@
+"""What all seven methods have in common: files, commands, figures, budgets and refusals."""
+
+import doctest
+import importlib
+import json
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import gpupca
+from gpupca.errors import BudgetError, InputError
+from tests.helpers import climate, write_netcdf
+
+METHODS = {
+    "extended_eof": {"lags": 3, "step": 2, "modes": 3},
+    "ssa": {"window": 6, "modes": 3},
+    "hilbert_eof": {"modes": 3},
+    "mca": {"modes": 3, "lag": 1},
+    "cca": {"modes": 3, "pca_modes": 4, "lag": 1},
+    "pop": {"pca_modes": 4},
+    "ica": {"modes": 3},
+}
+PAIRED, EVEN = ("mca", "cca"), ("extended_eof", "ssa", "hilbert_eof", "pop")
+each_method = pytest.mark.parametrize("method", METHODS)
+
+
+def fit(method, field, other=None, **more):
+    fields = [field, field if other is None else other][: 1 + (method in PAIRED)]
+    return getattr(gpupca, method)(*fields, **METHODS[method] | more)
+
+
+def labelled(result):
+    """Every labelled array that a result offers."""
+    names = (name for name in dir(result) if not name.startswith("_"))
+    found = {name: getattr(result, name) for name in names}
+    return {k: v for k, v in found.items() if isinstance(v, xr.DataArray | xr.Dataset)}
+
+
+def assert_alike(ours, theirs, tolerance):
+    for name, values in labelled(ours).items():
+        if "phase" not in name and name != "w_correlations":
+            size = float(abs(values).where(np.isfinite(values)).max())
+            np.testing.assert_allclose(
+                values, getattr(theirs, name), 0, tolerance * size, err_msg=name
+            )
+
+
+@each_method
+@pytest.mark.parametrize("variables", [1, 2])
+def test_saves_and_loads(method, variables, tmp_path):
+    first, other = climate(40, 5, 6), climate(40, 3, 7, seed=1).rename("rain")
+    data = [first, other] if variables == 2 else first
+    result = fit(method, gpupca.open_field(data).anomalies(), other)
+    results = [result, gpupca.rotate(result, 2)] if method in ("mca", "hilbert_eof") else [result]
+    for result in results:
+        result.save(tmp_path / "result.nc")
+        loaded = gpupca.load(tmp_path / "result.nc")
+        assert type(loaded) is type(result) and repr(loaded) == repr(result)
+        for name, values in labelled(result).items():
+            xr.testing.assert_identical(getattr(loaded, name), values)
+        xr.testing.assert_allclose(loaded.project(data), result.project(data))
+        xr.testing.assert_identical(loaded.reconstruct(2), result.reconstruct(2))
+        with xr.open_dataset(tmp_path / "result.nc") as file:
+            assert file.sizes["mode"] == result.modes
+
+
+@each_method
+def test_results_cannot_be_changed_through_their_arrays(method):
+    result = fit(method, climate(30, 3, 4))
+    for name, values in labelled(result).items():
+        before = values.copy()
+        if values.values.flags.writeable:
+            values.values[...] = 7
+        xr.testing.assert_identical(getattr(result, name), before)
+
+
+@each_method
+def test_commands(method, tmp_path, cli):
+    field = climate(40, 5, 6)
+    source, saved = write_netcdf(tmp_path / "in.nc", field), tmp_path / "out.nc"
+    words = [w for k, v in METHODS[method].items() for w in (f"--{k.replace('_', '-')}", v)]
+    inputs = [source] * (1 + (method in PAIRED))
+    status, out, _ = cli(method, *inputs, *words, "--detrend", "-o", saved, "--json")
+    summary = json.loads(out, parse_constant=pytest.fail)
+    assert status == 0 and summary["modes"] >= 3
+    assert_alike(gpupca.load(saved), fit(method, gpupca.open_field(field).detrend()), 1e-5)
+    assert cli("project", saved, source, "-o", tmp_path / "pcs.nc")[0] == 0
+    assert cli("reconstruct", saved, "-o", tmp_path / "back.nc")[0] == 0
+    with xr.open_dataarray(tmp_path / "back.nc") as back:
+        np.testing.assert_allclose(back, gpupca.load(saved).reconstruct())
+    status, _, error = cli(method, *inputs, *words, "-o", source)
+    assert status == 1 and "overwrite the input" in error
+
+
+def test_the_right_field_has_options_of_its_own(tmp_path, cli):
+    both = xr.Dataset({"sst": climate(48), "rain": climate(48, seed=1)})
+    both.to_netcdf(path := tmp_path / "both.nc")
+    words = "--var sst --right-var rain --season MAM --right-season JJA --right-select lat=0:80"
+    status, out, _ = cli("mca", path, path, *words.split(), "-o", tmp_path / "out.nc")
+    assert status == 0 and "1980-04-01 with 1980-07-01" in out
+    result = gpupca.load(tmp_path / "out.nc")
+    assert (result.left_patterns.lat.size, result.right_patterns.lat.size) == (12, 6)
+
+
+@each_method
+def test_sheet(method):
+    from gpupca.plot import sheet
+
+    field = climate(40, 5, 6)[:, 0, 0] if method == "ssa" else climate(40, 5, 6)
+    figure = sheet(fit(method, field.rename("$x^$")))
+    figure.draw_without_rendering()
+    titles = [axes.get_title("left") for axes in figure.axes]
+    assert any(title.startswith("Mode") for title in titles) and len(titles) >= 3
+
+
+@each_method
+@pytest.mark.parametrize("chunks", [(1, 24, 40), (300, 4, 4)], ids=["maps", "series"])
+def test_streams_within_a_small_budget(method, chunks, device, small_panels, tmp_path):
+    field = climate(300, 24, 40, "f8")
+    path = write_netcdf(tmp_path / "in.nc", field, chunksizes=chunks, zlib=True, complevel=1)
+    with gpupca.options(memory="100kB"), pytest.raises(BudgetError):
+        fit(method, path)
+    with gpupca.options(memory="5MB" if method == "mca" else "2.4MB", threads=1):
+        streamed = fit(method, path)
+    assert streamed.run.reads > 1.5
+    with gpupca.options(device="cpu", threads=1):
+        assert_alike(streamed, fit(method, field, tol=1e-9), 5e-3)
+
+
+@pytest.mark.parametrize("method", EVEN)
+def test_uneven_times_are_refused_with_the_place(method):
+    field = climate(72, 3, 4)
+    with pytest.raises(InputError, match=r"from 1980-10-01 to 1980-12-01, which is 1.97 of"):
+        fit(method, field.drop_isel(time=10))
+    with pytest.raises(InputError, match=r"from 1980-02-01 to 1980-12-01.*5 more places"):
+        fit(method, field[field.time.dt.month.isin([12, 1, 2])])
+    with pytest.raises(InputError, match="every value is missing at 1981-01-01"):
+        fit(method, field.where(field.time != field.time[12]))
+    with pytest.raises(InputError, match="does not advance from 1985-12-01"):
+        fit(method, field[::-1])
+    with pytest.raises(InputError, match="the step changes near 35"):
+        fit(method, field.assign_coords(time=np.r_[0:36, 35 + 1.2 * np.arange(1, 37)]))
+
+
+@pytest.mark.parametrize("method", EVEN)
+def test_seasonal_means_and_pentads_are_even(method):
+    winters = gpupca.open_field(climate(240, 3, 4)).season("DJF")
+    days = climate(4 * 365 + 1, 3, 4, freq="D")
+    pentads = days[(days.time.dt.dayofyear % 5 == 1) & (days.time.dt.dayofyear < 366)]
+    assert fit(method, winters).samples.size == 19 and fit(method, pentads).samples.size == 292
+
+
+@each_method
+def test_gaps_are_handled_or_refused(method):
+    field = climate(40, 5, 6, land=False)
+    gappy = field.copy()
+    gappy[3, 2, 2] = np.nan
+    if method in ("cca", "pop", "ica"):
+        assert "als" in fit(method, gappy, field).run.solver
+        return
+    for pair in ((gappy, field), (field, gappy))[: 1 + (method in PAIRED)]:
+        with pytest.raises(InputError, match=rf"has gaps \(0.083% .* {method} cannot handle"):
+            fit(method, *pair)
+
+
+@each_method
+def test_bad_input_gets_a_message(method):
+    values = np.random.default_rng(0).normal(size=(30, 5))
+    cases = {"is complex": values + 1j, "no variance": values * 0, "no valid": values * np.nan}
+    for message, data in cases.items():
+        with pytest.raises(InputError, match=message):
+            fit(method, data)
+    for rows in (1, 2):
+        with pytest.raises(InputError):
+            fit(method, values[:rows])
+    for name in {"seed", "tol", *METHODS[method]}:
+        for bad in (-1.5, "3", True):
+            with pytest.raises(InputError, match=name):
+                fit(method, values, **{name: bad})
+
+
+@pytest.mark.parametrize("method", PAIRED)
+class TestAlignment:
+    left, right = climate(60, 3, 4, "f8"), climate(60, 3, 3, "f8", 1)
+
+    @pytest.mark.parametrize("lag", [0, 3, -2])
+    def test_by_date_whatever_the_stamp_calendar_and_holes(self, method, lag):
+        right = self.right.assign_coords(time=self.right.time + np.timedelta64(14, "D"))
+        right = right.convert_calendar("noleap")[10:].drop_isel(time=[5, 6])
+        result = fit(method, self.left[:50], right, lag=lag)
+        kept = np.array([t for t in range(50) if t + lag >= 10 and t + lag not in (15, 16)])
+        plain = fit(
+            method,
+            self.left[kept].drop_vars("time"),
+            self.right[kept + lag].drop_vars("time"),
+            lag=0,
+        )
+        np.testing.assert_allclose(result.correlations, plain.correlations, 1e-7)
+        assert (result.left_series.time == self.left.time[kept]).all()
+        assert result.summary()["left_unpaired_times"] == 50 - len(kept)
+
+    @pytest.mark.parametrize("direction", [1, -1])
+    def test_steps_see_the_whole_record(self, method, direction):
+        left = gpupca.open_field(self.left[::direction]).anomalies()
+        by_hand = self.left.groupby("time.month") - self.left.groupby("time.month").mean()
+        ours, plain = (fit(method, own, self.right[20:]) for own in (left, by_hand))
+        np.testing.assert_allclose(ours.left_series, plain.left_series, atol=1e-5)
+        assert (ours.left_series.time == plain.left_series.time).all()
+
+    def test_times_that_are_empty_in_either_are_left_out(self, method):
+        left, right = self.left.copy(), self.right.copy()
+        left[4], right[9] = np.nan, np.nan
+        result = fit(method, left, right, lag=0)
+        assert_alike(result, fit(method, left.drop_isel(time=[4, 9]), right, lag=0), 1e-9)
+        assert result.left_series.sizes["time"] == 58
+
+    def test_refusals(self, method):
+        with pytest.raises(InputError, match=r"1980-01-01 to 1981-08-01.*share no time"):
+            fit(method, self.left[:20], self.right[30:])
+        with pytest.raises(InputError, match="same step"):
+            fit(method, self.left, climate(60, freq="D"))
+        with pytest.raises(InputError, match="60 times and the other 50"):
+            fit(method, self.left.values, self.right.values[:50])
+
+
+@pytest.mark.parametrize("module", ["extended", "ssa", "hilbert", "mca", "cca", "pop", "ica"])
+def test_docstring_examples(module):
+    outcome = doctest.testmod(importlib.import_module(f"gpupca.analysis.relatives.{module}"))
+    assert outcome.attempted and not outcome.failed
