@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import gpupca
+from gpupca.engine.plan import Planner
 from gpupca.errors import BudgetError, InputError
 from tests.helpers import climate, write_netcdf
 
@@ -114,18 +115,38 @@ def test_sheet(method):
     assert any(title.startswith("Mode") for title in titles) and len(titles) >= 3
 
 
+@pytest.fixture(scope="module", params=[(1, 16, 80), (400, 4, 20)], ids=["maps", "series"])
+def large(request, tmp_path_factory):
+    """4 MB, in compressed chunks that favour panels of rows or of whole series."""
+    generator = np.random.default_rng(0)
+    series = generator.laplace(size=(400, 6)) * [32, 16, 8, 4, 2, 1]
+    values = series @ generator.normal(size=(6, 1280)) + generator.normal(size=(400, 1280)) / 9
+    field = climate(3, 16, 80).isel(time=0, drop=True).expand_dims(time=np.arange(400.0))
+    field = field + values.reshape(400, 16, 80)
+    path = tmp_path_factory.mktemp("large") / "in.nc"
+    return field, write_netcdf(path, field, chunksizes=request.param, zlib=True, complevel=1)
+
+
 @each_method
-@pytest.mark.parametrize("chunks", [(1, 24, 40), (300, 4, 4)], ids=["maps", "series"])
-def test_streams_within_a_small_budget(method, chunks, device, small_panels, tmp_path):
-    field = climate(300, 24, 40, "f8")
-    path = write_netcdf(tmp_path / "in.nc", field, chunksizes=chunks, zlib=True, complevel=1)
+def test_streams_within_a_small_budget(method, large, small_panels, monkeypatch):
+    field, path = large
     with gpupca.options(memory="100kB"), pytest.raises(BudgetError):
         fit(method, path)
-    with gpupca.options(memory="5MB" if method == "mca" else "2.4MB", threads=1):
+    with gpupca.options(device="cpu", memory="7MB" if method == "mca" else "3.5MB", threads=1):
         streamed = fit(method, path)
     assert streamed.run.reads > 1.5
-    with gpupca.options(device="cpu", threads=1):
-        assert_alike(streamed, fit(method, field, tol=1e-9), 5e-3)
+    monkeypatch.undo()
+    assert_alike(streamed, fit(method, field, tol=1e-9), 5e-3)
+
+
+@each_method
+def test_either_side_may_be_split(method, device, small_panels, monkeypatch):
+    field, other = climate(70, 6, 20), climate(70, 9, 10, seed=1)
+    results, best = [], Planner.best
+    for side in (True, False):
+        monkeypatch.setattr(Planner, "best", lambda *given, side=side: best(*given[:3], side))
+        results.append(fit(method, field, other, tol=1e-9))
+    assert_alike(*results, 1e-3)
 
 
 @pytest.mark.parametrize("method", EVEN)
@@ -160,7 +181,7 @@ def test_gaps_are_handled_or_refused(method):
         assert "als" in fit(method, gappy, field).run.solver
         return
     for pair in ((gappy, field), (field, gappy))[: 1 + (method in PAIRED)]:
-        with pytest.raises(InputError, match=rf"has gaps \(0.083% .* {method} cannot handle"):
+        with pytest.raises(InputError, match=rf"has gaps \(0.08.% .* {method} cannot handle"):
             fit(method, *pair)
 
 

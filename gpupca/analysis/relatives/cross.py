@@ -24,6 +24,7 @@ from gpupca.solvers.problem import Problem, padded
 
 JITTER = 1e-13
 """The share of its trace that makes a singular Gram matrix positive definite."""
+WIDEST = 2048
 
 
 def cross_filter(other: Matrix, matrix: Matrix, problem: Problem) -> "Cross":
@@ -40,12 +41,9 @@ def cross_filter(other: Matrix, matrix: Matrix, problem: Problem) -> "Cross":
         other.adopt(root.demands(columns))
         root.factorize()
         return root
-    # The total squared covariance takes a pass for each block of columns, so blocks are wide.
-    line = 8 * (samples + cells + matrix.field.shape[1])
-    width = max(8, min(other.budget // 64 // line, 512, samples, cells))
-    other.adopt(products.thin_products(2 * max(width, 2 * columns), 12))
-    streamed = Streamed(other, width)
-    streamed.check_other()
+    streamed = Streamed(other)
+    streamed.measure(matrix)
+    other.adopt(products.thin_products(2 * columns, 12))
     return streamed
 
 
@@ -118,9 +116,9 @@ class Streamed(Cross):
 
     has_sandwich = False
 
-    def __init__(self, other: Matrix, width: int) -> None:
+    def __init__(self, other: Matrix) -> None:
         super().__init__(other)
-        self.rows, self.norm_columns = other.field.shape[1], width
+        self.rows = other.field.shape[1]
 
     def spread(self, block: Array, group: range) -> Array:
         return products.times(self.other, block).astype(float) / self.norm
@@ -132,15 +130,45 @@ class Streamed(Cross):
         return image.astype(float) * (size / self.norm)
 
     def squared_norm(self, matrix: Matrix) -> float:
-        """A few columns at a time: of X, or of both Gram matrices if samples are fewer."""
-        other, width, total = self.other, self.norm_columns, 0.0
-        samples = other.field.shape[0]
-        if other.surveyed().cells.sum() <= 2 * samples:
-            for series in series_of(other, width):
-                image = products.transposed_times(matrix, series / other.squared_norm**0.5)
-                total += float(matrix.device.column_squares(image).sum())
-            return total * matrix.gain**2
-        for picks in identity_columns(samples, np.arange(samples), width):
-            ours, theirs = (there_and_back(own, picks)[0].astype(float) for own in (other, matrix))
-            total += float((ours * theirs).sum())
-        return total / other.squared_norm
+        return self._total
+
+    def measure(self, matrix: Matrix) -> None:
+        """trace(X Xᵀ Y Yᵀ), by blocks of columns: of X, or of X Xᵀ if that has fewer."""
+        other, (samples, cells) = self.other, self.other.field.shape
+        count = width = min(samples, cells)
+        for own in (matrix, other):
+            width = own.adopt(_block_demands(samples, count, width)).block
+        self.check_other()
+        self.check_samples(matrix, "")
+        length, self._total = other.squared_norm**0.5, 0.0
+        if cells <= samples:
+            blocks = ((series / length,) * 2 for series in series_of(other, width))
+        else:
+            blocks = (
+                (there_and_back(other, picks)[0].astype(float) / length**2, picks)
+                for picks in identity_columns(samples, np.arange(samples), width)
+            )
+        for left, right in blocks:
+            self._total += float((there_and_back(matrix, right)[0].astype(float) * left).sum())
+
+
+def _block_demands(samples: int, count: int, widest: int) -> Pricing:
+    """For `there_and_back` on `count` columns in all. Wider blocks need fewer passes."""
+
+    def price(shape: Shape) -> list[Demand]:
+        demands = []
+        for width in (widest >> shift for shift in range(widest.bit_length())):
+            along = 5 * 8 * samples + (not shape.cells_are_split) * 3 * shape.whole * shape.itemsize
+            demand = Demand(
+                "products",
+                passes=1 + -(-count // width) * (1 if shape.cells_are_split else 2),
+                flops=4 * count,
+                shared_bytes=width * along,
+                lane_bytes=width * shape.whole * shape.itemsize,
+                panel_copies=width / shape.whole,
+                block=width,
+            )
+            demands += [demand] * (width <= WIDEST)
+        return demands
+
+    return price

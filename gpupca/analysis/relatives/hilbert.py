@@ -40,6 +40,7 @@ METHOD = "hilbert_eof"
 DEFAULT_PADDING = 2.0
 EDGE_RANK = 96
 """HᵀH differs from the identity by a matrix whose numerical rank grows as log(times)."""
+NORM_WIDTH = 24
 
 
 class Analytic(Filter):
@@ -50,9 +51,11 @@ class Analytic(Filter):
     """
 
     is_complex = True
-    norm_columns = EDGE_RANK
 
-    def __init__(self, device: Device, times: int, members: int, padding: float | None) -> None:
+    def __init__(self, device: Device, shape: tuple[int, int, int], padding: float | None) -> None:
+        """`shape` is times, members and cells."""
+        times, members, cells = shape
+        self.norm_bytes = 8 * (4 * times * min(EDGE_RANK, cells) + NORM_WIDTH * cells)
         self.device, self.times, self.members, self.padding = device, times, members, padding
         self.rows, self.size = times * members, times * (1 if padding is None else 3)
         self.serial_flops = 2e4 * self.rows**2
@@ -99,9 +102,9 @@ class Analytic(Filter):
     def squared_norm(self, matrix: Matrix) -> float:
         squares = self.device.column_squares
         if matrix.surveyed().cells.sum() <= 2 * EDGE_RANK:
-            parts = (squares(self.transform(part)).sum() for part in series_of(matrix, 32))
+            parts = (squares(self.transform(part)).sum() for part in series_of(matrix, NORM_WIDTH))
             return matrix.squared_norm + sum(map(float, parts))
-        one = Analytic(CPU, self.times, 1, self.padding)
+        one = Analytic(CPU, (self.times, 1, 1), self.padding)
 
         def excess(block: np.ndarray) -> np.ndarray:
             return one.transform(one.transform(block), adjoint=True) - block
@@ -109,10 +112,13 @@ class Analytic(Filter):
         probes = np.random.default_rng(0).standard_normal((self.times, min(self.times, EDGE_RANK)))
         span = np.linalg.qr(excess(probes))[0]
         values, vectors = np.linalg.eigh(span.T @ excess(span))
+        # The others change the total by less than its round-off.
+        used = np.flatnonzero(abs(values) > max(np.finfo(matrix.dtype).eps, 1e-13))
         total = 2 * matrix.squared_norm
-        for member in np.eye(self.members):
-            images = products.transposed_times(matrix, np.kron(span @ vectors, member[:, None]))
-            total += float(self.device.get(squares(images)) @ values) * matrix.gain**2
+        for some in np.split(used, range(NORM_WIDTH, len(used), NORM_WIDTH)):
+            for member in np.eye(self.members)[:, :, None]:
+                images = products.transposed_times(matrix, np.kron(span @ vectors[:, some], member))
+                total += float(self.device.get(squares(images)) @ values[some]) * matrix.gain**2
         return total
 
     def _shifted(self, series: Array) -> Array:
@@ -248,4 +254,4 @@ def hilbert_eof(
 def _analytic(device: Device, field: Field, padding: float | None) -> Analytic:
     if (times := len(field.samples.clock)) < 3:
         raise InputError(f"{field.label} has {times} times, and a Hilbert transform needs three")
-    return Analytic(device, times, field.samples.members, padding)
+    return Analytic(device, (times, field.samples.members, field.shape[1]), padding)

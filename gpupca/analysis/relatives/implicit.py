@@ -151,8 +151,8 @@ class Filter:
     has_sandwich = True
     serial_flops = 0.0
     """Of `sandwich`."""
-    norm_columns = 0
-    """The width of the products that `squared_norm` makes."""
+    norm_bytes = 0
+    """The memory that `squared_norm` takes beyond that of a product."""
 
     def spread(self, block: Array, group: range) -> Array:
         """Tᴴ block for some of the operators, side by side."""
@@ -248,7 +248,7 @@ class Filtered(Implicit):
     def _converted(self, demand: Demand, shape: Shape, gram_growth: float) -> Demand:
         groups = self._groups(demand.block, shape.cells_are_split)
         real = 1 + self.filter.is_complex
-        columns = max(len(groups[0]) * demand.block * real, self.filter.norm_columns)
+        columns = len(groups[0]) * demand.block * real
         thin = len(groups) * (1 if shape.cells_are_split else 2)
         along = self.matrix.field.shape[0] * 2 * 8 + (not shape.cells_are_split) * shape.whole * 8
         converted = replace(
@@ -260,7 +260,9 @@ class Filtered(Implicit):
             panel_copies=columns / shape.whole,
         )
         if demand.solver != "exact":
-            return converted
+            return replace(
+                converted, shared_bytes=max(converted.shared_bytes, self.filter.norm_bytes)
+            )
         return replace(
             converted,
             passes=1 + thin,

@@ -250,9 +250,8 @@ def _side(
     series, dtype, count = np.hstack([own, other]), matrix.field.dtype, len(patterns)
     lengths = np.linalg.norm(series, axis=0)
     series /= np.where(lengths > 0, lengths, 1)
-    found = Decomposition(
-        series.T[:count].astype(dtype), lengths[:count], patterns.astype(dtype), solver
-    )
+    by_sample, by_cell = (matrix.device.put(rows, dtype) for rows in (series.T[:count], patterns))
+    found = Decomposition(by_sample, lengths[:count], by_cell, solver)
     sums = matrix.device.get(products.transposed_times(matrix, series)).T
     cell_lengths = np.sqrt(matrix.cell_variances() * (len(series) - 1))
     maps = (sums / np.where(cell_lengths > 0, cell_lengths, np.nan)).clip(-1, 1)
