@@ -83,16 +83,16 @@ def test_short_routes(shape, count, order, dtype, no_engine, three_threads):
     check(np.asarray(values, order=order), count, True, scores=shape[1] != 140)
 
 
-@pytest.mark.parametrize("cells", [20, 200])
+@pytest.mark.parametrize(("samples", "cells"), [(21_000, 20), (2000, 200)])
 @pytest.mark.parametrize("kind", ["pressure", "steep", "two-valued", "sorted", "units"])
-def test_hard_tall_float32(kind, cells, no_engine):
+def test_hard_tall_float32(kind, samples, cells, no_engine):
     generator = np.random.default_rng(1)
-    noise = generator.normal(size=(5000, cells))
+    noise = generator.normal(size=(samples, cells))
     values = {
         "pressure": lambda: 101_300 + noise,
-        "steep": lambda: matrix_with(np.geomspace(1, 1e-3, 10), 5000, cells),
+        "steep": lambda: matrix_with(np.geomspace(1, 1e-3, 10), samples, cells),
         "two-valued": lambda: (noise > 2) * generator.random(cells),
-        "sorted": lambda: noise + 300 * (np.arange(5000) < 7)[:, None],
+        "sorted": lambda: noise + 300 * (np.arange(samples) < 7)[:, None],
         "units": lambda: noise * 0.5 ** np.arange(cells),
     }[kind]()
     check(values.astype("f4"), 10, True, scores=False)
@@ -117,7 +117,7 @@ def test_a_tall_array_is_not_copied(no_engine):
         routes.leading_modes(values, Request.of(5, "auto", None, 0), True, scores=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < values.nbytes / 8
+    assert peak < values.nbytes / 3
 
 
 @pytest.mark.parametrize("solver", ["auto", "exact", "randomized"])

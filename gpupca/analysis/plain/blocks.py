@@ -6,10 +6,11 @@ from operator import iadd
 
 import numpy as np
 
+from gpupca.backend import CPU
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.solvers.parallel import shares, side_by_side
 
-BLOCK_VALUES = 1 << 16
+BLOCK_VALUES = 1 << 18
 
 
 def centred(
@@ -24,10 +25,9 @@ def centred(
 
 
 def shifted_rows(
-    values: np.ndarray, shift: np.ndarray | None, dtype: np.dtype, least: int
+    values: np.ndarray, shift: np.ndarray | None, dtype: np.dtype, step: int
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Blocks of at least `least` rows, less `shift`. Each overwrites the last."""
-    step = max(least, BLOCK_VALUES // values.shape[1])
+    """Blocks of `step` rows, less `shift`. Each overwrites the last."""
     buffer = np.empty_like(values[:step], dtype)
     if shift is not None and values.shape[1] < 64 and len(values) > step:
         # NumPy broadcasts a short row slowly.
@@ -59,9 +59,12 @@ def gram_of_columns(
         few = np.random.default_rng(0).integers(length, size=256) if length > 256 else slice(None)
         shift = centred(values[few], wide)[1].astype(dtype)
 
+    # Sums in single precision must be short, and a Gram product must be long beside its result.
+    step = max(1024, BLOCK_VALUES // size) if dtype == wide and size < 300 else 4096
+
     def sums(part: slice) -> np.ndarray:
         total = np.zeros((size + 1, size), wide)
-        for _, block in shifted_rows(values[part], shift, dtype, 1024 if size < 300 else 4096):
+        for _, block in shifted_rows(values[part], shift, dtype, step):
             total[:size] += block.T @ (block.conj() if block.dtype.kind == "c" else block)
             if center:
                 total[size] += np.ones(len(block), dtype) @ block
@@ -82,15 +85,24 @@ def projected(
 ) -> np.ndarray:
     """(values - mean) @ patternsᴴ, in `dtype`."""
     factor = adjoint(patterns).astype(dtype, copy=False)
-    shift = None if mean is None else mean.astype(dtype)
+    shift = mean.astype(dtype) if mean is not None and _dwarfs(mean, values[:8]) else None
     scores = np.empty((len(values), len(patterns)), dtype)
 
     def fill(part: slice) -> None:
-        least = max(32, min(len(patterns), 512))
-        for rows, block in shifted_rows(values[part], shift, dtype, least):
+        step = max(32, min(len(patterns), 512), BLOCK_VALUES // values.shape[1])
+        for rows, block in shifted_rows(values[part], shift, dtype, step):
             np.matmul(block, factor, out=scores[part][rows])
 
-    side_by_side(fill, shares(len(values), values.nbytes))
-    if mean is not None and shift is not None and (lost := mean - shift).any():
-        scores -= (lost @ factor).astype(dtype)
+    with CPU.active():
+        if shift is None and values.dtype == dtype:
+            np.matmul(values, factor, out=scores)
+        else:
+            side_by_side(fill, shares(len(values), values.nbytes))
+        if mean is not None:
+            scores -= ((mean if shift is None else mean - shift) @ factor).astype(dtype)
     return scores
+
+
+def _dwarfs(mean: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether taking the mean off after a product would cost some cell more than a digit."""
+    return bool((abs(mean) > 10 * abs(rows - mean).max(axis=0)).any())

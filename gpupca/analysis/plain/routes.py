@@ -26,6 +26,8 @@ from gpupca.field.field import Field, open_field
 from gpupca.seam import Sweepable
 from gpupca.solvers import auto
 from gpupca.solvers.dense import DenseMatrix
+from gpupca.solvers.parallel import BYTES_FOR_A_THREAD
+from gpupca.solvers.problem import DEFAULT_TOLERANCE
 from gpupca.solvers.sparse import SparseMatrix
 from gpupca.sources.packing import float_type
 
@@ -77,6 +79,12 @@ def leading_modes(matrix: Any, request: Request, center: bool, scores: bool = Tr
             f"allows {min(matrix.shape)}"
         )
     dtype = float_type(matrix.dtype)
+    if (
+        matrix.shape[1] <= min(NARROW, matrix.shape[0] // 50)
+        and matrix.size * dtype.itemsize > 2 * BYTES_FOR_A_THREAD
+    ):
+        # BLAS threads spin after a small product, and would take the cores from this job's own.
+        threads = 1
     with CPU.active(), blas_threads(threads) if threads else nullcontext():
         if is_sparse(matrix):
             modes: Modes | None = _of_sparse(matrix, request, center)
@@ -104,8 +112,9 @@ def _of_array(
         return None
     values = values.astype(dtype, copy=False)
     if request.solver != "randomized" and (narrow or most):
-        if request.solver == "exact" and dtype == widened(dtype):
-            problem = replace(problem, tolerance=min(problem.tolerance, 1e-10))
+        if dtype == widened(dtype):
+            promised = 1e-10 if request.solver == "exact" else DEFAULT_TOLERANCE
+            problem = replace(problem, tolerance=min(promised, request.tol or 1))
         # The factors of most modes are as large as the array, and so are their temporaries.
         roomy = small or 12 * values.nbytes < _free_bytes()
         modes = from_gram(values, problem, center, scores) if roomy or not most else None

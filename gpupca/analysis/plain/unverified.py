@@ -33,12 +33,15 @@ def from_gram(values: np.ndarray, problem: Problem, center: bool, scores: bool) 
     """None if the result would not be good enough."""
     samples, cells = values.shape
     wide = widened(values.dtype)
-    tall = samples >= cells
-    few = problem.fraction is None and cells > max(128, 8 * problem.modes)
-    if tall and few and values.dtype != wide and problem.tolerance >= SINGLE_ROUND_OFF:
-        modes = _attempt(values, problem, center, scores, values.dtype)
-        if modes is not None:
-            return modes
+    single = values.dtype != wide and problem.tolerance >= SINGLE_ROUND_OFF and samples >= cells
+    if single and cells <= 128:
+        # Some of the rows tell at little cost whether single precision will do.
+        rows = values[:: max(1, samples // 2000)]
+        single = samples > 20_000 and bool(_attempt(rows, problem, center, False, values.dtype))
+    elif single:
+        single = problem.fraction is None and cells > 8 * problem.modes
+    if single and (modes := _attempt(values, problem, center, scores, values.dtype)):
+        return modes
     return _attempt(values, problem, center, scores, wide)
 
 
@@ -81,12 +84,14 @@ def _attempt(
     if (error > problem.tolerance * found.clip(NEGLIGIBLE * found[0])).any():
         return None
     singular = np.sqrt(np.where(found > error, found, 0))
-    if tall and not scores:
-        return Modes(None, singular, short, mean, squares)
     singular[reciprocal(singular, given) == 0] = 0
+    if samples >= 10 * cells and not scores:
+        return Modes(None, singular, short, mean, squares)
     noise = 0 if given == widened(given) else reciprocal(singular, given) == 0
     if ((found < STEEPEST * found[0]) & np.logical_not(noise)).any():
         return None
+    if tall and not scores:
+        return Modes(None, singular, short, mean, squares)
     scaled = short * reciprocal(singular, given)[:, None]
     # Single precision is enough to draw out a mode that is not far below the first.
     product = given if found[-1] > 1e-4 * found[0] and values.dtype == given else dtype

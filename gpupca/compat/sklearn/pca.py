@@ -79,8 +79,8 @@ class PCA(Decomposer):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch of complete samples to those of earlier calls, or of `fit`.
 
-        With up to 256 features this gives what `fit` gives on all batches. With more, twice the
-        components asked for and 20 more are remembered, and the rest is lost at each call.
+        With up to 256 features, or no more than a batch has samples, this gives what `fit` gives on
+        all batches. Otherwise it remembers 20 more than twice the components, and loses the rest.
         """
         first = not self.__sklearn_is_fitted__()
         matrix = self._matrix(X, reset=first)
@@ -102,7 +102,8 @@ class PCA(Decomposer):
             mean = self._mean + step * samples / (seen + samples)
             samples, dtype = samples + seen, self.components_.dtype
         wanted = self._wanted((samples, features))
-        bounded = features > WHOLE_SKETCH and isinstance(wanted, int)
+        affordable = max(WHOLE_SKETCH, len(batch), len(stack) - len(batch) - 1)
+        bounded = features > affordable and isinstance(wanted, int)
         kept = min(samples, features, 2 * int(wanted) + 20 if bounded else features)
         if len(stack) < kept:
             stack = np.pad(stack, ((0, kept - len(stack)), (0, 0)))
