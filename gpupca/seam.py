@@ -74,6 +74,7 @@ class Shape(NamedTuple):
     cells_are_split: bool
     panels: int = 1
     """About how many there would be, if they are small enough to stay in a CPU's cache."""
+    on_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class Demand:
     """How many blocks the memory holds."""
     sketch: int = 0
     """The width of a random sketch to start from, if any."""
+    rough: bool = False
+    """Whether the iterations before the last pass use `Device.rough_products`."""
 
 
 Pricing = Callable[[Shape], list[Demand]]

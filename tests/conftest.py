@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 import gpupca
 from gpupca import backend
 from gpupca.backend import resources
-from gpupca.engine import matrix, plan
+from gpupca.engine import clients, matrix, plan
 
 settings.register_profile(
     "quick",
@@ -75,7 +75,7 @@ def small_panels(monkeypatch):
             monkeypatch.setattr(chosen, "free_bytes", lambda: budget)
         return chosen
 
-    monkeypatch.setattr(matrix, "select_device", shrunk)
+    monkeypatch.setattr(clients, "select_device", shrunk)
     monkeypatch.setattr(matrix, "SMALL_VALUES", 0)
     monkeypatch.setattr(resources, "resident_bytes", lambda: 0)
     for name in ("LIBRARY_BYTES", "THREAD_BYTES", "GPU_LIBRARY_BYTES"):

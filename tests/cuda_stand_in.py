@@ -187,6 +187,7 @@ def install(monkeypatch):
     cupy.cuda = checked(
         REAL.cuda,
         Device=nothing,
+        get_cublas_handle=int,
         MemoryPool=lambda: pool,
         Stream=Stream,
         get_current_stream=Stream,
@@ -200,6 +201,8 @@ def install(monkeypatch):
             memGetInfo=lambda: (state.free, state.free),
         ),
     )
+    # The real module needs cuBLAS itself in order to import.
+    cupy.cuda.cublas = types.SimpleNamespace(getMathMode=int, setMathMode=nothing)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(
         sys.modules, "cupyx", checked(real_extras, empty_pinned=np.empty, errstate=nothing)

@@ -26,7 +26,7 @@ def climate(times=60, lats=12, lons=16, dtype="f4", seed=0, land=True, freq="MS"
     rank, cells = min(times, lats * lons), lats * lons
     values = matrix_with(np.arange(1, rank + 1) ** -0.8, times, cells, seed=seed)
     values = 288 + values / values.std()
-    values += np.outer(np.cos(2 * np.pi * time.dayofyear / 365), generator.normal(size=cells))
+    values += np.outer(np.cos(2 * np.pi * time.day_of_year / 365), generator.normal(size=cells))
     values += np.outer(np.linspace(-1, 1, times), generator.normal(size=cells) / 2)
     if land:
         values[:, generator.random(cells) < 0.2] = np.nan

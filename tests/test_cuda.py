@@ -116,7 +116,7 @@ def test_memory_that_runs_out_shrinks_the_cache_and_goes_on(cupy, small_panels, 
 
     def failing(*arguments):
         visits.append(1)
-        if len(visits) == 90:
+        if len(visits) == 15:
             raise cupy.cuda.memory.OutOfMemoryError(1, 1, 1)
         visit(*arguments)
 

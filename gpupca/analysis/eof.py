@@ -56,8 +56,9 @@ def result_of(matrix: Matrix, found: Decomposition, seed: int) -> EofResult:
     squares = found.gaps.squared_norm if found.gaps else matrix.squared_norm
     if not squares:
         raise InputError(f"{field.label} has no variance: every cell is constant, or weighted by 0")
+    if survey.shape[1] < len(survey.cells):
+        matrix.device.mark_missing(found.by_cell, matrix.device.put(~survey.cells))
     patterns = np.ascontiguousarray(get(found.by_cell))
-    patterns[:, ~survey.cells] = np.nan
     scores = get(found.by_sample).T * found.singular.astype(patterns.real.dtype)
     scores[~survey.rows] = np.nan
     preparation, gap_model = _preparation(matrix, found, degrees)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,10 @@ class Device:
     def lane(self, number: int) -> AbstractContextManager[Any]:
         """The context of one of the threads that work side by side."""
         return self.active()
+
+    def rough_products(self) -> AbstractContextManager[Any]:
+        """Lets this thread's float32 products trade all but three digits for speed."""
+        return nullcontext()
 
     def free_bytes(self) -> int:
         """Memory of the device's own, apart from the host's."""

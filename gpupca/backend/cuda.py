@@ -15,6 +15,10 @@ from gpupca.backend.cpu import PIVOT_FLOOR, Array, Device, Scratch, adjoint
 from gpupca.errors import DeviceError
 
 
+TF32_MATH = 3
+"""cuBLAS's CUBLAS_TF32_TENSOR_OP_MATH, for which CuPy has no name."""
+
+
 def probe() -> None:
     """Raise unless a kernel compiles and a product runs."""
     trial = cupy.ones((2, 2), np.float32)
@@ -50,8 +54,8 @@ class CudaDevice(Device):
     out_of_memory = (cupy.cuda.memory.OutOfMemoryError,)
 
     panel_bytes = 2 << 30
-    strip_bytes = 128 << 20
-    tile_bytes = 16 << 20
+    strip_bytes = 256 << 20
+    tile_bytes = 32 << 20
     span_bytes = 256 << 20
 
     def __init__(self, number: int | None = None) -> None:
@@ -100,6 +104,16 @@ class CudaDevice(Device):
                     yield
                 finally:
                     self.wait()
+
+    @contextmanager
+    def rough_products(self) -> Iterator[None]:
+        cublas, handle = cupy.cuda.cublas, cupy.cuda.get_cublas_handle()
+        before = cublas.getMathMode(handle)
+        cublas.setMathMode(handle, TF32_MATH)
+        try:
+            yield
+        finally:
+            cublas.setMathMode(handle, before)
 
     def free_bytes(self) -> int:
         with cupy.cuda.Device(self.number):

@@ -54,9 +54,14 @@ class Job:
         if max(run.stop - run.start for run in runs) > target:
             runs = layout.runs(may_start, target)
         deep = max(layout.chunk_lengths(source)[source.time_dim] for source in self.sources)
-        width = plan.tile_values // (min(deep, target) * self.members)
+        width = plan.tile_values // (deep * self.members)
         boxes = self._cell_boxes(self.cell_count if plan.borrow else max(1, width), False)
         return [Strip(boxes, run) for run in runs]
+
+    @cached_property
+    def row_cells(self) -> np.ndarray:
+        """The cells of a panel of rows, in its order, before any empty ones are dropped."""
+        return np.concatenate([box.cells for box in self.strips[0].boxes])
 
     def time_boxes(self, box: CellBox, times: slice) -> list[TimeBox]:
         source, rows = self.sources[box.variable], self.plan.tile_values // len(box.cells)
@@ -104,6 +109,10 @@ class Task:
     """Whether the pass reports what it fits and measures."""
     lanes: int
     cache_bytes: int
+
+
+class DeviceFull(Exception):
+    """A GPU's memory ran out during a pass."""
 
 
 class GuessFailed(Exception):

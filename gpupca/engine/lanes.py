@@ -28,10 +28,12 @@ class Lane:
 
 
 class Lanes:
-    def __init__(self, count: int, device: Device, threads: int, inline: bool = False) -> None:
-        """With `inline`, the one lane is the calling thread as it is."""
+    def __init__(
+        self, count: int, device: Device, threads: int, stop: threading.Event, inline: bool = False
+    ) -> None:
+        """A failure sets `stop`, and so may the caller. With `inline`, the one lane is this thread."""
         self.device, self.threads, self.inline = device, threads, inline
-        self.stop, self.placed = threading.Event(), Placed(device, count > 1)
+        self.stop, self.placed = stop, Placed(device, count > 1)
         self.all = [Lane(number, device, self.placed, self.stop) for number in range(count)]
 
     def each(self, items: Sequence[Any], work: Callable[[Any, Lane], None], most: int = 0) -> None:
@@ -64,4 +66,5 @@ class Lanes:
                 self.stop.set()
                 raise
         if failures:
+            self.stop.clear()
             raise next((f for f in failures if not isinstance(f, Cancelled)), failures[0])

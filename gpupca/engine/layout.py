@@ -57,7 +57,7 @@ def cell_boxes(
         for positions in itertools.product(*groups):
             stored = [source.index[dim][own] for dim, own in zip(dims, positions, strict=True)]
             sides, picks = _bounding_box(dims, stored)
-            cells = _flat(positions, steps) + first
+            cells = _flat(positions, steps) + first if first else _flat(positions, steps)
             wanted = None if source.mask is None else source.mask[cells - first]
             if keep is not None:
                 wanted = keep[cells] if wanted is None else wanted & keep[cells]
@@ -75,6 +75,14 @@ def cell_boxes(
 def time_edges(source: Source) -> np.ndarray:
     """For each selected time: 0 in the chunk of the one before, 1 in the next, 2 after a jump."""
     stored, axis = source.index[source.time_dim], source.dims.index(source.time_dim)
+    if len(source.parts) == 1 and source.time_dim not in source.narrowed:
+        edges, lengths = np.zeros(len(stored), np.int8), source.parts[0].reader.chunks[axis]
+        edges[
+            np.cumsum(lengths[:-1], dtype=int)
+            if isinstance(lengths, tuple)
+            else slice(None, None, lengths)
+        ] = 1
+        return edges
     parts = np.searchsorted(source.part_starts, stored, side="right") - 1
     chunks = np.empty(len(stored), int)
     new_part = np.flatnonzero(np.diff(parts, prepend=-1))
@@ -124,7 +132,7 @@ def time_boxes(
 
 def as_slice(index: np.ndarray) -> slice | np.ndarray:
     """A slice if the indices are consecutive, since that is much faster."""
-    if len(index) and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all():
+    if len(index) and index[-1] - index[0] == len(index) - 1 and (index[1:] > index[:-1]).all():
         return slice(int(index[0]), int(index[-1]) + 1)
     return index
 
@@ -139,6 +147,9 @@ def _groups(
         extent[dim] = max(1, min(extent[dim], target * extent[dim] // math.prod(extent.values())))
     groups = []
     for dim in reversed(dims):
+        if dim not in source.narrowed and target >= source.cell_count:
+            groups.append([source.index[dim]])
+            continue
         order = np.argsort(source.index[dim], kind="stable")
         chunks = reader.chunk_numbers(source.dims.index(dim), source.index[dim][order])
         step = np.diff(chunks, prepend=-2)
@@ -163,6 +174,8 @@ def _bounding_box(
 
 
 def _flat(positions: Sequence[np.ndarray], steps: Sequence[int]) -> np.ndarray:
+    if len(positions) == 1 and steps[0] == 1:
+        return positions[0]
     flat = np.zeros(1, np.intp)
     for own, step in zip(positions, steps, strict=True):
         flat = (flat[:, None] + own * step).reshape(-1)

@@ -1,6 +1,5 @@
 """A prepared field as a matrix that can be swept."""
 
-import math
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,19 +10,24 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpupca import settings
-from gpupca.backend import Array, select_device
+from gpupca.backend import Array
 from gpupca.backend.threads import blas_threads
 from gpupca.engine import progress
-from gpupca.engine.executor import Executor, Threads
-from gpupca.engine.job import GuessFailed, Job, Knowledge, Task
+from gpupca.engine.checkpoint import Checkpoint
+from gpupca.engine.clients import executor_for
+from gpupca.engine.executor import Executor
+from gpupca.engine.job import DeviceFull, GuessFailed, Job, Knowledge, Task
+from gpupca.engine.merge import compact
 from gpupca.engine.plan import Plan, Planner
-from gpupca.engine.survey import Survey, learn_from_rows
+from gpupca.engine.survey import Survey, Surveyor
 from gpupca.errors import BudgetError, InputError
 from gpupca.field.field import Field
-from gpupca.field.pipeline import STANDARDIZING, VARIANCE, Pipeline
+from gpupca.field.pipeline import Pipeline
 from gpupca.field.preparation import Preparation
 from gpupca.seam import Demand, GapsFound, PanelFunction, Pricing
 
+Outputs = dict[Hashable, Array]
+PRESENT = ("present",)
 SMALL_VALUES = 100_000
 """Up to this size double precision costs nothing, and round-off has too little to average over."""
 
@@ -46,10 +50,8 @@ def open_matrix(
     """
     options = settings.current()
     field.check_same_samples()
-    holders = (source.parts[0].reader.gpu for source in field.sources)
-    holder = next((number for number in holders if number is not None), None)
     with ExitStack() as stack:
-        executor: Executor = Threads(select_device(options.device, holder), options)
+        executor = executor_for(field, options, stack)
         executor.capacity = replace(executor.capacity, share=share)
         stack.callback(executor.close)
         stack.enter_context(executor.device.active())
@@ -82,17 +84,17 @@ class Matrix:
         small = samples.size * field.shape[1] <= SMALL_VALUES
         self.dtype = np.result_type(field.dtype, dtype, np.float64 if small else np.float32)
         self.planner = Planner(field.sources, self.pipeline, self.dtype, preparation is not None)
-        self.passes = 0
+        self.passes = self.resumed_passes = 0
         self.allow_gaps = preparation is not None
-        self.survey: Survey | None = None
-        self.gain = 1.0
-        """A power of two on all panels, which keeps squares within the number type's range."""
-        self._balance = np.ones(len(field.sources))
-        self._fixed = preparation is not None
-        self._wanted = preparation.cells if preparation else None
-        self._knowledge = Knowledge(scale=field.weights)
+        self._surveyor = Surveyor(field, self.pipeline, self.dtype, center)
+        self._wanted, self._given = None, None
         if preparation:
-            self._knowledge = Knowledge(preparation.fitted, scale=preparation.scale)
+            self._wanted = preparation.cells
+            self._given = Knowledge(preparation.fitted, scale=preparation.scale)
+        self._checkpoint = None
+        if options.checkpoint:
+            how = self.pipeline, self.dtype, self._given
+            self._checkpoint = Checkpoint(options.checkpoint, field, *how)
         self._job: Job | None = None
         self.plan: Plan
 
@@ -105,17 +107,23 @@ class Matrix:
         return self.pipeline.rows if self.cells_are_split else len(self._whole_cells())
 
     @property
+    def survey(self) -> Survey | None:
+        return self._surveyor.survey
+
+    @property
+    def gain(self) -> float:
+        """A power of two on all panels, which keeps squares within the number type's range."""
+        return self._surveyor.gain
+
+    @property
     def rank_limit(self) -> int:
-        rows, cells = self.field.shape
-        if self.survey:
-            rows, cells = int(self.survey.rows.sum()), int(self.survey.cells.sum())
-        return min(rows - bool(self.pipeline.regressions and self.center), cells)
+        rows, cells = self.survey.shape if self.survey else self.field.shape
+        return min(rows - self.center, cells)
 
     @property
     def squared_norm(self) -> float:
-        survey = self.surveyed()
-        degrees = survey.cell_counts - (survey.cell_counts > 1)
-        return float(np.nansum(self.cell_variances() * degrees)) * self.gain**2
+        self.surveyed()
+        return self._surveyor.squared_norm
 
     @property
     def seconds(self) -> float:
@@ -154,7 +162,8 @@ class Matrix:
         brief = plan.lanes > 1 and plan.demand.serial_flops < 2e10
         self._threads.close()
         self._threads.enter_context(blas_threads(1 if brief else capacity.threads))
-        progress.say(self._options.progress, f"{plan.demand.solver} on {self.location}")
+        if not old or old.demand.solver != plan.demand.solver:
+            progress.say(self._options.progress, f"{plan.demand.solver} on {self.location}")
         return plan.demand
 
     def random(self, generator: np.random.Generator, count: int) -> np.ndarray:
@@ -169,7 +178,7 @@ class Matrix:
 
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
         self._fit_rows()
-        if self.field.balance and len(self._balance) > 1 and not self._fixed:
+        if self.field.balance and self.field.sources[1:] and not self._given:
             self.surveyed()
         if self.survey is not None:
             self._check_gaps()
@@ -188,12 +197,13 @@ class Matrix:
 
     def scale(self) -> np.ndarray:
         """All that multiplies each cell, `gain` aside: weights, standardizing and balance."""
-        sizes = [source.cell_count for source in self.field.sources]
-        return self._unbalanced_scale(self.surveyed().fitted) * np.repeat(self._balance, sizes)
+        self.surveyed()
+        return self._surveyor.scale()
 
     def cell_variances(self) -> np.ndarray:
         """After scaling; NaN for masked cells."""
-        return self.surveyed().fitted[VARIANCE][0] * self.scale() ** 2
+        self.surveyed()
+        return self._surveyor.cell_variances
 
     def preparation(self) -> Preparation:
         samples, survey = self.field.input_samples, self.surveyed()
@@ -205,12 +215,11 @@ class Matrix:
         """Two arrays with a row for each sample and each cell, as (whole side, split side)."""
         if self.cells_are_split:
             return by_sample, by_cell
-        cells = self._whole_cells()
         if by_cell is None:
             return None, by_sample
-        return by_cell[
-            cells if isinstance(by_cell, np.ndarray) else self.device.put(cells)
-        ], by_sample
+        cells = self._whole_cells()
+        index = cells if isinstance(by_cell, np.ndarray) else compact(self.device, cells)
+        return by_cell[index], by_sample
 
     def from_whole(self, whole: Array | None, split: Array | None) -> tuple[Array, Array]:
         """The inverse of `to_whole`, on the device. Masked cells get zeros."""
@@ -218,7 +227,7 @@ class Matrix:
             return (whole, split) if self.cells_are_split else (split, None)
         shape = (self.field.shape[1], *whole.shape[1:])
         by_cell = self.device.xp.zeros(shape, whole.dtype, "F" if whole.flags.f_contiguous else "C")
-        by_cell[self.device.put(self._whole_cells())] = whole
+        by_cell[compact(self.device, self._whole_cells())] = whole
         return split, by_cell
 
     def _open_job(self) -> Job:
@@ -236,120 +245,80 @@ class Matrix:
 
     def _row_cells(self) -> np.ndarray:
         """The cells of a panel of rows, in its order."""
-        cells = np.concatenate([box.cells for box in self._open_job().strips[0].boxes])
-        present = None if self.plan.borrow else self._knowledge.present
+        cells = self._open_job().row_cells
+        present = None if self._open_job().plan.borrow else self._surveyor.knowledge.present
         return cells if present is None else cells[present[cells]]
 
     def _fit_rows(self) -> None:
         """Panels of rows cannot fit the steps by themselves, so that takes passes of its own."""
-        if self.cells_are_split:
-            return
-        needed = {op.name for op in self.pipeline.fitted_operations} - {VARIANCE}
-        while not needed <= self._knowledge.fitted.keys():
+        while not (self.cells_are_split or self._given or self._surveyor.steps_are_fitted):
             self._pass(None, ())
 
-    def _pass(
-        self, function: PanelFunction | None, arguments: tuple[Any, ...]
-    ) -> dict[Hashable, Array]:
+    def _pass(self, function: PanelFunction | None, arguments: tuple[Any, ...]) -> Outputs:
         self.passes += 1
-        surveying = self.survey is None and not self._fixed
-        while True:
-            job = self._open_job()
-            unfitted = self.pipeline.regressions and self._knowledge.present is None
-            if surveying and unfitted and not self.cells_are_split and len(job.strips) > 3:
-                guess = self._executor.guess_present()
-                self._knowledge = replace(self._knowledge, present=guess, guessed=guess is not None)
-            gains = tuple((self._balance * self.gain).tolist())
-            plan = self.plan
-            task = Task(
-                self.passes, function, arguments, gains, surveying, plan.lanes, plan.cache_bytes
-            )
-            try:
-                found = self._run(task)
-                break
-            except GuessFailed:
-                everywhere = np.ones(self.field.shape[1], bool)
-                self._knowledge = replace(self._knowledge, present=everywhere, guessed=False)
-                continue
-            except self.device.out_of_memory:
-                pass
-            self._shrink()
+        surveyor, plan = self._surveyor, self.plan
+        surveying = self.survey is None and not self._given
+        gains = tuple((surveyor.balance * self.gain).tolist())
+        task = Task(
+            self.passes, function, arguments, gains, surveying, plan.lanes, plan.cache_bytes
+        )
+        found = (
+            self._resumed_or_run(self._checkpoint, task) if self._checkpoint else self._run(task)
+        )
         if surveying:
-            self._learn({k: self.device.get(v) for k, v in found.items() if isinstance(k, tuple)})
+            reports = {k: self.device.get(v) for k, v in found.items() if isinstance(k, tuple)}
+            if self.cells_are_split:
+                surveyor.learn_from_columns(reports)
+            else:
+                surveyor.learn_from_rows(reports, self._open_job(), self._row_cells())
         return found
 
-    def _run(self, task: Task) -> dict[Hashable, Array]:
-        knowledge = self._knowledge
-        if self.cells_are_split and not self._fixed:
-            knowledge = self._for_columns(knowledge)
-        total = self.planner.rows * self.planner.cells
-        with progress.reporting(self._options.progress, f"pass {task.number}", total) as tick:
-            return self._executor.run(task, knowledge, tick)
+    def _resumed_or_run(self, checkpoint: Checkpoint, task: Task) -> Outputs:
+        surveyor = self._surveyor
+        order = None if self.cells_are_split else self._row_cells()
+        stage = order, task.surveying, sorted(surveyor.knowledge.fitted)
+        path = checkpoint.path(stage, task.function, task.arguments, task.gains)
+        if (saved := checkpoint.load(path)) is not None:
+            if PRESENT in saved:
+                surveyor.assume_present(saved.pop(PRESENT), guessed=False)
+            self.resumed_passes += 1
+            progress.say(self._options.progress, f"pass {task.number} is in the checkpoint")
+            return {key: self.device.put(array) for key, array in saved.items()}
+        found = self._run(task)
+        present = surveyor.knowledge.present if task.surveying else None
+        checkpoint.save(path, found if present is None else found | {PRESENT: present})
+        return found
 
-    def _for_columns(self, knowledge: Knowledge) -> Knowledge:
-        """Panels of whole series fit themselves, so they need only the weights and the mask."""
-        if knowledge.fitted or knowledge.guessed:
-            present = self.survey.cells if self.survey else None
-            return Knowledge(present=present, scale=self.field.weights)
-        return knowledge
+    def _run(self, task: Task) -> Outputs:
+        surveyor, total = self._surveyor, self.planner.rows * self.planner.cells
+        unfitted = task.surveying and self.pipeline.regressions and not surveyor.knowledge.fitted
+        if unfitted and not self.cells_are_split and len(self._open_job().strips) > 3:
+            surveyor.assume_present(self._executor.guess_present(), guessed=True)
+        while True:
+            self._open_job()
+            own = surveyor.for_columns if self.cells_are_split else surveyor.knowledge
+            try:
+                with progress.reporting(
+                    self._options.progress, f"pass {task.number}", total
+                ) as tick:
+                    return self._executor.run(task, self._given or own, tick)
+            except GuessFailed:
+                surveyor.assume_present(None, guessed=False)
+                self._job = None
+                continue
+            except DeviceFull:
+                pass
+            self._shrink()
+            task = replace(task, lanes=self.plan.lanes, cache_bytes=self.plan.cache_bytes)
 
     def _shrink(self) -> None:
         """The GPU's memory ran out: go on with half of it."""
         capacity, demand = self._executor.capacity, self.plan.demand
         self._executor.close()
-        self._job = None
-        smaller = min((capacity.gpu_bytes or 0) // 2, int(0.9 * self.device.free_bytes()))
+        self._job, smaller = None, (capacity.gpu_bytes or 0) // 2
         self._executor.capacity = replace(capacity, gpu_bytes=smaller, may_borrow=False)
         progress.say(self._options.progress, "the GPU's memory ran out; shrinking the cache")
         self.adopt(lambda shape: [demand], self.cells_are_split)
-
-    def _learn(self, found: dict[Hashable, np.ndarray]) -> None:
-        job = self._open_job()
-        if self.cells_are_split:
-            survey = Survey.of_columns(found, job)
-            self._knowledge = replace(self._knowledge, fitted=survey.fitted, present=survey.cells)
-        else:
-            cells = self._row_cells()
-            self._knowledge = learn_from_rows(found, job, self._knowledge, cells)
-            if self._knowledge.present is not None and not self._knowledge.present.any():
-                raise self._no_data()
-            survey = None
-            if VARIANCE in self._knowledge.fitted:
-                survey = Survey.of_rows(found, job, self._knowledge, cells)
-        if STANDARDIZING in self._knowledge.fitted:
-            scale = self._unbalanced_scale(self._knowledge.fitted)
-            self._knowledge = replace(self._knowledge, scale=scale)
-        if survey:
-            self._conclude(survey)
-
-    def _conclude(self, survey: Survey) -> None:
-        if not survey.cells.any():
-            raise self._no_data()
-        if self.center and survey.rows.sum() < 2:
-            raise InputError(f"{self.field.label}: only one sample holds data; variance needs two")
-        self.survey = survey
-        variances = np.where(survey.cells, self.cell_variances(), 0)
-        totals = np.array([variances[cells].sum() for cells in self.field.space.slices])
-        if not np.isfinite(totals).all():
-            raise InputError(f"{self.field.label}: its values are too large to be squared")
-        if self.field.balance and len(totals) > 1:
-            if not totals.all():
-                flat = self.field.sources[int(totals.argmin())]
-                raise InputError(
-                    f"{flat.label} has no variance, so it cannot be scaled to the others"
-                )
-            self._balance = totals**-0.5
-        limit = 1e18 if np.finfo(self.dtype).bits == 32 else 1e60
-        if (total := self.squared_norm) and not 1 / limit < total < limit:
-            self.gain = 2.0 ** -round(math.log2(total) / 2)
-
-    def _no_data(self) -> InputError:
-        return InputError(f"{self.field.label} has no valid cell: every value is missing")
-
-    def _unbalanced_scale(self, fitted: dict[str, np.ndarray]) -> np.ndarray:
-        weights, standardizing = self.field.weights, self.pipeline.scale(fitted, self.dtype)
-        scale = np.ones(self.field.shape[1]) if weights is None else weights
-        return scale if standardizing is None else scale * standardizing
 
     def _check_gaps(self) -> None:
         if self.survey and self.survey.missing_fraction and not self.allow_gaps:

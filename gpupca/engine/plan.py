@@ -100,8 +100,9 @@ class Planner:
         for cells_are_split in (natural, not natural) if split is None else (split,):
             whole, other = (self.pipeline.rows, self.cells)[:: 1 if cells_are_split else -1]
             panels = min(self.data_bytes // capacity.panel_bytes, other // FEWEST_COLUMNS) + 1
-            panels = 1 if capacity.gpu_bytes else panels
-            demands = price(Shape(whole, other, self.dtype.itemsize, cells_are_split, panels))
+            gpu = capacity.gpu_bytes is not None
+            item = self.dtype.itemsize
+            demands = price(Shape(whole, other, item, cells_are_split, 1 if gpu else panels, gpu))
             for demand in demands:
                 plans += self._plans(demand, cells_are_split, capacity)
             if plans and plans[0].cached == 1 and plans[0].demand is demands[0] and not self.fixed:
@@ -186,7 +187,7 @@ class Planner:
         wanted = max(capacity.strip_bytes // line, length // MOST_STRIPS, panel, fewest)
         if lanes > 1 and not together and not gpu:
             wanted = max(min(wanted, share // (8 * lanes)), panel, fewest)
-        strip = min(share, max(chunk, wanted // chunk * chunk))
+        strip = share if wanted >= share else min(share, max(chunk, wanted // chunk * chunk))
 
         # Memory that does not depend on the strips.
         across = self.chunk_rows if cells_are_split else self.chunk_cells
@@ -294,7 +295,7 @@ def _spread(source: Source) -> float:
     chunks = dict(zip(source.dims, source.parts[0].reader.chunk_shape, strict=True))
     ratios = (
         min(chunks[dim], int(np.ptp(source.index[dim]) + 1) / len(source.index[dim]))
-        for dim in source.dims
+        for dim in source.narrowed
     )
     masked = 1.0 if source.mask is None else 1 / max(float(source.mask.mean()), 1e-3)
     return math.prod(ratios) * masked

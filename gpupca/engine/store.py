@@ -10,7 +10,7 @@ import numpy as np
 
 from gpupca.backend import Array, Device
 from gpupca.engine.cache import Cache, Held
-from gpupca.engine.job import Job, Knowledge, Task
+from gpupca.engine.job import DeviceFull, Job, Knowledge, Task
 from gpupca.engine.lanes import Lane, Lanes
 from gpupca.engine.load import Each, Loader
 from gpupca.engine.merge import Placed, compact, total_of
@@ -30,7 +30,7 @@ class Store:
         self._ends = np.cumsum([source.cell_count for source in job.sources])
         self._fits_itself = job.plan.cells_are_split and job.wanted_cells is None
         self._visited: dict[int, int] = {}
-        self._lock = threading.Lock()
+        self._lock, self.busy, self.stop = threading.Lock(), threading.Lock(), threading.Event()
         # Lanes on a GPU overlap loading with computing; more at once would only take memory.
         self._computing: Any = threading.Semaphore(2) if device.is_gpu else nullcontext()
 
@@ -48,7 +48,7 @@ class Store:
         absent = [strip for strip in strips if strip not in self.cache.strips]
         resident = not any(held.on_host for held in cached) and (not absent or self.job.plan.borrow)
         inline = self.device.is_gpu and resident
-        lanes = Lanes(1 if inline else task.lanes, self.device, self.threads, inline)
+        lanes = Lanes(1 if inline else task.lanes, self.device, self.threads, self.stop, inline)
         if not self.job.plan.cells_are_split and not self.job.plan.borrow:
             self.loader.row_layout(knowledge)
         arguments = [
@@ -76,14 +76,16 @@ class Store:
                 )
                 lanes.each(strips, whole_strip)
             lanes.each(lanes.all if any(lane.sums.waiting for lane in lanes.all) else (), _flush)
-        except BaseException:
+            return total_of([lane.sums for lane in lanes.all]), lanes.placed
+        except BaseException as error:
             self.cache.clear()
+            if isinstance(error, self.device.out_of_memory):
+                raise DeviceFull from None
             raise
-        return total_of([lane.sums for lane in lanes.all]), lanes.placed
 
     def guess_present(self) -> np.ndarray:
         found: list[np.ndarray] = []
-        lanes = Lanes(1, self.device, self.threads)
+        lanes = Lanes(1, self.device, self.threads, self.stop)
         lanes.each([None], lambda _, lane: found.append(self.loader.guess_present(lane)))
         return found[0]
 

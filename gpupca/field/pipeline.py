@@ -205,7 +205,8 @@ class Pipeline:
         for op in self.operations:
             if isinstance(op, Resample):
                 destination = np.where(destination < 0, -1, op.labels[destination])
-        sources = np.flatnonzero((destination >= rows.start) & (destination < rows.stop))
+        start, stop, _ = rows.indices(self.rows)
+        sources = np.flatnonzero((destination >= start) & (destination < stop))
         total: Any = 0.0
         for position, op in enumerate(self.operations):
             if not isinstance(op, Regression):

@@ -38,11 +38,12 @@ class Run:
     def of(cls, matrix: Matrix, solver: str, seed: int, **more: Any) -> "Run":
         survey, source = matrix.surveyed(), matrix.field
         counts = {
-            "masked_cells": int((~survey.cells).sum()),
-            "constant_cells": int((matrix.cell_variances() == 0).sum()),
-            "empty_samples": int((~survey.rows).sum()),
+            "masked_cells": len(survey.cells) - survey.shape[1],
+            "constant_cells": int(np.count_nonzero(matrix.cell_variances() == 0)),
+            "empty_samples": len(survey.rows) - survey.shape[0],
             "missing_fraction": survey.missing_fraction,
             "unused_values": survey.lost,
+            "resumed_passes": matrix.resumed_passes,
         }
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         return cls(

@@ -17,6 +17,11 @@ def normal_product(panel: Panel, rows: Array, keep: bool) -> tuple[Any, ...]:
     return (Product(panel.values, halfway), Rows(halfway))[: 1 + keep]
 
 
+def rough_normal_product(panel: Panel, rows: Array) -> tuple[Any, ...]:
+    with panel.device.rough_products():
+        return (panel.values @ adjoint(rows @ panel.values),)
+
+
 def as_rows(matrix: Sweepable, vectors: Array) -> Array:
     """The form of `vectors` that BLAS multiplies fastest with the matrix's panels."""
     rows = adjoint(vectors)

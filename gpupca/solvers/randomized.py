@@ -10,7 +10,13 @@ import numpy as np
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.seam import Demand, Into, Panel, Shape, Sweepable
-from gpupca.solvers.finish import as_rows, finish, half_step_gain, normal_product
+from gpupca.solvers.finish import (
+    as_rows,
+    finish,
+    half_step_gain,
+    normal_product,
+    rough_normal_product,
+)
 from gpupca.solvers.lanczos import Lanczos
 from gpupca.solvers.linalg import Draw
 from gpupca.solvers.problem import Factors, Problem, estimated_errors, padded
@@ -35,6 +41,7 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
     item = shape.itemsize if shape.whole > shape.split else max(8, shape.itemsize)
     sketch = min(2048, 2**24 // shape.whole, shape.split // 16, 12 * shape.panels)
     sketch *= sketch >= 8 * narrow and shape.whole >= 8 * narrow
+    rough = shape.on_gpu and shape.itemsize == 4 and shape.whole <= shape.split
     options = []
     for width, steps in ((narrow, 4.6), (-(-narrow * 5 // 32) * 8, 4), (narrow * 2, 3)):
         width = min(width, shape.whole)
@@ -47,7 +54,9 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
                 Demand(
                     "randomized",
                     passes=math.ceil(steps) + 1 + bool(sketch),
-                    flops=4 * (width * cost + final) + 24 * bool(sketch),
+                    flops=4 * (max(width / 4, 16) if rough else width) * cost
+                    + 4 * final
+                    + 24 * bool(sketch),
                     shared_bytes=(min(depth * block, shape.whole**2) + block) * item
                     + final * (shape.whole * item + 2 * shape.split * shape.itemsize),
                     lane_bytes=max(block * shape.itemsize, sketch * shape.whole * shape.itemsize),
@@ -56,6 +65,7 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
                     block=width,
                     depth=depth,
                     sketch=sketch,
+                    rough=rough,
                 )
             )
     return options
@@ -67,7 +77,7 @@ def solve(
     """`worthwhile` says whether to go on, given how many more passes that seems to take."""
     device, generator = matrix.device, np.random.default_rng(problem.seed)
     size = matrix.whole
-    width = min(demand.block, size)
+    width, rough = min(demand.block, size), demand.rough
     # The basis is in double precision unless it lies on the long side, where it is large.
     dtype = widened(matrix.dtype) if size * width <= 2**21 else matrix.dtype
 
@@ -75,6 +85,8 @@ def solve(
         return matrix.random(generator, count)
 
     def apply(block: Array) -> Array:
+        if rough:
+            return matrix.sweep(rough_normal_product, as_rows(matrix, block))[0]
         return matrix.sweep(normal_product, as_rows(matrix, block), False)[0]
 
     start = device.put(draw(width), dtype)
@@ -100,12 +112,12 @@ def solve(
             failures += 1
             if failures > 3:
                 return Unfinished(count, verified)
-            if lanczos.exhausted or verified > 30 * expected:
+            if rough or lanczos.exhausted or verified > 30 * expected:
                 # Round-off from the random start hides a steep spectrum's tail. Ritz vectors are
                 # orthogonal to the large modes, so a start from them does not suffer that.
                 start = lanczos.vectors(min(width, len(lanczos.values)))
                 lanczos = Lanczos(apply, device, start, draw, demand.depth)
-                error = math.inf
+                error, rough = math.inf, False
             del factors, vectors
         elif lanczos.steps >= 3:
             rate = min(error / previous, 0.9)

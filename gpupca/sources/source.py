@@ -99,13 +99,13 @@ class Source:
             len(self.parts) == 1
             and self.parts[0].packing == Packing(dtype)
             and self.dims == (self.time_dim, *self.space_dims)
-            and not self._narrowed
+            and not self.narrowed
             and self.stored_mask is None
         )
 
     def selected(self, stored: xr.Variable) -> xr.Variable:
         """The selected part of something that is given on the stored grid."""
-        changed = {dim: self.index[str(dim)] for dim in stored.dims if dim in self._narrowed}
+        changed = {dim: self.index[str(dim)] for dim in stored.dims if dim in self.narrowed}
         return stored.isel(changed) if changed else stored
 
     def flat(self, variable: xr.Variable) -> np.ndarray:
@@ -136,7 +136,8 @@ class Source:
         return None if self.stored_mask is None else self.flat(self.selected(self.stored_mask))
 
     @cached_property
-    def _narrowed(self) -> set[str]:
+    def narrowed(self) -> set[str]:
+        """The dimensions that are not taken whole and in order."""
         return {
             dim
             for dim, index in self.index.items()

@@ -1,0 +1,99 @@
+"""Finds, joins or starts a Dask cluster."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpupca.backend import gpu_count, resources, select_device
+from gpupca.engine.executor import Executor, Threads
+from gpupca.errors import DeviceError
+from gpupca.field.field import Field
+from gpupca.settings import Settings
+
+CONNECT_SECONDS = 60
+
+
+def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor:
+    """A cluster if there is one and its workers can open the input; otherwise this process."""
+    readers = [part.reader for source in field.sources for part in source.parts]
+    if all(reader.portable for reader in readers):
+        client = active_client()
+        if client is None and settings.device == "cuda:all" and (count := gpu_count()) > 1:
+            client = stack.enter_context(worker_for_each_gpu(count, settings))
+            settings = replace(settings, threads=None)
+        if client is not None:
+            from gpupca.engine.cluster import Cluster
+
+            return Cluster(client, settings)
+    holder = next((reader.gpu for reader in readers if reader.gpu is not None), None)
+    return Threads(select_device(settings.device, holder), settings)
+
+
+def active_client() -> Any:
+    """None inside a task, which would otherwise wait for the worker that it occupies."""
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            distributed.get_worker()
+            return None
+        with suppress(ValueError):
+            return distributed.Client.current()
+    return None
+
+
+@contextmanager
+def connect(scheduler: str) -> Iterator[Any]:
+    """A client of the scheduler at an address or in a scheduler file."""
+    from distributed import Client
+
+    where: dict[str, Any] = {"address": scheduler}
+    if Path(scheduler).exists() or ":" not in scheduler:
+        # A batch script starts the scheduler moments before, so its file may not be there yet.
+        deadline = time.monotonic() + CONNECT_SECONDS
+        while not Path(scheduler).is_file():
+            if time.monotonic() > deadline:
+                raise DeviceError(f"the scheduler file {scheduler} did not appear")
+            time.sleep(0.1)
+        where = {"scheduler_file": scheduler}
+    try:
+        client = Client(timeout=CONNECT_SECONDS, **where)
+    except (OSError, ValueError) as error:
+        raise DeviceError(f"no Dask scheduler answers at {scheduler}: {error}") from error
+    with client:
+        yield client
+
+
+@contextmanager
+def worker_for_each_gpu(count: int, settings: Settings) -> Iterator[Any]:
+    """A cluster on loopback, without a dashboard, whose workers share the job's CPUs and memory."""
+    from distributed import Client, Nanny, Scheduler, SpecCluster
+
+    from gpupca.engine.cluster import WORKER_MEMORY_SHARE
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    names = visible[:count] if visible[0] else map(str, range(count))
+    private = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    # This process keeps one share too, for the solver's own arrays.
+    room = ((settings.memory or resources.default_budget()) - resources.resident_bytes()) // (
+        count + 1
+    )
+    each = {
+        "nthreads": max(1, (settings.threads or resources.thread_count()) // count),
+        "memory_limit": max(1 << 28, int(room / WORKER_MEMORY_SHARE)),
+        **private,
+    }
+    workers = {
+        f"gpu-{number}": {"cls": Nanny, "options": each | {"env": {"CUDA_VISIBLE_DEVICES": name}}}
+        for number, name in enumerate(names)
+    }
+    scheduler = {"cls": Scheduler, "options": private | {"port": 0}}
+    with (
+        SpecCluster(workers, scheduler, silence_logs=40) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(count)
+        yield client
