@@ -195,7 +195,7 @@ def _resampled(
     center: bool,
     generator: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues (draws x count) and eigenvectors (draws x modes x count) of circular resamples."""
+    """Eigenvalues (draws x count) and eigenvectors (draws x modes x count) of resamples."""
     times, _, rank = scores.shape
     values, turns = np.empty((draws, count)), np.empty((draws, rank, count))
     for draw in range(draws):

@@ -14,13 +14,13 @@ from gpupca.field.steps import Detrend, Standardize
 from gpupca.results.eof import EofResult
 from gpupca.results.times import lag_one, removed_terms, successive
 from gpupca.seam import Panel, Rows
-from gpupca.solvers.noise import leading_noise
+from gpupca.solvers.noise import Spectra, leading_noise
 
 NOISES = ("white", "red", "resampled")
 DIRECT_WORK = 3e6
 """Up to this samples x cells x the lesser of the two, whole fields are cheap enough to simulate."""
 SHUFFLED_WORK = 5e7
-EXACT_CELLS = 4000
+EXACT_TIMES = 600
 UNSEEN_SHARE = 0.02
 """Modes that leave less of the variance than this can stand in for the data."""
 
@@ -61,17 +61,7 @@ def null_fractions(
         return _resampled(result, noise, data, count, draws, generator), 0.0
     if kind == "red":
         noise = replace(noise, memory=_memory(result, data) if memory is None else memory)
-    spectrum = _time_spectrum(noise)
-    if noise.work > DIRECT_WORK:
-        return _reduced(noise, lambda _: spectrum[None], count, draws, generator), noise.memory
-
-    def field() -> np.ndarray:
-        values = generator.normal(size=(noise.degrees, len(noise.variances)))
-        values *= np.sqrt(spectrum)[:, None]
-        lengths = np.linalg.norm(values, axis=0) if noise.standardized else 1
-        return values * (np.sqrt(noise.variances) / lengths)
-
-    return _direct(field, count, draws), noise.memory
+    return _gaussian(noise, count, draws, generator), noise.memory
 
 
 def noise_like(result: EofResult, kind: str) -> Noise:
@@ -91,7 +81,16 @@ def noise_like(result: EofResult, kind: str) -> Noise:
 
 def _time_spectrum(noise: Noise) -> np.ndarray:
     """The eigenvalues of the centred series' covariance in time, which add up to 1."""
-    angles = np.pi * np.arange(1, noise.degrees + 1) / (noise.degrees + 1)
+    if noise.memory and noise.degrees <= EXACT_TIMES:
+        times = np.arange(noise.degrees + 1)
+        covariance = noise.memory ** abs(times - times[:, None])
+        covariance -= covariance.mean(axis=0)
+        spectrum = np.linalg.eigvalsh(covariance - covariance.mean(axis=1, keepdims=True))[1:]
+        return spectrum / spectrum.sum()
+    # An AR(1) covariance's eigenvectors are waves that fit the record. The slowest is the mean.
+    size, grid = noise.degrees + 1, np.pi * np.linspace(0, 1, 20_000) ** 2
+    lag = np.arctan2(noise.memory * np.sin(grid), 1 - noise.memory * np.cos(grid))
+    angles = np.interp(np.pi * np.arange(2, size + 1), (size + 1) * grid + 2 * lag, grid)
     spectrum = 1 / (1 - 2 * noise.memory * np.cos(angles) + noise.memory**2)
     return spectrum / spectrum.sum()
 
@@ -107,21 +106,25 @@ def _direct(field: Callable[[], np.ndarray], count: int, draws: int) -> np.ndarr
 
 
 def _reduced(
-    noise: Noise,
-    in_time: Callable[[int], np.ndarray],
-    count: int,
-    draws: int,
-    generator: np.random.Generator,
+    short: Spectra, long: np.ndarray, count: int, draws: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """The side with fewer effective degrees is kept as it is; of the other, only that number."""
-    device, spectrum = select_device(settings.current().device), _time_spectrum(noise)
-    times, cells = (1 / (shares @ shares) for shares in (spectrum, noise.variances))
-    if cells >= times:
-        return leading_noise(device, in_time, cells, count, draws, generator)
-    largest = np.sort(noise.variances)[::-1][: max(EXACT_CELLS, noise.samples)]
-    found = leading_noise(device, lambda _: largest[None], times, count, draws, generator)
-    # Very many weak cells add the same to every eigenvalue.
-    return found + (1 - largest.sum()) / times
+    device = select_device(settings.current().device)
+    return leading_noise(device, short, long, count, draws, generator)
+
+
+def _gaussian(noise: Noise, count: int, draws: int, generator: np.random.Generator) -> np.ndarray:
+    spectrum = _time_spectrum(noise)
+    if noise.work > DIRECT_WORK:
+        short, long = sorted((spectrum, noise.variances), key=len)
+        return _reduced(lambda _: short[None], long, count, draws, generator)
+
+    def field() -> np.ndarray:
+        values = generator.normal(size=(noise.degrees, len(noise.variances)))
+        values *= np.sqrt(spectrum)[:, None]
+        lengths = np.linalg.norm(values, axis=0) if noise.standardized else 1
+        return values * (np.sqrt(noise.variances) / lengths)
+
+    return _direct(field, count, draws)
 
 
 def _memory(result: EofResult, data: Any) -> float:
@@ -140,9 +143,21 @@ def _memory(result: EofResult, data: Any) -> float:
     else:
         # The leading modes of red noise are its slowest, so their PCs would overstate its memory.
         raise NotApplicable(_needs_data("red") + ", or give its autocorrelation")
-    # Taking out the mean and the trend lowers the estimate.
-    slow = 1 + any(isinstance(step, Detrend) for step in result.preparation.steps)
-    return float(np.clip(found + slow * (1 + found) / present.sum(), -0.99, 0.999))
+    trend = any(isinstance(step, Detrend) for step in result.preparation.steps)
+    return _unbiased(found + trend * (1 + found) / present.sum(), int(present.sum()))
+
+
+def _unbiased(found: float, count: int) -> float:
+    """The autocorrelation of AR(1) series that show this one once their means are taken out."""
+    from scipy.optimize import brentq
+
+    def excess(memory: float) -> float:
+        first = (1 - memory**count) / (1 - memory) / count
+        mean = ((1 + memory) - 2 * memory * first) / (1 - memory) / count
+        return (memory + mean - 2 * (count * mean - first) / (count - 1)) / (1 - mean) - found
+
+    low, high = -0.99, 0.999
+    return low if excess(low) > 0 else high if excess(high) < 0 else brentq(excess, low, high)
 
 
 def _resampled(
@@ -163,10 +178,13 @@ def _resampled(
     else:
         with fitted_matrix(result, data) as matrix:
             unit, get = np.nanmax(result.cell_variances) ** -0.5, matrix.device.get
+            if not small and noise.degrees > len(noise.variances):
+                # Over so many times, the products of two cells add up to a Gaussian variate.
+                return _gaussian(noise, count, draws, generator)
             if not small:
                 tails = (get(own)[varying].astype(float) for own in matrix.sweep(_tails, unit))
-                in_time = _with_tails(noise, *tails, generator)
-                return _reduced(noise, in_time, count, draws, generator)
+                in_time, variances = _with_tails(noise, *tails, generator=generator)
+                return _reduced(in_time, variances, count, draws, generator)
             values = get(matrix.sweep(_series)[0])[np.ix_(varying, present)].T
     values = values.astype(float)
     # Shuffling gives back the degrees of freedom that the steps took, so as many are dropped.
@@ -180,22 +198,22 @@ def _resampled(
 
 
 def _with_tails(
-    noise: Noise,
-    squares: np.ndarray,
-    fourths: np.ndarray,
-    peaks: np.ndarray,
-    generator: np.random.Generator,
-) -> Callable[[int], np.ndarray]:
+    noise: Noise, *sums: np.ndarray, generator: np.random.Generator
+) -> tuple[Spectra, np.ndarray]:
     """Shuffled data differs from Gaussian noise in how unevenly its variance falls on the times.
 
     The cells' largest values are thrown on random times, as far as the excess kurtosis goes, and
-    what is left of that is spread as a gamma variate.
+    what is left of that is spread as a gamma variate. Also returns the cells' remaining variances.
     """
-    size, total = noise.degrees, squares.sum()
-    excess = max(0, (fourths - 3 * squares**2 / noise.samples).sum() / total**2)
-    peaks = np.sort(peaks)[::-1][: 20 * size] / total
-    peaks = peaks[np.cumsum(peaks**2) <= excess + 2 * peaks[0] ** 2 / np.sqrt(size)]
-    rest = 1 - peaks.sum()
+    size, total = noise.degrees, sums[0].sum()
+    squares, fourths, largest = sums[0] / total, sums[1] / total**2, sums[2] / total
+    gaussian = 3 * (squares - largest) ** 2 / noise.samples
+    excess = max(0, (fourths - 3 * squares**2 / noise.samples).sum(), (fourths - gaussian).max())
+    cells = np.argsort(-largest)[: 20 * size]
+    cells = cells[np.cumsum(largest[cells] ** 2) <= excess + largest.max() ** 2 / 2]
+    peaks = largest[cells]
+    squares[cells] = (squares[cells] - peaks).clip(1e-6 * peaks)
+    rest = squares.sum()
     shape = min(1e12, rest**2 / (size * max(excess - peaks @ peaks, 1e-30)))
 
     def in_time(count: int) -> np.ndarray:
@@ -204,7 +222,7 @@ def _with_tails(
             row += np.bincount(generator.integers(size, size=len(peaks)), peaks, size)
         return shares / shares.sum(axis=1, keepdims=True)
 
-    return in_time
+    return in_time, squares / rest
 
 
 def _needs_data(kind: str) -> str:

@@ -136,7 +136,10 @@ def nested_choices(trial: Trial, modes: int) -> list[int]:
 
 
 def fewest_modes(errors: np.ndarray, times: np.ndarray) -> int:
-    """The fewest modes whose error is within one standard error of the least."""
+    """The fewest modes whose error is within one standard error of the least.
+
+    The best of many counts beats none by luck alone, so it must do so by two standard errors.
+    """
     excess = errors - errors[:, [errors.sum(axis=0).argmin()]]
     distinct, places = np.unique(times, return_inverse=True)
     # Errors are correlated in time, so their scatter is judged from the sums of runs of them.
@@ -144,6 +147,7 @@ def fewest_modes(errors: np.ndarray, times: np.ndarray) -> int:
     runs = np.zeros((count, errors.shape[1]))
     np.add.at(runs, places * count // len(distinct), excess)
     allowed = runs.std(axis=0, ddof=1) * count**0.5 + 1e-6 * errors[:, 0].sum()
+    allowed[0] *= 2
     return int((runs.sum(axis=0) <= allowed).argmax())
 
 

@@ -137,10 +137,8 @@ def finish_polar_map(axes: Axes, pole: int) -> None:
         axes.add_collection(LineCollection(list(map(np.column_stack, lines)), **look), False)
     for drawn in (*axes.images, *axes.collections):
         drawn.set_clip_path(frame)
-    side = "N" if pole > 0 else "S"
-    for lat in parallels:
-        place = from_above(np.array(22.5), np.array(pole * lat), pole)
-        axes.text(*place, f"{lat}°{side}", fontsize=FONT - 2, ha="center", va="center", color=INK)
+    rim = f"{edge:.0f}°{'N' if pole > 0 else 'S'}"
+    axes.text(-0.72 * radius, -0.72 * radius, rim, fontsize=FONT, ha="right", va="top")
     axes.set_xticks([0], ["0°" if pole > 0 else "180°"])
     axes.set_yticks([0], ["90°W"])
     axes.spines[:].set_visible(False)

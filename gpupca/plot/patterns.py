@@ -20,7 +20,7 @@ from gpupca.sources.roles import role_of
 
 RATIOS = (0.25, 2.0)
 """A map that is flatter or taller than this is stretched."""
-MOST_BARS = 40
+MOST_BARS, MOST_NAMES = 40, 12
 MOST_LINES = 1000
 """Rows and columns beyond this are finer than the page, and are skipped."""
 _rasters: WeakKeyDictionary[Grid, geography.Raster] = WeakKeyDictionary()
@@ -71,7 +71,7 @@ def draw_pattern(
 def page_ratio(grid: Grid) -> float:
     """The height over the width at which `draw_pattern` shows this grid."""
     if not has_places(grid):
-        return 0.5
+        return 0.6
     lon, lat = _lon_lat(grid)
     if _pole(grid):
         return 1
@@ -151,6 +151,12 @@ def _draw_map(
     (lon, lat), pole = _lon_lat(grid), _pole(grid)
     if _is_stations(grid):
         drawn = geography.draw_stations(axes, lon, lat, shown.values, **colours)
+        names = shown[shown.dims[0]].values
+        if names.dtype.kind in "OSU" and len(names) <= MOST_NAMES:
+            look: dict[str, Any] = {"textcoords": "offset points", "fontsize": FONT - 2}
+            for name, x, y in zip(names.astype(str), lon, lat, strict=True):
+                side = "right" if x > np.mean(axes.get_xlim()) else "left"
+                axes.annotate(literal(name, 16), (x, y), (0, 5), ha=side, **look)
     elif north.ndim == east.ndim == 1 and north.dims != east.dims and not pole:
         drawn = _mesh(axes, lon, lat, shown.transpose(*north.dims, *east.dims).values, colours)
     else:

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gpupca.field.labels import Samples
 from gpupca.plot.style import BLUE, INK, RED, dress
+from gpupca.results.times import clock_of
 from gpupca.sources.clock import DAY, Clock
 
 MOST_FILLED = 5000
@@ -27,8 +28,9 @@ def draw_series(
     With no `line` settings (color, linestyle...) the series is shaded red and blue about zero.
     To add a second series, call again with `line` settings and no title.
     """
-    order = np.argsort(samples.clock.values, kind="stable")
-    times = time_axis(axes, samples.clock[order])
+    clock = clock_of(samples)
+    order = np.argsort(clock.values, kind="stable")
+    times = time_axis(axes, clock[order])
     by_member = np.asarray(values, float).reshape(len(times), -1)[order]
     times, by_member = _broken_at_gaps(times, by_member)
     series = np.ma.masked_invalid(by_member).mean(axis=1).filled(np.nan)
@@ -45,7 +47,7 @@ def draw_series(
         axes.axhline(0, color=INK, linewidth=0.4)
     axes.margins(x=0)
     if title is not None or label or not line:
-        undated = samples.dims[0] if samples.dims and not samples.clock.calendar else ""
+        undated = samples.dims[0] if samples.dims and not clock.calendar else ""
         dress(axes, title or "", undated, label)
 
 
@@ -56,17 +58,17 @@ def time_axis(axes: Axes, clock: Clock) -> np.ndarray:
         return clock.values
     years, months = clock.fields[:2]
     first, days = int(years.min()), np.ptp(clock.values) / DAY
-    if days > 4 * 365:
+    if days > 3 * 365:
         axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
         axes.ticklabel_format(axis="x", useOffset=False, style="plain")
         return first + clock.years_since(first)
     low, high = clock.values.min(), clock.values.max()
     if days > 90:
         numbers = 12 * years + months - 1
-        every = next(n for n in (1, 2, 3, 6, 12) if days / 30.5 / n <= 5)
+        every = next(n for n in (1, 2, 3, 6, 12) if days / 30.5 / n <= 4.2)
         seconds = clock.month_starts(np.arange(12 * first, numbers.max() + 1, every))
     else:
-        hours = next(n for n in (1, 3, 6, 12, 24, 48, 120, 240, 480, 720) if days * 24 / n <= 4)
+        hours = next(n for n in (1, 3, 6, 12, 24, 48, 120, 240, 480, 720) if days * 24 / n <= 3.2)
         seconds = np.arange(low // DAY * DAY, high + 1, hours * 3600.0)
     ticks = Clock(seconds[(seconds >= low) & (seconds <= high)], clock.calendar)
     if len(ticks):

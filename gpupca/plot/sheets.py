@@ -70,8 +70,8 @@ class Page:
         grids = max((space.grids for space in spaces), key=len)
         if len(grids) > MOST_VARIABLES or rows > MOST_ROWS + 1:
             raise InputError(
-                f"a sheet holds at most {MOST_ROWS} modes of {MOST_VARIABLES} variables: name fewer "
-                "modes, or draw single patterns with gpupca.plot.draw_pattern"
+                f"a sheet holds at most {MOST_ROWS} modes of {MOST_VARIABLES} variables: "
+                "name fewer modes, or draw single patterns with gpupca.plot.draw_pattern"
             )
         dims = {dim for space in spaces for grid in space.grids for dim in grid.dims}
         if unknown := at.keys() - dims:
@@ -126,8 +126,11 @@ def _modes(result: Any, modes: Modes, maps: str, at: Mapping[str, Any]) -> Figur
         series = result.scores[:, mode].real / (variance**0.5 or 1)
         name = page.titled(f"{prefix}PC {mode + 1}{part}")
         draw_series(axes, result.samples, series, title=name, label="standard deviations")
-    explained = 100 * result.local_variance_values(chosen)
-    axes = page.draw_maps(-1, space, explained, "Explained", "%", scale="amplitude", limit=100)
+    explained = 100 * np.nan_to_num(result.local_variance_values(chosen))
+    explained[~result.preparation.cells] = np.nan
+    axes = page.draw_maps(
+        -1, space, explained, "Variance explained", "%", scale="amplitude", limit=100
+    )
     if rotated:
         spectrum.draw_rotated_variance(axes, result, page.titled("Variance"))
     else:

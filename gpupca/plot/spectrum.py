@@ -15,6 +15,7 @@ from gpupca.plot.style import BLUE, FONT, INK, RED, dress, literal, new_figure
 from gpupca.results.cells import degrees, has_places
 from gpupca.results.maps import ModeMaps
 from gpupca.results.modes import mode_positions
+from gpupca.results.times import clock_of
 from gpupca.settings import whole_number
 
 MOST_IN_SCREE = 20
@@ -47,7 +48,7 @@ def draw_rotated_variance(axes: Axes, result: Any, title: str) -> None:
 
 
 def _dress_spectrum(axes: Axes, title: str, count: int) -> None:
-    axes.set(xlim=(0.5, count + 0.5), ylim=(0, None))
+    axes.set(xlim=(0.5, count + 0.5), ylim=(0, min(axes.get_ylim()[1], 103)))
     axes.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     dress(axes, title, "mode", "variance (%)")
 
@@ -71,7 +72,7 @@ def biplot(result: Any, modes: Sequence[int] = (1, 2), vectors: int = 12) -> Fig
         raise InputError(f"a biplot needs two modes, as in modes=(1, 2), not {modes!r}")
     scores, samples = result.scores[:, chosen], result.samples
     figure = new_figure(5.4, 4.6)
-    axes, clock = figure.subplots(), samples.clock
+    axes, clock = figure.subplots(), clock_of(samples)
     times = 1970 + clock.years_since(1970) if clock.calendar else clock.values
     dots = axes.scatter(
         *scores.T,

@@ -5,6 +5,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from gpupca.errors import InputError, OutputError
 from gpupca.output import PathLike, atomic
@@ -17,7 +18,7 @@ FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
 
 def new_figure(width: float, height: float, title: str = "") -> Figure:
     """Sizes are in inches. The figure belongs to no window, so it needs no display."""
-    figure = Figure((width, height), layout="constrained")
+    figure = Figure((width, height), layout=ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.05))
     if title:
         set_title(figure, title)
     return figure

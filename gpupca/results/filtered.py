@@ -14,7 +14,7 @@ from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, Space
 from gpupca.field.steps import Detrend, Season
 from gpupca.results.indices import index_values, open_series
-from gpupca.results.times import lag_one, paired_rows, successive
+from gpupca.results.times import clock_of, lag_one, paired_rows, successive
 
 if TYPE_CHECKING:
     from gpupca.results.maps import ModeMaps
@@ -68,7 +68,7 @@ def trend_map(result: "ModeMaps", chosen: np.ndarray, draws: int, seed: int) -> 
     generator, samples = _generator(result, draws, seed), result.samples
     if any(isinstance(step, Detrend) for step in result.preparation.steps):
         raise InputError("this result was detrended, so it has no trend: fit again without that")
-    clock = samples.clock
+    clock = clock_of(samples)
     by_member = result.scores[:, chosen].astype(float).reshape(len(clock), samples.members, -1)
     scores = np.ma.masked_invalid(by_member).mean(axis=1).filled(np.nan)
     present = np.isfinite(scores[:, 0])

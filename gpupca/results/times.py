@@ -12,6 +12,12 @@ from gpupca.field.steps import Anomalies, Detrend, Season, Step
 from gpupca.sources.clock import DAY, EPOCH, Clock
 
 
+def clock_of(samples: Samples) -> Clock:
+    """Positions stand in for a time axis that was never filled in."""
+    clock = samples.clock
+    return clock if len(clock) < 2 or np.ptp(clock.values) else Clock(np.arange(len(clock)) * 1.0)
+
+
 def successive(samples: Samples) -> np.ndarray:
     """For each sample but the last time's, whether the next time follows it without a break."""
     steps = abs(np.diff(samples.clock.values))
@@ -84,7 +90,7 @@ def paired_times(ours: Samples, theirs: Samples, lead: int) -> tuple[np.ndarray,
     Dates pair at the records' own resolution, so monthly means may be stamped on any day, and
     yearly ones pair by calendar year. Records without times pair by position.
     """
-    clocks = first, second = ours.clock, theirs.clock
+    clocks = first, second = clock_of(ours), clock_of(theirs)
     steps = [float(np.median(abs(np.diff(c.values)))) if len(c) > 1 else 0 for c in clocks]
     numbered = [c.calendar is None and (c.values != np.arange(len(c))).any() for c in clocks]
     yearly = [bool(c.calendar) and s > 350 * DAY for c, s in zip(clocks, steps, strict=True)]

@@ -1,118 +1,157 @@
 """The leading eigenvalues of Gaussian noise, drawn without making the noise.
 
-Let Z be size x degrees with independent entries, and C diagonal. Lanczos' method on C Z Zᵀ needs Z
-only along the directions that it visits, and since Z looks the same in every orthonormal basis,
-each new part can be drawn when it is first needed. That gives a small tridiagonal matrix whose
-leading eigenvalues have the right distribution, at a cost that does not depend on `degrees`.
+The noise is C^½ Z D^½, where Z has independent entries, and the diagonal C and D belong to its
+short and its long side. Lanczos' method needs Z D Zᵀ only along the directions that it visits, and
+since Z looks the same in every orthonormal basis, each new part is drawn when it is first needed.
+The cost does not depend on the long side.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from gpupca.backend import Device
+from gpupca.backend import Array, Device
 
 Spectra = Callable[[int], np.ndarray]
 """That many diagonals of C, as rows; or one row, which stands for all."""
-SETTLED = 3e-4
+SETTLED = 5e-4
 """The relative change in an eigenvalue below which more steps are not worth their cost."""
+MOST_HEAVY = 256
+
+
+@dataclass(frozen=True)
+class LongSide:
+    """Z D Zᵀ as its few heavy columns, plus scale x a Wishart matrix + shift x I for the others.
+
+    The last two have the same first three cumulants as what they stand for.
+    """
+
+    heavy: np.ndarray
+    scale: float = 0
+    degrees: int = 0
+    shift: float = 0
+
+    @classmethod
+    def of(cls, variances: np.ndarray, size: int) -> Self:
+        ordered = np.sort(variances)[::-1]
+        if len(ordered) <= 2 * MOST_HEAVY and ordered[-1] < ordered[0]:
+            return cls(ordered)
+        light = ordered[min(MOST_HEAVY, len(ordered) - 1) :]
+        # A column matters by itself only if it could stand out of the others' spectrum.
+        least = max(1.5 * (light**3).sum() / (light @ light), 0.2 * np.sqrt(light @ light / size))
+        heavy, light = np.split(ordered, [(ordered[:MOST_HEAVY] > least).sum()])
+        relative = light / light[0]
+        degrees = max(1, int((relative @ relative) ** 3 / (relative**3).sum() ** 2 + 1e-3))
+        scale = light[0] * np.sqrt(relative @ relative / degrees)
+        return cls(heavy, scale, degrees, max(0, light.sum() - scale * degrees))
 
 
 def leading_noise(
     device: Device,
     spectra: Spectra,
-    degrees: float,
+    variances: np.ndarray,
     count: int,
     draws: int,
     generator: np.random.Generator,
 ) -> np.ndarray:
-    """draws x count: the largest eigenvalues of C Z Zᵀ / degrees, which may be a fraction."""
+    """draws x count: the largest eigenvalues of C Z D Zᵀ, where D holds `variances`."""
     first = spectra(1)
     size = first.shape[1]
-    rank = min(size, int(np.ceil(degrees - 1e-6)))
-    # Eigenvector m of such a matrix lives in its first size^(1/3) (3πm/2)^(2/3) rows.
-    steps = min(rank, int(count + 20 + 1.2 * size ** (1 / 3) * (4.7 * count) ** (2 / 3)))
-    if np.ptp(first) <= 1e-9 * first.max():
-        diagonal, beside = _white(size, degrees, steps, draws, generator)
-        return _eigenvalues(diagonal, beside, count) * first[0, 0] / degrees
+    long = LongSide.of(variances, size)
+    # Eigenvector m of such a matrix lives in the first size^(1/3) (3πm/2)^(2/3) Lanczos vectors.
+    steps = min(size, int(count + 20 + 1.2 * size ** (1 / 3) * (4.7 * count) ** (2 / 3)))
+    if np.ptp(first) <= 1e-9 * first.max() and not len(long.heavy):
+        values = _white(size, long.degrees, min(steps, long.degrees), count, draws, generator)
+        return (values * long.scale + long.shift * (np.arange(count) < size)) * first[0, 0]
     with device.active():
-        trial = _coloured(device, first, degrees, steps, 2, generator)
-        best, needed = _eigenvalues(*trial, count), steps
+        trial = _projected(device, first, long, steps, 2, generator)
+        best, needed = _ritz_values(trial, count), steps
         while (fewer := int(0.9 * needed)) > count:
-            shorter = _eigenvalues(*(part[:, :fewer] for part in trial), count)
-            if (shorter < (1 - SETTLED) * best).any():
+            if (_ritz_values(trial[..., :fewer, :fewer], count) < (1 - SETTLED) * best).any():
                 break
             needed = fewer
-        steps, found = min(steps, int(1.1 * needed) + 2), []
-        batch = max(1, 2 * device.span_bytes // (4 * steps * size))
+        steps, found = min(steps, int(1.05 * needed) + 2), []
+        batch = max(1, device.span_bytes // (2 * size * (3 * steps + len(long.heavy))))
         for start in range(0, draws, batch):
             own = min(batch, draws - start)
-            matrices = _coloured(device, spectra(own), degrees, steps, own, generator)
-            found.append(_eigenvalues(*matrices, count))
-    return np.vstack(found) / degrees
+            matrices = _projected(device, spectra(own), long, steps, own, generator)
+            found.append(_ritz_values(matrices, count))
+    return np.vstack(found)
 
 
 def _white(
-    size: int, degrees: float, steps: int, draws: int, generator: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """With C = I the matrix is that of Dumitriu and Edelman (2002)."""
-    along, across = (
-        2 * generator.standard_gamma((most - np.arange(steps)) / 2, (draws, steps))
-        for most in (degrees, size - 1)
-    )
-    return along + across, np.sqrt(along * np.roll(across, 1, axis=1))
+    size: int, degrees: int, steps: int, count: int, draws: int, generator: np.random.Generator
+) -> np.ndarray:
+    """With C and D even, Lanczos' matrix is known in closed form (Dumitriu and Edelman, 2002)."""
+    from scipy.linalg import eigvalsh_tridiagonal
+
+    found = np.zeros((draws, count))
+    for row in found:
+        along, across = (
+            2 * generator.standard_gamma((most - np.arange(steps)) / 2)
+            for most in (degrees, size - 1)
+        )
+        beside = np.sqrt(along[1:] * across[:-1])
+        values = eigvalsh_tridiagonal(along + across, beside, lapack_driver="sterf")[::-1][:count]
+        row[: len(values)] = values.clip(0)
+    return found
 
 
-def _coloured(
+def _projected(
     device: Device,
     spectra: np.ndarray,
-    degrees: float,
+    long: LongSide,
     steps: int,
     draws: int,
     generator: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The diagonals, and the entries before them, of Bᵀ C B, where Z Zᵀ = B Bᵀ.
+) -> np.ndarray:
+    """draws x 2 x steps x steps: S C S and S, where S = Z D Zᵀ, in a Krylov basis of C S.
 
-    Column t of B is a chi variate along basis vector t, plus Gaussian noise outside the basis.
-    The next basis vector is what is new in C times that column.
+    The Wishart matrix is B Bᵀ in Bartlett's form: column t of B is a chi variate along basis
+    vector t, and Gaussian noise outside the basis so far. Later columns do not touch that vector.
     """
-    xp, size, unit = device.xp, spectra.shape[1], spectra.max()
-    real = np.float32 if size > 4 * steps and degrees < 1e3 * size else np.float64
-    weights = device.put(spectra / unit, real)
-    # Each draw takes its numbers in one run, so that they do not depend on the size of the batch.
-    normal, chi = np.empty((draws, steps + 1, size), real), np.empty((draws, steps, 1))
+    xp, size, unit, lead = device.xp, spectra.shape[1], spectra.max(), len(long.heavy) + 1
+    real = np.float32 if size > 2 * steps else np.float64
+    columns = min(steps, long.degrees)
+    normal, chi = np.empty((draws, lead + columns, size), real), np.empty((draws, columns, 1, 1))
     for draw in range(draws):
         generator.standard_normal(dtype=real, out=normal[draw])
-        chi[draw, :, 0] = np.sqrt(generator.chisquare(degrees - np.arange(steps)))
-    basis, lengths = device.put(normal), device.put(chi, real)
-    diagonal, beside = xp.zeros((draws, steps)), xp.zeros((draws, steps))
-    pair, image = basis[:, :2].copy(), xp.zeros((draws, size), real)
+        chi[draw, :, 0, 0] = generator.chisquare(long.degrees - np.arange(columns)) ** 0.5
+    factor, lengths = device.put(normal), device.put(chi, real)
+    weights = device.put(spectra[:, None] / unit, real)
+    scales = device.put(np.append(long.heavy, np.full(columns, long.scale)), real)
+    basis, images = xp.empty((2, draws, steps, size), real)
+    vector = factor[:, :1].copy()
     for step in range(steps):
-        known, pair[:, 1] = basis[:, :step], basis[:, step + 1]
-        if step:
-            pair -= (known @ pair.transpose(0, 2, 1)).transpose(0, 2, 1) @ known
-        vector, noise = pair[:, 0], pair[:, 1]
-        vector /= xp.sqrt(_dot(vector, vector)) + np.finfo(real).tiny
-        basis[:, step] = vector
-        column = noise + (lengths[:, step] - _dot(noise, vector)) * vector
-        beside[:, step] = _dot(column, image)[:, 0]
-        image = weights * column
-        diagonal[:, step] = _dot(column, image)[:, 0]
-        # Taking out the two large parts first leaves one round of orthogonalisation little to do.
-        recent = basis[:, max(0, step - 1) : step + 1]
-        pair[:, 0] = image - ((recent @ image[:, :, None]) * recent).sum(axis=1)
-    return device.get(diagonal) * unit, device.get(beside) * unit
+        for _ in range(2 * (step > 0)):
+            vector -= _along(vector, basis[:, :step]) @ basis[:, :step]
+        vector /= xp.sqrt(_along(vector, vector)) + float(np.finfo(real).tiny)
+        basis[:, step : step + 1] = vector
+        if step < columns:
+            column, known = factor[:, lead + step : lead + step + 1], basis[:, : step + 1]
+            column -= _along(column, known) @ known
+            column += lengths[:, step] * vector
+        drawn = factor[:, 1 : lead + min(step + 1, columns)]
+        image = (_along(vector, drawn) * scales[: drawn.shape[1]]) @ drawn
+        image += float(long.shift) * vector
+        images[:, step : step + 1], vector = image, weights * image
+    pair = _along(images * weights, images), _along(basis, images)
+    return device.get(xp.stack(pair, axis=1)) * np.array([unit, 1])[:, None, None]
 
 
-def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return (left * right).sum(axis=1, keepdims=True)
+def _along(vectors: Array, rows: Array) -> Array:
+    return vectors @ rows.transpose(0, 2, 1)
 
 
-def _eigenvalues(diagonals: np.ndarray, beside: np.ndarray, count: int) -> np.ndarray:
-    from scipy.linalg import eigvalsh_tridiagonal
+def _ritz_values(matrices: np.ndarray, count: int) -> np.ndarray:
+    from scipy.linalg import eigh
 
-    found = np.zeros((len(diagonals), count))
-    for row, diagonal, off in zip(found, diagonals, beside, strict=True):
-        values = eigvalsh_tridiagonal(diagonal, off[1:], lapack_driver="sterf")[::-1][:count]
+    found = np.zeros((len(matrices), count))
+    for row, (top, bottom) in zip(found, matrices, strict=True):
+        # The asymmetry shows the round-off, which must not make `bottom` indefinite.
+        floor = 4 * np.linalg.norm(bottom - bottom.T) + 1e-14 * bottom.trace()
+        values = eigh(top, bottom + floor * np.eye(len(top)), eigvals_only=True)[::-1][:count]
         row[: len(values)] = values.clip(0)
     return found
