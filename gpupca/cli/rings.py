@@ -107,7 +107,7 @@ def _detrend(
     )
     summary, index = result.summary(trees), result.chronology["index"]
     # The format has four columns for an index; one wild year must not stop the rest.
-    beyond = (index < -0.999) | (index > 9.989)
+    beyond = index > 9.989
     if beyond.any():
         note = f"{beyond.sum()} indices do not fit chronology.crn, and are only in chronology.csv"
         summary["notes"] = [*summary.get("notes", ()), note]

@@ -1,6 +1,7 @@
 """Ring widths to indices, growth curves and a chronology."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -31,17 +32,50 @@ FALLBACKS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Detrended:
+    """The tables other than `indices` are laid out when they are first used."""
+
     method: str
+    mean: str
     indices: pd.DataFrame
-    curves: pd.DataFrame
-    chronology: pd.DataFrame
-    """Columns `index` and `depth`."""
-    series: pd.DataFrame
-    """A row for each series: its years, its pith offset, and the curve that it was given."""
-    age_curve: pd.DataFrame | None
-    """Columns `width` and `depth` by cambial age, where the method has one curve for all."""
-    widths: pd.DataFrame
-    facts: dict[str, Any] = field(default_factory=dict)
+    _stand: Stand
+    _growth: classical.Growth
+    _indices: np.ndarray
+
+    @property
+    def widths(self) -> pd.DataFrame:
+        return self._stand.frame(self._stand.width)
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        return self._stand.frame(self._growth.curve)
+
+    @cached_property
+    def chronology(self) -> pd.DataFrame:
+        """Columns `index` and `depth`."""
+        return yearly(self._indices, self._stand.row, self._stand.template.index, self.mean)
+
+    @cached_property
+    def series(self) -> pd.DataFrame:
+        """A row for each series: its years, its pith offset, and the curve that it was given."""
+        stand = self._stand
+        columns = {
+            "first": stand.year[stand.starts],
+            "last": stand.year[stand.ends],
+            "rings": stand.counts,
+            "absent": np.add.reduceat(stand.width == 0, stand.starts, dtype=int),
+            "mean_width": stand.means(stand.width),
+            "pith_offset": stand.offsets,
+        }
+        return pd.DataFrame(columns | self._growth.fits, stand.names.rename("series"))
+
+    @cached_property
+    def age_curve(self) -> pd.DataFrame | None:
+        """Columns `width` and `depth` by cambial age, where the method has one curve for all."""
+        if self._growth.common is None:
+            return None
+        ages, position = self._stand.age_classes
+        columns = {"width": self._growth.common, "depth": np.bincount(position)}
+        return pd.DataFrame(columns, pd.Index(ages, name="age"))
 
     def signal_strength(self, window: int | None = None, trees: Any = None) -> pd.DataFrame:
         """rbar and EPS of the indices: see `gpupca.rings.signal_strength`."""
@@ -52,7 +86,7 @@ class Detrended:
         """What the reader and the method had to decide."""
         counts = self.series["curve"].value_counts()
         own = [f"{counts[k]} series: {text}" for k, text in FALLBACKS.items() if k in counts]
-        return [*self.widths.attrs.get("notes", ()), *own]
+        return [*self._stand.template.attrs.get("notes", ()), *own]
 
     def summary(self, trees: Any = None) -> dict[str, Any]:
         whole = self.signal_strength(trees=trees).iloc[0]
@@ -63,7 +97,8 @@ class Detrended:
             "absent_rings": int(self.series["absent"].sum()),
             "first_year": int(self.series["first"].min()),
             "last_year": int(self.series["last"].max()),
-            **self.facts,
+            "mean": self.mean,
+            **self._growth.facts,
             **{key: None if np.isnan(whole[key]) else float(whole[key]) for key in ("rbar", "eps")},
             **({"notes": self.notes} if self.notes else {}),
         }
@@ -115,29 +150,7 @@ def detrend(
     else:
         growth = classical.negative_exponential(stand)
     indices = stand.width / growth.curve if growth.indices is None else growth.indices
-    series = {
-        "first": stand.year[stand.starts],
-        "last": stand.year[stand.ends],
-        "rings": stand.counts,
-        "absent": np.add.reduceat(stand.width == 0, stand.starts, dtype=int),
-        "mean_width": means,
-        "pith_offset": stand.offsets,
-    }
-    age_curve = None
-    if growth.common is not None:
-        ages, position = stand.age_classes
-        columns = {"width": growth.common, "depth": np.bincount(position)}
-        age_curve = pd.DataFrame(columns, pd.Index(ages, name="age"))
-    return Detrended(
-        method,
-        stand.frame(indices),
-        stand.frame(growth.curve),
-        yearly(indices, stand.row, stand.template.index, mean),
-        pd.DataFrame(series | growth.fits, stand.names.rename("series")),
-        age_curve,
-        stand.template,
-        {"mean": mean, **growth.facts},
-    )
+    return Detrended(method, mean, stand.frame(indices), stand, growth, indices)
 
 
 def _check_settings(method: str, mean: str, wavelength: Any, penalty: Any) -> None:

@@ -21,6 +21,7 @@ COLOURS = dict(zip(METHODS, ["#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E0
 SHORT = dict(zip(METHODS, ["PCA", "Plain", "Spline", "Neg. exp.", "RCS"], strict=True))
 EPS_WINDOW = 50
 ADEQUATE_EPS = 0.85
+OVER_DATA: dict[str, Any] = {"loc": "upper right", "frameon": True, "edgecolor": "none"}
 STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8.5,
@@ -58,7 +59,7 @@ def save(figure: Figure, path: Path, kind: str) -> None:
 @mpl.rc_context(STYLE)
 def detrended(result: Detrended, trees: Any = None) -> Figure:
     figure = Figure((7.2, 6.4), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=[1, 1.65])
+    top, bottom = _halves(figure, 1, 1.65)
     widths, indices = top.subplots(1, 2)
     main, depth = bottom.subplots(2, sharex=True, height_ratios=[2, 1])
     colour = COLOURS[result.method]
@@ -69,7 +70,7 @@ def detrended(result: Detrended, trees: Any = None) -> Figure:
     _lines(widths, _by_age(result, result.curves), color=colour, linewidth=0.4, alpha=0.55)
     if (common := result.age_curve) is not None:
         widths.plot(common.index, common["width"], "k", linewidth=1.3, label="Common curve")
-        widths.legend(loc="upper right")
+        widths.legend(**OVER_DATA)
     widths.set_ylim(0, 1.2 * np.nanquantile(np.concatenate(by_age)[:, 1], 0.998) or None)
 
     indices.set(title=f"(b) Indices ({METHODS[result.method]})", ylabel="Index")
@@ -80,14 +81,14 @@ def detrended(result: Detrended, trees: Any = None) -> Figure:
     indices.plot(means.index, means, color=colour, linewidth=0.7, label="Mean at each age")
     indices.axhline(1, color="k", linewidth=0.5)
     indices.set_ylim(min(0, means.min()), 1.2 * np.nanquantile(rings[:, 1], 0.998) or None)
-    indices.legend(loc="upper right")
+    indices.legend(**OVER_DATA)
     known = (result.series["pith_offset"] > 1).any()
     for axes in (widths, indices):
         axes.set_xlabel("Cambial age (years)" if known else "Years from the first measured ring")
         axes.set_xlim(0, max(2, means.index.max()))
 
     _chronology(main, result.chronology["index"], colour)
-    main.set(title=f"(c) Chronology ({result.facts['mean']} mean)", ylabel="Index")
+    main.set(title=f"(c) Chronology ({result.mean} mean)", ylabel="Index")
     _legend_above(main)
     _depth(depth, result.chronology["depth"])
     depth.set_title("(d) Sample depth and signal strength")
@@ -99,7 +100,7 @@ def detrended(result: Detrended, trees: Any = None) -> Figure:
 def compared(comparison: Comparison) -> Figure:
     methods = list(comparison.results)
     figure = Figure((7.2, 4.3 + 0.9 * len(methods)), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=[1.4 + 0.9 * len(methods), 2.9])
+    top, bottom = _halves(figure, 1.4 + 0.9 * len(methods), 2.9)
     *rows, depth = top.subplots(len(methods) + 1, sharex=True)
     letters = iter("abcdefghi")
     for axes, method in zip(rows, methods, strict=True):
@@ -132,6 +133,10 @@ def compared(comparison: Comparison) -> Figure:
     return figure
 
 
+def _halves(figure: Figure, *heights: float) -> Any:
+    return figure.subfigures(2, height_ratios=heights)
+
+
 def _by_age(result: Detrended, frame: pd.DataFrame) -> list[np.ndarray]:
     years, lines = years_of(frame), []
     for name, row in result.series.iterrows():
@@ -160,7 +165,7 @@ def _chronology(axes: Axes, index: pd.Series, colour: str) -> None:
 def _depth(axes: Axes, depth: pd.Series) -> None:
     axes.fill_between(years_of(depth), depth, step="mid", color="0.85", linewidth=0)
     axes.set(xlabel="Year", ylabel="Series", ylim=(0, None))
-    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 
 

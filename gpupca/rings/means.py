@@ -28,20 +28,22 @@ def group_means(values: np.ndarray, groups: np.ndarray, size: int, mean: str) ->
         return np.bincount(groups, values, size) / np.where(depth, depth, np.nan)
     # Narrow integers are sorted in linear time.
     order = np.argsort(groups.astype(np.min_scalar_type(size)), kind="stable")
-    filled = np.arange(depth.max()) < depth[:, None]
-    table, rows = np.empty(filled.shape), np.arange(size)
+    table, rows = np.full((size, depth.max()), np.inf), np.arange(size)
+    skipped = rows * table.shape[1] - (np.cumsum(depth) - depth)
+    cells = np.arange(len(values)) + np.repeat(skipped, depth)
 
     def medians(numbers: np.ndarray) -> np.ndarray:
-        table[...] = np.inf
-        table[filled] = numbers[order]
+        table.ravel()[cells] = numbers
         table.sort(axis=1)
         return (table[rows, (depth - 1) // 2] + table[rows, depth // 2]) / 2
 
-    distance = np.abs(values - medians(values)[groups])
-    reach = BIWEIGHT_REACH * medians(distance) + 1e-6 * (values.mean() or 1)
-    weights = np.maximum(1 - (distance / reach[groups]) ** 2, 0) ** 2
-    total = np.bincount(groups, weights, size)
-    return np.bincount(groups, weights * values, size) / np.where(depth, total, np.nan)
+    values = values[order]
+    weights = np.abs(values - np.repeat(medians(values), depth))
+    weights /= np.repeat(BIWEIGHT_REACH * medians(weights) + 1e-6 * (values.mean() or 1), depth)
+    weights = np.maximum(1 - weights**2, 0) ** 2
+    means, starts = np.full(size, np.nan), (np.cumsum(depth) - depth)[depth > 0]
+    means[depth > 0] = np.add.reduceat(weights * values, starts) / np.add.reduceat(weights, starts)
+    return means
 
 
 def yearly(values: np.ndarray, rows: np.ndarray, years: pd.Index, mean: str) -> pd.DataFrame:

@@ -64,6 +64,8 @@ class Stand:
     columns: np.ndarray
     """Each series' position in the template."""
     counts: np.ndarray
+    cells: np.ndarray
+    """Each ring's position in the template, counted down its columns."""
     row: np.ndarray
     year: np.ndarray
     width: np.ndarray
@@ -73,23 +75,22 @@ class Stand:
     @classmethod
     def of(cls, widths: Any, pith_offsets: Any = None) -> "Stand":
         frame, years = checked(widths)
-        values = frame.to_numpy().T
-        measured = np.flatnonzero(values == values)
-        if not len(measured):
+        values = frame.to_numpy().T.ravel()
+        cells = np.flatnonzero(values == values)
+        if not len(cells):
             raise InputError("there are no rings")
-        bounds = np.searchsorted(measured, np.arange(len(values) + 1) * len(years))
+        bounds = np.searchsorted(cells, np.arange(frame.shape[1] + 1) * len(years))
         columns = np.flatnonzero(np.diff(bounds))
         counts = np.diff(bounds)[columns]
-        column = np.repeat(columns, counts)
-        row = measured - column * len(years)
-        width = values[column, row]
-        if (bad := np.flatnonzero((width < 0) | np.isinf(width))).size:
+        row, width = cells - np.repeat(columns * len(years), counts), values[cells]
+        if width.min() < 0 or width.max() == np.inf:
+            bad = np.argmax((width < 0) | np.isinf(width))
             raise InputError(
-                f"series {frame.columns[column[bad[0]]]!r} has the width {width[bad[0]]:g} in "
-                f"{years[row[bad[0]]]}; use NaN for a missing value and 0 for an absent ring"
+                f"series {frame.columns[cells[bad] // len(years)]!r} has the width {width[bad]:g} "
+                f"in {years[row[bad]]}; use NaN for a missing value and 0 for an absent ring"
             )
         offsets = _offsets(pith_offsets, frame.columns, columns)
-        return cls(frame, columns, counts, row, years[row], width, offsets)
+        return cls(frame, columns, counts, cells, row, years[row], width, offsets)
 
     @property
     def names(self) -> pd.Index:
@@ -132,7 +133,7 @@ class Stand:
     def frame(self, values: np.ndarray) -> pd.DataFrame:
         """Back in the shape of the input."""
         full = np.full(self.template.shape[::-1], np.nan)
-        full.ravel()[self.spread(self.columns * len(self.template)) + self.row] = values
+        full.ravel()[self.cells] = values
         return pd.DataFrame(full.T, self.template.index, self.template.columns, copy=False)
 
 

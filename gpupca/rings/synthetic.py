@@ -17,7 +17,16 @@ SHAPES = {
     "linear": lambda age: 2.0 - 1.5 * age / 600,
     "rising": lambda age: 1.6 - 1.1 * np.exp(-age / 100),
 }
-DESIGNS = ("staggered", "living", "pithless", "disturbed", "mixed-shapes", "biased")
+DESIGNS = (
+    "staggered",
+    "living",
+    "pithless",
+    "mixed-shapes",
+    "disturbed",
+    "sparse",
+    "biased",
+    "even-aged",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +57,8 @@ def synthetic_stand(
     pithless: staggered, with up to 60 inner rings unmeasured and no record of how many.
     disturbed: staggered, and each tree has its own decades of suppression and release.
     mixed-shapes: staggered, and each tree ages at its own pace.
+    sparse: staggered, with only 16 trees.
+    even-aged: all trees start in the first 20 years, so age and time can hardly be told apart.
     biased: staggered, and later trees are more vigorous, which the pinning assumes they are not.
     """
     if shape not in SHAPES or design not in DESIGNS:
@@ -70,7 +81,12 @@ def synthetic_stand(
     if design == "living":
         lengths = np.append(span, random.integers(120, span + 1, TREES - 1))
         starts = span - lengths
-    widths = np.full((span, TREES), np.nan)
+    elif design == "even-aged":
+        starts = np.append(0, random.integers(0, 20, TREES - 1))
+        lengths = span - starts
+    elif design == "sparse":
+        starts, lengths = starts[:16], lengths[:16]
+    widths = np.full((span, len(starts)), np.nan)
     for tree, (start, length) in enumerate(zip(starts, lengths, strict=True)):
         age = np.arange(1.0, length + 1)
         log = random.normal(0, 0.25) + red(0.5, 0.25)
@@ -85,5 +101,5 @@ def synthetic_stand(
         own = slice(start, start + length)
         widths[own, tree] = SHAPES[shape](np.minimum(age, 600)) * (climate * np.exp(log))[own]
     years = pd.Index(YEARS, name="year")
-    names = [f"SYN{tree + 1:02}" for tree in range(TREES)]
+    names = [f"SYN{tree + 1:02}" for tree in range(len(starts))]
     return SyntheticStand(pd.DataFrame(widths.round(3), years, names), pd.Series(climate, years))

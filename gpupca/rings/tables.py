@@ -55,6 +55,9 @@ def records(lines: list[str], notes: list[str]) -> list[Record]:
         texts = [(number, cells[column] if column < len(cells) else "") for number, cells in body]
         if column == at or (not title and (column < at or not any(text for _, text in texts))):
             continue
+        if _is_remarks(texts):
+            notes.append(f"the column {title or column + 1} holds only text, and is left out")
+            continue
         if not title:
             raise LineError(title_line, f"column {column + 1} has values but no name")
         widths = np.array([convert(number, text, title) for number, text in texts], float)
@@ -119,12 +122,17 @@ def _rows(lines: list[str]) -> list[Row]:
 
 def _header(rows: list[Row]) -> tuple[int, int]:
     """Which row has the names, and which column the years."""
-    preamble = list(takewhile(lambda row: not _is_data(row[1]), rows))
-    for start in reversed(range(len(preamble))):
-        cells = rows[start][1]
+    for start, (_, cells) in enumerate(rows):
         named = [i for i, cell in enumerate(cells) if YEAR_TITLE.fullmatch(cell)]
-        if named and sum(map(bool, cells)) > 1:
+        # A title such as "Year, 2024" has no year under it.
+        below = (
+            row[named[0]] for _, row in rows[start + 1 : start + 3] if named and row[named[0] :]
+        )
+        if sum(map(bool, cells)) > 1 and any(_whole(cell) is not None for cell in below):
             return start, named[0]
+        if _is_data(cells) and sum(map(bool, map(_NUMBER.fullmatch, cells))) > 1:
+            break
+    preamble = list(takewhile(lambda row: not _is_data(row[1]), rows))
     if not preamble or len(preamble) == len(rows):
         raise LineError(
             rows[0][0] if rows else 1,
@@ -163,6 +171,11 @@ def _body(rows: list[Row], at: int, notes: list[str]) -> list[Row]:
         notes.append(f"line {number} has no year, and is left out")
         last -= 1
     return rows[first:last]
+
+
+def _is_remarks(texts: list[tuple[int, str]]) -> bool:
+    starts = [text[0] for _, text in texts if text and text.lower() not in MISSING]
+    return bool(starts) and all(map(str.isalpha, starts))
 
 
 def _lacks_corner(titles: list[str], body: list[Row]) -> bool:

@@ -78,15 +78,16 @@ def _with_hyphenated_name(run: list[Numbered]) -> list[Numbered]:
 
 
 def _segments(run: list[Numbered], notes: list[str]) -> Iterator[list[Numbered]]:
-    """Cut at each stop marker. A 999 is a value if the next line carries on from it."""
+    """Cut at each stop marker. A 999 is a value if its line is full and the next carries on."""
     segment: list[Numbered] = []
     for (number, line), (next_number, after) in pairwise([*run, (0, None)]):
         assert line is not None
         carries_on = after is not None and after.year == line.next_year
         values = line.values
-        if FINE_END in values or (COARSE_END in values and not carries_on):
+        full = carries_on and (len(values) == 10 or line.next_year % 10 == 0)
+        if FINE_END in values or (COARSE_END in values and not full):
             values = _without_padding(values)
-        stops = values[-1] == FINE_END or (values[-1] == COARSE_END and not carries_on)
+        stops = values[-1] == FINE_END or (values[-1] == COARSE_END and not full)
         segment.append((number, line if values is line.values else line._replace(values=values)))
         if stops or after is None:
             yield segment
@@ -130,7 +131,7 @@ def _measured(segment: list[Numbered], precision: float | None, notes: list[str]
     shifts = np.array([line.year for _, line in segment]) - np.cumsum([0, *lengths[:-1]])
     years = np.arange(len(values)) + np.repeat(shifts, lengths)
 
-    def line_of(position: int) -> int:
+    def line_of(position: np.integer) -> int:
         return segment[int(np.searchsorted(np.cumsum(lengths), position, "right"))][0]
 
     if values[-1] in ENDS:

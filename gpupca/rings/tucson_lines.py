@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 GAP = -999
@@ -49,8 +50,8 @@ def parse(text: str, before: Line | None) -> Line | None:
         return line
     readings = list(_readings(text))
     whole_decades = (reading for reading in readings if reading.next_year % 10 == 0)
-    stopped = (reading for reading in readings[::-1] if abs(reading.year) > 99 and _stops(reading))
-    return next(whole_decades, None) or min(stopped, key=_length, default=None) or _first(readings)
+    stopped = (reading for reading in readings if abs(reading.year) > 99 and _stops(reading))
+    return next(chain(whole_decades, stopped, readings), None)
 
 
 def resembles_data(text: str, name: str | None) -> bool:
@@ -59,20 +60,12 @@ def resembles_data(text: str, name: str | None) -> bool:
     `name` is that of the next line of data.
     """
     words = text.replace(",", " ").split()
-    if name and re.match(re.escape(name) + r"\s*-?\d\S{2,4}\s+\S{0,6}\d", text):
+    if name and re.match(re.escape(name) + r"\s*\S{3,5}\s+\S{0,5}\d", text):
         return True
     if _HEADER.match(text):
         return False
     numbers = sum(bool(re.fullmatch(r"-?[\d.]+", word)) for word in words[1:])
     return numbers >= 2 and numbers > 0.7 * (len(words) - 1)
-
-
-def _length(line: Line) -> int:
-    return len(line.name)
-
-
-def _first(readings: list[Line]) -> Line | None:
-    return readings[0] if readings else None
 
 
 def _stops(line: Line) -> bool:

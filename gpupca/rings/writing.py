@@ -86,7 +86,7 @@ def as_crn(chronology: pd.DataFrame, site: str) -> str:
     first, last = int(years[0]), int(years[-1])
     _check_years(first, last)
     units = np.rint(index.to_numpy() * 1000)
-    if len(far := np.flatnonzero((units < -999) | (units >= NO_INDEX))):
+    if len(far := np.flatnonzero((units < 0) | (units >= NO_INDEX))):
         raise InputError(
             f"a .crn file has no room for the index {index.iloc[far[0]]:.3f} of {years[far[0]]}"
         )

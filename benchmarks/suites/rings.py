@@ -1,0 +1,112 @@
+"""Tree rings: speed against dplPy, and what each method keeps of a known climate."""
+
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import Bench
+
+STANDS = 60
+STUDY = [
+    *((shape, "staggered") for shape in ("exponential", "hump", "linear", "rising")),
+    *((shape, design) for design in ("living", "pithless") for shape in ("exponential", "hump")),
+    *(("exponential", d) for d in ("mixed-shapes", "disturbed", "sparse", "biased", "even-aged")),
+]
+COUNTERPARTS = {
+    "pca": ("sfrcs", {"plot": False, "verbose": False}),
+    "spline": ("detrend", {"fit": "Spline"}),
+    "negexp": ("detrend", {"fit": "ModNegExp"}),
+    "rcs": ("rcs", {"fit": "Spline", "plot": False}),
+}
+"""dplPy has no PCA: its signal-free regional curve is the nearest method."""
+
+
+def run(bench: Bench) -> None:
+    path = _site(bench.folder)
+    bench.measure("read", "gpupca", ours, path, None, False, runs=5)
+    bench.measure("read", "dplPy", theirs, path, None, False, runs=5)
+    for method in COUNTERPARTS:
+        for case, chronology in ((f"{method}-indices", False), (f"{method}-chronology", True)):
+            runs = 20 if method == "rcs" else 0
+            bench.measure(case, "gpupca", ours, path, method, chronology, runs=runs)
+            bench.measure(case, "dplPy", theirs, path, method, chronology, runs=runs)
+    bench.measure("file-to-chronology", "gpupca", whole_job, path)
+    for shape, design in STUDY:
+        if bench.wants(case := f"stands:{design}:{shape}"):
+            _study(bench, case, shape, design)
+
+
+def ours(path: str, method: str | None, chronology: bool) -> Callable[[], Any]:
+    from gpupca import rings
+
+    widths = rings.read(path)
+
+    def work() -> dict[str, Any]:
+        if method is None:
+            return {"site": Path(path).name, "rings": int(rings.read(path).count().sum())}
+        result = rings.detrend(widths, method)
+        return {"years": len(result.chronology if chronology else result.indices)}
+
+    return work
+
+
+def theirs(path: str, method: str | None, chronology: bool) -> Callable[[], Any]:
+    import dplpy
+
+    warnings.simplefilter("ignore")
+    widths = dplpy.readers(path, verbose=False)
+
+    def work() -> dict[str, Any]:
+        if method is None:
+            return {"rings": int(dplpy.readers(path, verbose=False).count().sum())}
+        function, settings = COUNTERPARTS[method]
+        indices = getattr(dplpy, function)(widths, **settings)
+        return {"years": len(dplpy.chron(indices, plot=False) if chronology else indices)}
+
+    return work
+
+
+def whole_job(path: str) -> Callable[[], Any]:
+    from gpupca import rings
+
+    return lambda: {"years": len(rings.detrend(rings.read(path)).chronology)}
+
+
+def _site(folder: Path) -> Path:
+    """The data bank's ca667 if GPUPCA_REAL_DATA has it, and else a made-up site of its size."""
+    from gpupca import rings
+
+    real = Path(os.environ.get("GPUPCA_REAL_DATA", folder), "rings", "ca667.rwl")
+    if real.exists():
+        return real
+    random, years = np.random.default_rng(0), 4655
+    climate, widths = random.lognormal(0, 0.25, years), np.full((years, 311), np.nan)
+    for column, place in zip(widths.T, np.linspace(0, 1, 311), strict=True):
+        age = np.arange(random.integers(150, 770))
+        own = int(place * (years - len(age))) + age
+        growth = random.lognormal(0, 0.3) * (0.4 + np.exp(-age / 80))
+        column[own] = growth * climate[own] * random.lognormal(0, 0.25, len(age))
+    frame = pd.DataFrame(widths, np.arange(years) - 2649).add_prefix("S")
+    rings.write(frame, folder / "long.rwl")
+    return folder / "long.rwl"
+
+
+def _study(bench: Bench, case: str, shape: str, design: str) -> None:
+    """Medians over the stands. The method's constants were chosen on other seeds."""
+    from gpupca import rings
+
+    stands = [rings.synthetic_stand(seed, shape, design) for seed in range(STANDS)]
+    methods = rings.METHODS if (shape, design) == STUDY[0] else ("pca", "rcs")
+    skills = {
+        method: pd.DataFrame(s.skill(rings.detrend(s.widths, method).chronology) for s in stands)
+        for method in methods
+    }
+    for method, skill in skills.items():
+        wins = int((skill["low_error"] < skills["rcs"]["low_error"]).sum())
+        beats = {} if method == "rcs" else {"beats_rcs": f"{wins} of {STANDS}"}
+        bench.add(case, method, **skill.median().to_dict(), **beats)
