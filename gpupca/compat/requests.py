@@ -20,7 +20,6 @@ def seed_of(random_state: Any) -> int:
 
 
 def to_all_digits(request: Request, dtype: np.dtype) -> Request:
-    """Hold the solvers for complete data to what the number type can give."""
-    reachable = 1e-6 if np.finfo(dtype).bits == 32 else 1e-10
-    tolerance = min(request.problem.tolerance, reachable)
+    """Hold the solvers for complete data to the digits of an exact SVD, if the data has them."""
+    tolerance = min(request.problem.tolerance, 1e-10 if np.finfo(dtype).bits == 64 else 1)
     return replace(request, problem=replace(request.problem, tolerance=tolerance))

@@ -2,6 +2,7 @@ import copy
 import inspect
 
 import dask.array as da
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -97,6 +98,19 @@ def test_has_every_method_and_argument(module):
             for place, parameter in enumerate(inspect.signature(method).parameters.values()):
                 assert parameter.default in (parameter.empty, own[parameter.name].default)
                 assert parameter.name in (list(own)[place], "array")
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize(("file", "name"), [("sst_ndjfm_anom.nc", "sst"), ("hgt_djf.nc", "z")])
+def test_the_data_of_the_published_examples(file, name, labelled):
+    path = pytest.importorskip("eofs.examples").example_data_path(file)
+    theirs = pytest.importorskip("eofs.xarray" if labelled else "eofs.standard").Eof
+    with netCDF4.Dataset(path) as dataset:
+        data, lat = dataset[name][:].astype(float), dataset["latitude"][:].astype(float)
+    if labelled:
+        data = xr.load_dataset(path)[name].astype(float)
+    weights = np.sqrt(np.cos(np.radians(lat)).clip(0))[:, None]
+    assert_same_answers(Eof(data, weights=weights), theirs(data, weights=weights), [data[:3]])
 
 
 @pytest.mark.parametrize("weighting", ["equal", "latitude", "area"])

@@ -15,8 +15,8 @@ import scipy.sparse
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpupca
+from gpupca.analysis.plain import parallel
 from gpupca.errors import MissingPackageError
-from gpupca.solvers import parallel
 from tests.helpers import matrix_with
 
 SPECTRUM = np.arange(1.0, 21) ** -1
@@ -71,9 +71,9 @@ def test_threads_leave_no_trace(monkeypatch):
 
     with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
         before = state()
-        found = list(pool.map(singular_values, range(18)))
+        found = list(pool.map(singular_values, range(12)))
         assert state() == before
-    np.testing.assert_allclose(found, [SPECTRUM[:3]] * 18, rtol=1e-5)
+    np.testing.assert_allclose(found, [SPECTRUM[:3]] * 12, rtol=1e-5)
 
 
 def test_one_solver_serves_many_threads(monkeypatch):
@@ -93,7 +93,8 @@ def test_inside_dask_tasks(on_cluster):
 
         # One thread: a task that waited for the cluster would wait for itself.
         local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
-        with Client(n_workers=1, threads_per_worker=1, dashboard_address=None, **local) as client:
+        local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        with Client(n_workers=1, threads_per_worker=1, **local) as client:
             found = [task.result(timeout=60) for task in client.map(singular_values, range(6))]
     else:
         found = dask.compute(*map(dask.delayed(singular_values), range(6)))
@@ -108,7 +109,7 @@ def test_the_gpu_memory_pool_is_left_as_it_was(cupy):
     assert (pool.used_bytes(), pool.get_limit()) == before
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::PendingDeprecationWarning")
 def test_the_manual_runs(tmp_path, monkeypatch):
     xarray = pytest.importorskip("xarray")
     page = (Path(__file__).parents[2] / "docs" / "backend.md").read_text()

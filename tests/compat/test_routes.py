@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 import gpupca
 from gpupca.analysis.decompose import Request
-from gpupca.analysis.plain import routes
+from gpupca.analysis.plain import parallel, routes
 from gpupca.analysis.plain.scores import scores_of, total_variance
 from gpupca.errors import InputError
-from gpupca.solvers import parallel
 from tests.helpers import assert_contract, matrix_with
 
 
@@ -108,6 +107,12 @@ def test_extreme_magnitudes(shape, dtype, scale):
 def test_exact_gives_ten_digits(shape):
     values = matrix_with(np.geomspace(1, 1.1e-3, 12), *shape)
     check(values, 12, False, solver="exact", tolerance=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(700, 1500), (9000, 40), (1, 5)])
+def test_total_variance(shape, device, three_threads):
+    values = (np.random.default_rng(0).random(shape).cumsum(axis=0) + 101_300).astype("f4")
+    assert total_variance(values) == pytest.approx(values.var(axis=0, dtype=float).sum(), 1e-5)
 
 
 def test_a_tall_array_is_not_copied(no_engine):

@@ -105,7 +105,15 @@ def test_whitening_beyond_the_rank(shape, dtype, device):
     assert pca.score(X) == -np.inf
 
 
+def test_all_components_of_a_wide_array_on_the_gpu(cupy):
+    X, pca = data(10, 40), gpupca.PCA()
+    restored = pca.inverse_transform(pca.fit_transform(cupy.asarray(X)))
+    np.testing.assert_allclose(restored.get(), X, atol=1e-9)
+    np.testing.assert_allclose(pca.components_ @ pca.components_.T, np.eye(10), atol=1e-9)
+
+
 def test_constant_data():
+    assert not gpupca.TruncatedSVD().fit(np.full((30, 3), 0.1)).explained_variance_ratio_.any()
     pca = gpupca.PCA(2, whiten=True)
     assert not pca.fit_transform(np.full((30, 3), 0.1)).any()
     assert not pca.explained_variance_ratio_.any()

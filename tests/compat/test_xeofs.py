@@ -78,6 +78,7 @@ def test_save_and_load(engine, tmp_path):
     pytest.importorskip("zarr")
     ours = gpupca.compat.xeofs.EOF
     model = ours(3, use_coslat=True).fit(FIELD, "time")
+    xeofs.single.EOFRotator().fit(model)
     model.save(tmp_path / "model", engine=engine)
     loaded = (ours if engine == "zarr" else xeofs.single.EOF).load(tmp_path / "model", engine)
     assert_like(loaded.components(), model.components())

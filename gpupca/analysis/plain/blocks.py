@@ -6,9 +6,9 @@ from operator import iadd
 
 import numpy as np
 
+from gpupca.analysis.plain.parallel import shares, side_by_side
 from gpupca.backend import CPU
 from gpupca.backend.cpu import adjoint, widened
-from gpupca.solvers.parallel import shares, side_by_side
 
 BLOCK_VALUES = 1 << 18
 
@@ -106,3 +106,27 @@ def projected(
 def _dwarfs(mean: np.ndarray, rows: np.ndarray) -> bool:
     """Whether taking the mean off after a product would cost some cell more than a digit."""
     return bool((abs(mean) > 10 * abs(rows - mean).max(axis=0)).any())
+
+
+def squares_about_mean(values: np.ndarray) -> float:
+    """Those within each tile, and those of the tiles' means about the whole column's."""
+    length, size = values.shape
+    height = min(length, max(256, BLOCK_VALUES // size))
+    tops, width = range(0, length, height), BLOCK_VALUES // height
+    corners = [(top, left) for top in tops for left in range(0, size, width)]
+    means = np.empty((len(tops), size), widened(values.dtype))
+
+    def within(part: slice) -> float:
+        total = 0.0
+        for top, left in corners[part]:
+            columns = slice(left, left + width)
+            tile = values[top : top + height, columns].astype(means.dtype)
+            means[top // height, columns] = mean = np.ones(len(tile)) @ tile / len(tile)
+            tile -= mean
+            total += float(np.vdot(flat := tile.ravel("K"), flat).real)
+        return total
+
+    total = sum(side_by_side(within, shares(len(corners), values.nbytes)))
+    counts = np.diff([*tops, length])
+    with CPU.active():
+        return total + float((counts @ abs(means - counts @ means / length) ** 2).sum())

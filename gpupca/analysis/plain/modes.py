@@ -7,6 +7,7 @@ import numpy as np
 from gpupca.analysis.decompose import _completed, positive_turns
 from gpupca.backend import CPU, Array, Device
 from gpupca.results.projection import GapModel
+from gpupca.solvers.linalg import reciprocal
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,9 @@ class Modes:
     squares: float
     """The sum of squares about the mean."""
     rows: np.ndarray | None = None
-    """Which samples hold values; None for all."""
+    cells: np.ndarray | None = None
+    """Which samples and which cells hold values; None for all."""
     gap_model: GapModel | None = None
-
-    @property
-    def cells(self) -> np.ndarray:
-        return ~np.isnan(self.mean)
 
 
 def conventional(modes: Modes, count: int, dtype: np.dtype, device: Device = CPU) -> Modes:
@@ -38,6 +36,7 @@ def conventional(modes: Modes, count: int, dtype: np.dtype, device: Device = CPU
     found = min(count, len(modes.singular))
     singular = np.zeros(count)
     singular[:found] = modes.singular[:found]
+    singular[reciprocal(singular, dtype) == 0] = 0
 
     def filled(rows: Array, present: np.ndarray | None) -> Array:
         rows = rows[:count].astype(dtype, copy=False)

@@ -16,6 +16,8 @@ from gpupca.analysis.decompose import Request, decompose
 from gpupca.analysis.eof import result_of
 from gpupca.analysis.plain.blocks import centred
 from gpupca.analysis.plain.modes import Modes, conventional
+from gpupca.analysis.plain.parallel import BYTES_FOR_A_THREAD
+from gpupca.analysis.plain.sparse import SparseMatrix, canonical, sparse_moments
 from gpupca.analysis.plain.unverified import from_gram, from_lapack, in_range
 from gpupca.backend import CPU, gpu_count, gpu_holding, resources, select_device
 from gpupca.backend.cpu import widened
@@ -26,9 +28,7 @@ from gpupca.field.field import Field, open_field
 from gpupca.seam import Sweepable
 from gpupca.solvers import auto
 from gpupca.solvers.dense import DenseMatrix
-from gpupca.solvers.parallel import BYTES_FOR_A_THREAD
 from gpupca.solvers.problem import DEFAULT_TOLERANCE
-from gpupca.solvers.sparse import SparseMatrix
 from gpupca.sources.packing import float_type
 
 ONE_PANEL_VALUES = 1 << 21
@@ -150,26 +150,6 @@ def _of_sparse(values: Any, request: Request, center: bool) -> Modes:
     return replace(modes, singular=modes.singular / gain, squares=squares)
 
 
-def canonical(values: Any) -> Any:
-    """A sparse matrix in compressed form and double precision, with each entry stored once."""
-    values = values if values.format == "csc" else values.tocsr()
-    if not values.has_canonical_format:
-        values = values.copy()
-        values.sum_duplicates()
-    return values.astype(widened(values.dtype), copy=False)
-
-
-def sparse_moments(values: Any, center: bool) -> tuple[np.ndarray, float]:
-    """The mean of a `canonical` matrix, or zeros, and the sum of squares about it."""
-    samples, cells = values.shape
-    if not center:
-        return np.zeros(cells), float(np.vdot(values.data, values.data).real)
-    columns = values.indices if values.format == "csr" else values.tocoo().col
-    mean = values.T @ np.ones(samples) / samples
-    stored, zeros = values.data - mean[columns], samples - np.bincount(columns, minlength=cells)
-    return mean, float(np.vdot(stored, stored).real + zeros @ abs(mean) ** 2)
-
-
 def _free_bytes() -> int:
     budget = settings.current().memory or resources.default_budget()
     return budget - resources.resident_bytes()
@@ -190,8 +170,8 @@ def _by_engine(data: Any, request: Request, center: bool) -> Modes:
         rows, cells = int(survey.rows.sum()), int(survey.cells.sum())
         what = f"the {rows} samples and {cells} cells that hold data"
         request.check_rank(field, min(rows, cells), what)
-        preparation, gap_model = matrix.preparation(), None
-        squares = matrix.squared_norm / matrix.gain**2
+        squares, gap_model = matrix.squared_norm / matrix.gain**2, None
+        preparation = matrix.preparation() if center else None
         if found.gaps:
             # A result takes over the patterns that it is given.
             spare = replace(found, by_cell=found.by_cell.copy())
@@ -201,11 +181,19 @@ def _by_engine(data: Any, request: Request, center: bool) -> Modes:
         factors = found.by_sample, found.by_cell
         if holder is None:
             factors = matrix.device.get(factors[0]), matrix.device.get(factors[1])
-    mean = np.where(survey.cells, np.ravel(preparation.removed(slice(0, 1))), np.nan)
+    mean = np.zeros(len(survey.cells))
+    if center and preparation:
+        mean[:] = np.ravel(preparation.removed(slice(0, 1)))
+    present = None if cells == len(mean) else survey.cells
+    if present is not None:
+        mean[~present] = np.nan
     problem = request.problem
     count = len(found.singular) if problem.fraction else min(problem.modes, rows, cells)
     home = CPU if holder is None else select_device("cuda", holder)
     with home.active():
         by_sample, by_cell = map(home.put, factors)
-        modes = Modes(by_sample, found.singular, by_cell, mean, squares, survey.rows, gap_model)
-        return conventional(modes, count, field.dtype, home)
+        modes = Modes(
+            by_sample, found.singular, by_cell, mean, squares, survey.rows, present, gap_model
+        )
+        complete = count == len(found.singular)
+        return modes if complete else conventional(modes, count, field.dtype, home)

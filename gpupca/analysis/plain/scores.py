@@ -5,17 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.plain.blocks import centred, projected
-from gpupca.analysis.plain.routes import (
-    ONE_PANEL_VALUES,
-    canonical,
-    is_on_host,
-    is_sparse,
-    matrix_field,
-    sparse_moments,
-)
-from gpupca.backend import CPU
-from gpupca.backend.cpu import widened
+from gpupca.analysis.plain.blocks import projected, squares_about_mean
+from gpupca.analysis.plain.routes import is_on_host, is_sparse, matrix_field
+from gpupca.analysis.plain.sparse import canonical, sparse_moments
 from gpupca.engine import products
 from gpupca.engine.matrix import open_matrix
 from gpupca.errors import InputError
@@ -53,12 +45,8 @@ def total_variance(matrix: Any) -> float:
     """The sum of the cells' variances, each divided by its count of values."""
     if is_sparse(matrix):
         return sparse_moments(canonical(matrix), center=True)[1] / matrix.shape[0]
-    if is_on_host(matrix) and matrix.size <= ONE_PANEL_VALUES:
-        with CPU.active():
-            anomalies = centred(matrix, widened(matrix.dtype))[0]
-            squares = float(CPU.column_squares(anomalies).sum())
-        if np.isfinite(squares):
-            return squares / len(matrix)
+    if is_on_host(matrix) and np.isfinite(squares := squares_about_mean(matrix)):
+        return squares / len(matrix)
     if matrix.shape[0] == 1:
         return 0.0
     with open_matrix(matrix_field(matrix)) as opened:

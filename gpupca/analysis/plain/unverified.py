@@ -54,7 +54,6 @@ def from_lapack(values: np.ndarray, center: bool) -> Modes | None:
     if not in_range(squares, wide):
         return None
     left, singular, right = np.linalg.svd(prepared, full_matrices=False)
-    singular[reciprocal(singular, values.dtype) == 0] = 0
     return Modes(left.T, singular, right, mean, squares)
 
 
@@ -84,15 +83,16 @@ def _attempt(
     if (error > problem.tolerance * found.clip(NEGLIGIBLE * found[0])).any():
         return None
     singular = np.sqrt(np.where(found > error, found, 0))
-    singular[reciprocal(singular, given) == 0] = 0
     if samples >= 10 * cells and not scores:
         return Modes(None, singular, short, mean, squares)
-    noise = 0 if given == widened(given) else reciprocal(singular, given) == 0
-    if ((found < STEEPEST * found[0]) & np.logical_not(noise)).any():
+    inverse = reciprocal(singular, given)
+    # A Gram matrix can tell which modes are the round-off of float32 data, but not of float64.
+    real = found if given == widened(given) else found[inverse > 0]
+    if real[-1] < STEEPEST * found[0]:
         return None
     if tall and not scores:
         return Modes(None, singular, short, mean, squares)
-    scaled = short * reciprocal(singular, given)[:, None]
+    scaled = short * inverse[:, None]
     # Single precision is enough to draw out a mode that is not far below the first.
     product = given if found[-1] > 1e-4 * found[0] and values.dtype == given else dtype
     if tall:

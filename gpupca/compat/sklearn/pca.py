@@ -190,7 +190,7 @@ class PCA(Decomposer):
             count = 0
         self._keep(modes, count)
         variances, dtype = variances[:count], self.components_.dtype
-        others = min(samples, int(modes.cells.sum())) - count
+        others = min(samples, int(np.count_nonzero(~np.isnan(modes.mean)))) - count
         spent = count and not variances[-1]
         left = 0.0 if spent or others <= 0 else max(0.0, total - variances.sum()) / others
         self.mean_ = modes.mean.astype(dtype)

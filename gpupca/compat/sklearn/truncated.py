@@ -64,11 +64,13 @@ class TruncatedSVD(Decomposer):
         # scikit-learn gives a matrix with few samples as many components as it has.
         count = min(count, matrix.shape[0]) if count <= matrix.shape[1] else count
         modes = leading_modes(matrix, self._request(count, "algorithm"), center=False)
+        # What is left of constant data is round-off, and no share can be taken of that.
         total = total_variance(matrix)
+        total = total if total > 1e-24 * modes.squares / matrix.shape[0] else np.inf
         self._keep(modes, count)
         scores = self._training_scores(modes, matrix)
         present = scores if modes.rows is None else scores[modes.rows]
         variances = present.var(axis=0, dtype=float)
         self.explained_variance_ = variances.astype(scores.dtype)
-        self.explained_variance_ratio_ = (variances / (total or np.inf)).astype(scores.dtype)
+        self.explained_variance_ratio_ = (variances / total).astype(scores.dtype)
         return scores

@@ -30,6 +30,11 @@ class EOF(xeofs.single.EOF):
         self.preprocessor.sanitizer.transformer_class = OnePassSanitizer
         return super().fit(X, dim, weights)
 
+    def serialize(self) -> xr.DataTree:
+        # xeofs' rotator renames an array of the model that it is given, which then cannot be saved.
+        self.data.update({name: array.rename(name) for name, array in self.data.items()})
+        return super().serialize()
+
     def _fit_algorithm(self, X: xr.DataArray) -> Self:
         sample, feature = self.sample_name, self.feature_name
         matrix = X.transpose(sample, feature).data

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.analysis.plain.parallel import shares, side_by_side
 from gpupca.backend import CPU
-from gpupca.backend.cpu import adjoint
+from gpupca.backend.cpu import adjoint, widened
 from gpupca.errors import BudgetError
 from gpupca.seam import Demand, Gram, Panel, PanelFunction, Pricing, Product, Rows, Shape
-from gpupca.solvers.parallel import shares, side_by_side
 
 PRODUCT_COST = 10
 GRAM_COST = 300
@@ -99,6 +99,26 @@ class SparseMatrix:
 
         by_panel = side_by_side(run, self._panels)
         return tuple(_merged(*outputs) for outputs in zip(*by_panel, strict=True))
+
+
+def canonical(values: Any) -> Any:
+    """A sparse matrix in compressed form and double precision, with each entry stored once."""
+    values = values if values.format == "csc" else values.tocsr()
+    if not values.has_canonical_format:
+        values = values.copy()
+        values.sum_duplicates()
+    return values.astype(widened(values.dtype), copy=False)
+
+
+def sparse_moments(values: Any, center: bool) -> tuple[np.ndarray, float]:
+    """The mean of a `canonical` matrix, or zeros, and the sum of squares about it."""
+    samples, cells = values.shape
+    if not center:
+        return np.zeros(cells), float(np.vdot(values.data, values.data).real)
+    columns = values.indices if values.format == "csr" else values.tocoo().col
+    mean = values.T @ np.ones(samples) / samples
+    stored, zeros = values.data - mean[columns], samples - np.bincount(columns, minlength=cells)
+    return mean, float(np.vdot(stored, stored).real + zeros @ abs(mean) ** 2)
 
 
 def _evaluated(output: Any) -> Any:
