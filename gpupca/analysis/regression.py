@@ -22,7 +22,8 @@ from gpupca.results.regression import RegressionResult as RegressionResult
 from gpupca.results.times import paired_rows, removed_terms
 from gpupca.settings import whole_number
 
-MOST_FOLDS = 20
+MOST_FOLDS = {True: 20, False: 200}
+"""When the modes are chosen too, every pair of folds needs a PCA."""
 
 
 def pc_regression(
@@ -61,8 +62,8 @@ def pc_regression(
         *("max_modes", max_modes) if choosing else ("modes, if not 'auto',", modes), 0
     )
     lead, folds = whole_number("lead", lead, 0), whole_number("folds", folds, 2 + choosing)
-    if folds > MOST_FOLDS and choosing:
-        raise InputError(f"folds must be at most {MOST_FOLDS} when the modes are chosen too")
+    if folds > MOST_FOLDS[choosing]:
+        raise InputError(f"folds must be at most {MOST_FOLDS[choosing]} with modes={modes!r}")
     field, wanted = open_field(predictor), open_series(target)
     if "c" in field.dtype.kind + wanted.dtype.kind:
         raise InputError("pc_regression needs real data, and this is complex")

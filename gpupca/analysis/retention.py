@@ -42,7 +42,7 @@ class Retention:
 
     @property
     def thresholds(self) -> xr.DataArray:
-        """For each mode, the eigenvalue that the rule compares it with."""
+        """For each mode, the eigenvalue that the rule compares it with; NaN if none was needed."""
         return label_modes(self.limits, "thresholds", long_name=f"threshold of {self.rule}")
 
     @property
@@ -62,7 +62,12 @@ class Retention:
         if self.spread is not None:
             more |= {"groups": self.groups, "errors": self.spread.tolist()}
         head = {"rule": self.rule, "modes": self.modes, "decided": self.decided}
-        return head | self.settings | more | {"thresholds": self.limits.tolist()}
+        return (
+            head
+            | self.settings
+            | more
+            | {"thresholds": self.limits[np.isfinite(self.limits)].tolist()}
+        )
 
     def __repr__(self) -> str:
         groups = {"groups": " ".join("+".join(map(str, g)) for g in self.groups)}
@@ -202,11 +207,18 @@ def _rule_n(
         raise rule_n.NotApplicable(
             "Rule N needs a real field: use the rule 'north' on a complex one"
         )
-    fractions, memory = rule_n.null_fractions(
-        result, noise, data, autocorrelation, spectrum.count + 1, draws, generator
-    )
-    # With this quantile, noise passes with a probability of 1 - level whatever the draws.
-    limits = np.quantile(fractions, level, axis=0, method="weibull") * spectrum.total
+    # On a large field each further rank costs much, so only as many are drawn as it takes.
+    limits = np.full(spectrum.count + 1, np.nan)
+    count = len(limits) if noise == "white" or spectrum.rank <= 300 else min(len(limits), 32)
+    while True:
+        fractions, memory = rule_n.null_fractions(
+            result, noise, data, autocorrelation, count, draws, generator
+        )
+        # With this quantile, noise passes with a probability of 1 - level whatever the draws.
+        limits[:count] = np.quantile(fractions, level, axis=0, method="weibull") * spectrum.total
+        if count == len(limits) or (spectrum.values <= limits[:-1]).any():
+            break
+        count = min(len(limits), 4 * count)
     settings: dict[str, Any] = {"noise": noise, "level": level, "draws": draws}
     settings |= {"autocorrelation": memory} if noise == "red" else {}
     return spectrum.leading_above("rule-n", limits, **settings)

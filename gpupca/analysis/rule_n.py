@@ -9,6 +9,7 @@ import numpy as np
 from gpupca import settings
 from gpupca.analysis.revisit import fitted_matrix
 from gpupca.backend import Array, select_device
+from gpupca.backend.threads import blas_threads
 from gpupca.errors import InputError
 from gpupca.field.steps import Detrend, Standardize
 from gpupca.results.eof import EofResult
@@ -109,7 +110,9 @@ def _reduced(
     short: Spectra, long: np.ndarray, count: int, draws: int, generator: np.random.Generator
 ) -> np.ndarray:
     device = select_device(settings.current().device)
-    return leading_noise(device, short, long, count, draws, generator)
+    # Its products are too small to gain from threads.
+    with blas_threads(1):
+        return leading_noise(device, short, long, count, draws, generator)
 
 
 def _gaussian(noise: Noise, count: int, draws: int, generator: np.random.Generator) -> np.ndarray:

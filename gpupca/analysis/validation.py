@@ -130,7 +130,7 @@ def nested_choices(trial: Trial, modes: int) -> list[int]:
     errors = np.zeros((folds, len(trial.blocks), modes + 1))
     models = (trial.model(couple, modes) for couple in couples)
     for couple, found in zip(couples, trial.errors(models), strict=True):
-        errors[np.ix_(couple, np.isin(trial.blocks, couple))] = found
+        errors[np.ix_(np.array(couple), np.isin(trial.blocks, couple))] = found
     others = [trial.training([fold]) for fold in range(folds)]
     return [fewest_modes(errors[i, own], trial.times[own]) for i, own in enumerate(others)]
 

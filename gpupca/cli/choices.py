@@ -72,5 +72,5 @@ def _reference(path: str, variable: str | None) -> Any:
             return with_maps(gpupca.load(path), "an anchor")
         except InputError as error:
             raise InputError(f"{error}; name a map as FILE:VARIABLE") from None
-    found = read_map(path, variable).squeeze()
+    found: Any = read_map(path, variable).squeeze()
     return found.rename(input_mode="mode") if "input_mode" in getattr(found, "dims", ()) else found

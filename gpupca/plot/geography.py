@@ -89,7 +89,11 @@ class Raster:
 
     def draw(self, axes: Axes, values: np.ndarray, **colours: Any) -> Any:
         image = values.ravel()[self.cells]
-        shown = {"extent": self.extent, "origin": "lower", "interpolation": "nearest"}
+        shown: dict[str, Any] = {
+            "extent": self.extent,
+            "origin": "lower",
+            "interpolation": "nearest",
+        }
         return axes.imshow(image, alpha=1.0 * ~self.outside, **shown, **colours)
 
 
@@ -132,9 +136,14 @@ def finish_polar_map(axes: Axes, pole: int) -> None:
     coasts = [line for line in coastlines("110m") if (pole * line[:, 1] > -60).all()]
     for lines, look in (
         (grid, {"colors": "0.35", "linewidths": 0.3, "linestyles": ":"}),
-        ([from_above(*line.T, pole) for line in coasts], {"colors": INK, "linewidths": 0.4}),
+        (
+            [from_above(line[:, 0], line[:, 1], pole) for line in coasts],
+            {"colors": INK, "linewidths": 0.4},
+        ),
     ):
-        axes.add_collection(LineCollection(list(map(np.column_stack, lines)), **look), False)
+        collection = LineCollection(list(map(np.column_stack, lines)))
+        collection.update(look)
+        axes.add_collection(collection, autolim=False)
     for drawn in (*axes.images, *axes.collections):
         drawn.set_clip_path(frame)
     rim = f"{edge:.0f}°{'N' if pole > 0 else 'S'}"

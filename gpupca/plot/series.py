@@ -42,7 +42,8 @@ def draw_series(
         for side, colour in ((series > 0, RED), (series < 0, BLUE)):
             axes.fill_between(times, series, where=side, interpolate=True, color=colour, lw=0)
     width = 0.4 if len(times) > 200 else 0.8
-    axes.plot(times, series, **{"color": INK, "linewidth": width, "rasterized": many} | line)
+    look: dict[str, Any] = {"color": INK, "linewidth": width, "rasterized": many}
+    axes.plot(times, series, **look | line)
     if not line:
         axes.axhline(0, color=INK, linewidth=0.4)
     axes.margins(x=0)

@@ -114,6 +114,7 @@ def _modes(result: Any, modes: Modes, maps: str, at: Mapping[str, Any]) -> Figur
     title = _heading(result.space, *result.run.steps, *([result.method] if rotated else []))
     page, space = Page(len(chosen) + 1, [result.space], at, title), result.space
     prefix, part = "R" * rotated, ", real part" * (result.patterns.dtype.kind == "c")
+    label: str | None
     if maps == "eofs":
         patterns, label = result.patterns[chosen], "loading"
     else:
@@ -178,7 +179,12 @@ def _regression(result: Any, modes: Modes, _: str, at: Mapping[str, Any]) -> Fig
         for values, colour in zip(result.held_out, (INK, RED), strict=True):
             draw_series(axes, result.verified, values, title=name, color=colour, linewidth=0.8)
         handles = [axes.lines[len(axes.lines) // 2 - 1], axes.lines[-1]]
-        place = {"loc": "lower right", "bbox_to_anchor": (1, 0.98), "ncols": 2, "borderpad": 0}
+        place: dict[str, Any] = {
+            "loc": "lower right",
+            "bbox_to_anchor": (1, 0.98),
+            "ncols": 2,
+            "borderpad": 0,
+        }
         axes.legend(handles, ["observed", "predicted"], fontsize=FONT, frameon=False, **place)
     return page.figure
 

@@ -75,7 +75,8 @@ def biplot(result: Any, modes: Sequence[int] = (1, 2), vectors: int = 12) -> Fig
     axes, clock = figure.subplots(), clock_of(samples)
     times = 1970 + clock.years_since(1970) if clock.calendar else clock.values
     dots = axes.scatter(
-        *scores.T,
+        scores[:, 0],
+        scores[:, 1],
         float(np.clip(3000 / len(scores), 1, 16)),
         times.repeat(samples.members),
         cmap="cividis",
@@ -108,9 +109,15 @@ def biplot(result: Any, modes: Sequence[int] = (1, 2), vectors: int = 12) -> Fig
     axes.set(xlim=(-1.4 * reach, 1.4 * reach), ylim=(-1.4 * reach, 1.4 * reach), aspect=1)
     for line in (axes.axhline, axes.axvline):
         line(0, color="0.7", linewidth=0.4, zorder=0)
-    shares = result.variance_fraction.values  # type: ignore[attr-defined]
-    names = [f"PC {mode + 1} ({shares[mode]:.1%})" for mode in chosen]
-    dress(axes, f"Samples, and basis vectors stretched {stretch:.3g} times", *names, boxed=True)
+    shares = result.variance_fraction.values
+    x_name, y_name = [f"PC {mode + 1} ({shares[mode]:.1%})" for mode in chosen]
+    dress(
+        axes,
+        f"Samples, and basis vectors stretched {stretch:.3g} times",
+        x_name,
+        y_name,
+        boxed=True,
+    )
     return figure
 
 

@@ -51,20 +51,6 @@ class EofResult(Result, ModeMaps):
         return label_modes(self.variances, "eigenvalues", long_name="variance of each mode")
 
     @property
-    def variance_fraction(self) -> xr.DataArray:
-        name = "share of the total variance"
-        return label_modes(self.variances / self.total, "variance_fraction", long_name=name)
-
-    @property
-    def total_variance(self) -> xr.DataArray:
-        attrs = {"long_name": "total variance of the weighted field"}
-        return xr.DataArray(self.total, name="total_variance", attrs=attrs)
-
-    @property
-    def modes(self) -> int:
-        return len(self.variances)
-
-    @property
     def cell_variances(self) -> np.ndarray:
         """Each cell's variance in the weighted space; they add up to `total`."""
         return self.preparation.fitted[VARIANCE][0] * self.preparation.scale**2

@@ -13,6 +13,8 @@ from gpupca.errors import InputError
 from gpupca.field.field import Field, open_field
 from gpupca.sources.reader import reading
 
+MISSING_CODES = (-9.99, -99, -99.9, -99.99, 99.99, -999, -999.9, -999.99, -9999)
+
 
 def open_series(data: Any, variable: str | None = None) -> Field:
     """What `open_field` takes; and a list of numbers, a pandas Series, or a CSV file."""
@@ -41,21 +43,39 @@ def index_values(field: Field) -> np.ndarray:
 
 
 def _read_csv(path: Path, column: str | None) -> pd.Series:
-    """A header; then dates or years in the first column, and numbers in the others."""
+    """A header; then dates, years, or year and month in the first columns, and numbers."""
     try:
         with reading(str(path)):
-            table = pd.read_csv(path, index_col=0, comment="#", skipinitialspace=True)
-        if pd.notna(pd.to_numeric(str(table.index.name)[:4], errors="coerce")):
-            raise ValueError("it has no header")
-        if table.index.dtype.kind not in "iuf" or table.index.min() > 99_999:
-            dates = table.index.astype(str).str.replace(r"^(\d{4})(\d\d)$", r"\1-\2", regex=True)
-            table.index = pd.to_datetime(dates, format="ISO8601")
+            table = _by_time(pd.read_csv(path, comment="#", skipinitialspace=True))
         names = list(map(str, table.columns))
-        if column in names or (column is None and len(names) == 1):
-            return table[column or names[0]].astype(float).sort_index()
+        name = names[0] if column is None and len(names) == 1 else column
+        series = table[name].astype(float).sort_index() if name in names else None
     except ValueError as error:
         raise InputError(
             f"{path} must have a header, years or dates such as 1990-06-15 in its first column, "
             f"and numbers after commas: {str(error).splitlines()[0]}"
         ) from None
-    raise InputError(f"{path}: name the column to use, one of: {', '.join(names)}")
+    if series is None:
+        raise InputError(f"{path}: name the column to use, one of: {', '.join(names)}")
+    coded = series.isin(MISSING_CODES)
+    if coded.any() and abs(series[coded]).max() > 2 * abs(series[~coded]).max():
+        raise InputError(
+            f"{path}: {series[coded].iloc[0]:g} looks like a code for a missing value; "
+            "leave those cells empty"
+        )
+    return series
+
+
+def _by_time(table: pd.DataFrame) -> pd.DataFrame:
+    names = [str(name).strip().lower() for name in table.columns]
+    if names[0][:4].isdigit() or len(names) < 2:
+        raise ValueError("it has no header, or only one column")
+    if names[:2] == ["year", "month"]:
+        count = 2 + (names[2:3] == ["day"])
+        parts = {"day": 1} | {name: table.iloc[:, i] for i, name in enumerate(names[:count])}
+        return table.iloc[:, count:].set_axis(pd.to_datetime(pd.DataFrame(parts)))
+    times = table.iloc[:, 0]
+    if times.dtype.kind not in "iuf" or times.min() > 99_999:
+        dates = times.astype(str).str.replace(r"^(\d{4})(\d\d)$", r"\1-\2", regex=True)
+        times = pd.to_datetime(dates, format="ISO8601")
+    return table.iloc[:, 1:].set_axis(times)

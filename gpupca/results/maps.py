@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.field.labels import Labelled, Samples, Space
+from gpupca.field.labels import Labelled, Samples, Space, label_modes
 from gpupca.field.pipeline import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results import cells, filtered
@@ -47,6 +47,21 @@ class ModeMaps:
     patterns: np.ndarray
     scores: np.ndarray
     variances: np.ndarray
+    total: float
+
+    @property
+    def modes(self) -> int:
+        return len(self.variances)
+
+    @property
+    def variance_fraction(self) -> xr.DataArray:
+        name = "share of the total variance"
+        return label_modes(self.variances / self.total, "variance_fraction", long_name=name)
+
+    @property
+    def total_variance(self) -> xr.DataArray:
+        attrs = {"long_name": "total variance of the weighted field"}
+        return xr.DataArray(self.total, name="total_variance", attrs=attrs)
 
     def turned(self, turns: np.ndarray) -> Self:
         """The result with each pattern multiplied by a sign or phase, and its PC to match."""
@@ -76,7 +91,7 @@ class ModeMaps:
             raise InputError(f"scaling must be one of {', '.join(SCALINGS)}, not {scaling!r}")
         if pcs not in ("projections", "amplitudes"):
             raise InputError(f"pcs must be 'projections' or 'amplitudes', not {pcs!r}")
-        chosen = some_modes(modes, len(self.variances))
+        chosen = some_modes(modes, self.modes)
         patterns, variances = self.patterns[chosen], self.variances[chosen]
         divides = scaling == "inverse" or (scaling, pcs) == ("sqrt", "amplitudes")
         if divides and not variances.all():
@@ -100,7 +115,7 @@ class ModeMaps:
     def regression_maps(self, modes: Modes = None) -> Labelled:
         """The anomaly, in the data's units, that goes with one standard deviation of each PC."""
         chosen, name = (
-            some_modes(modes, len(self.variances)),
+            some_modes(modes, self.modes),
             "anomaly per standard deviation of PC",
         )
         values = self.regression_values(chosen)
@@ -108,17 +123,17 @@ class ModeMaps:
 
     def correlation_maps(self, modes: Modes = None) -> Labelled:
         """The correlation of each cell with each PC; NaN for constant cells."""
-        chosen, name = some_modes(modes, len(self.variances)), "correlation with PC"
+        chosen, name = some_modes(modes, self.modes), "correlation with PC"
         return self._label(self.correlation_values(chosen), chosen, "correlation", long_name=name)
 
     def local_variance(self, modes: Modes = None) -> Labelled:
         """The share of each cell's variance that some modes explain together."""
-        values = self.local_variance_values(some_modes(modes, len(self.variances)))
+        values = self.local_variance_values(some_modes(modes, self.modes))
         return self.space.label(values, "local_variance", long_name="share of variance explained")
 
     def trend_map(self, modes: Modes = None, *, draws: int = 1000, seed: int = 0) -> TestedMap:
         """The linear trend per year of the field that some modes stand for, against red noise."""
-        return filtered.trend_map(self, some_modes(modes, len(self.variances)), draws, seed)
+        return filtered.trend_map(self, some_modes(modes, self.modes), draws, seed)
 
     def correlation_with(
         self, index: Any, modes: Modes = None, *, draws: int = 1000, seed: int = 0
@@ -128,14 +143,14 @@ class ModeMaps:
         `index` is a DataArray, a pandas Series, a Field, a NetCDF or CSV file, or plain numbers.
         It is paired with the samples by date, and tested against copies with random phases.
         """
-        chosen = some_modes(modes, len(self.variances))
+        chosen = some_modes(modes, self.modes)
         return filtered.index_map(self, index, True, chosen, draws, seed)
 
     def regression_on(
         self, index: Any, modes: Modes = None, *, draws: int = 1000, seed: int = 0
     ) -> TestedMap:
         """As `correlation_with`, in the data's units per standard deviation of the index."""
-        chosen = some_modes(modes, len(self.variances))
+        chosen = some_modes(modes, self.modes)
         return filtered.index_map(self, index, False, chosen, draws, seed)
 
     def anchored(self, to: Any = None, /, modes: Modes = None, sign: int = 1, **point: Any) -> Self:
@@ -151,7 +166,7 @@ class ModeMaps:
         to, point = (None, {**to, **point}) if type(to) is dict else (to, point)
         if (to is None) == (not point) or sign not in (1, -1):
             raise InputError("anchor either to a point or to a reference, with a sign of 1 or -1")
-        chosen = some_modes(modes, len(self.variances))
+        chosen = some_modes(modes, self.modes)
         if point:
             agreement = self._at_point(point)[chosen]
         else:

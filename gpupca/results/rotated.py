@@ -21,7 +21,8 @@ from gpupca.results.rendering import Rendering
 class RotatedResult(Result, ModeMaps):
     """scores @ patterns is the same field as that of the modes that were rotated.
 
-    Patterns have unit length, and are not orthogonal. PCs are uncorrelated except after promax.
+    Patterns have unit length, and are not orthogonal. PCs are uncorrelated except after promax,
+    whose variance fractions therefore do not add up to their joint share.
     """
 
     kind = "rotated"
@@ -32,6 +33,7 @@ class RotatedResult(Result, ModeMaps):
     patterns: np.ndarray
     scores: np.ndarray
     variances: np.ndarray
+    total: float
     unrotated: EofResult
     rotation: np.ndarray
     """T, in: rotated loadings = loadings @ T, where loadings are the EOFs times √λ."""
@@ -45,15 +47,7 @@ class RotatedResult(Result, ModeMaps):
         patterns = mixture.T.astype(fit.patterns.dtype) @ fit.patterns
         scores = (fit.scores @ np.linalg.inv(mixture).T).astype(fit.scores.dtype)
         shared = (run, fit.space, fit.samples, fit.preparation)
-        return cls(*shared, patterns, scores, lengths**2, fit, rotation, method)
-
-    @property
-    def modes(self) -> int:
-        return len(self.variances)
-
-    @property
-    def total(self) -> float:
-        return self.unrotated.total
+        return cls(*shared, patterns, scores, lengths**2, fit.total, fit, rotation, method)
 
     @property
     def eofs(self) -> Labelled:
@@ -68,16 +62,6 @@ class RotatedResult(Result, ModeMaps):
     @property
     def explained_variance(self) -> xr.DataArray:
         return label_modes(self.variances, "explained_variance", long_name="variance of each PC")
-
-    @property
-    def variance_fraction(self) -> xr.DataArray:
-        """After promax the PCs are correlated, and these do not add up to their joint share."""
-        name = "share of the total variance"
-        return label_modes(self.variances / self.total, "variance_fraction", long_name=name)
-
-    @property
-    def total_variance(self) -> xr.DataArray:
-        return self.unrotated.total_variance
 
     @property
     def rotation_matrix(self) -> xr.DataArray:

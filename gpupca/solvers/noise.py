@@ -66,6 +66,9 @@ def leading_noise(
         values = _white(size, long.degrees, min(steps, long.degrees), count, draws, generator)
         return (values * long.scale + long.shift * (np.arange(count) < size)) * first[0, 0]
     with device.active():
+        if 2.5 * steps > size:
+            whole = [_whole(device, spectra(1)[0], long, generator) for _ in range(draws)]
+            return np.pad(whole, ((0, 0), (0, count)))[:, :count]
         trial = _projected(device, first, long, steps, 2, generator)
         best, needed = _ritz_values(trial, count), steps
         while (fewer := int(0.9 * needed)) > count:
@@ -99,6 +102,19 @@ def _white(
     return found
 
 
+def _whole(
+    device: Device, spectrum: np.ndarray, long: LongSide, generator: np.random.Generator
+) -> np.ndarray:
+    """All eigenvalues, which is the cheaper way to many of them."""
+    size, columns = len(spectrum), np.arange(min(len(spectrum), long.degrees))
+    bartlett = np.tril(generator.normal(size=(size, len(columns))))
+    bartlett[columns, columns] = generator.chisquare(long.degrees - columns) ** 0.5
+    heavy = generator.normal(size=(size, len(long.heavy))) * np.sqrt(long.heavy)
+    factor = np.hstack([heavy, bartlett * np.sqrt(long.scale)]) * np.sqrt(spectrum)[:, None]
+    gram = device.gram(device.put(factor)) + device.xp.diag(device.put(long.shift * spectrum))
+    return device.get(device.xp.linalg.eigvalsh(gram))[::-1].clip(0)
+
+
 def _projected(
     device: Device,
     spectra: np.ndarray,
@@ -113,8 +129,7 @@ def _projected(
     vector t, and Gaussian noise outside the basis so far. Later columns do not touch that vector.
     """
     xp, size, unit, lead = device.xp, spectra.shape[1], spectra.max(), len(long.heavy) + 1
-    real = np.float32 if size > 2 * steps else np.float64
-    columns = min(steps, long.degrees)
+    real, columns = np.float32, min(steps, long.degrees)
     normal, chi = np.empty((draws, lead + columns, size), real), np.empty((draws, columns, 1, 1))
     for draw in range(draws):
         generator.standard_normal(dtype=real, out=normal[draw])
