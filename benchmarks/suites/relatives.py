@@ -50,7 +50,7 @@ def compare(rows: list[Row | None]) -> None:
             row["difference"] = float(abs(np.divide(row["_values"], first["_values"]) - 1).max())
 
 
-def ours(path: Path, method: str, memory: str | None = None) -> Work:
+def ours(path: Path, method: str) -> Work:
     import dask.threaded  # noqa: F401
     import scipy.optimize  # noqa: F401
 
@@ -70,10 +70,9 @@ def ours(path: Path, method: str, memory: str | None = None) -> Work:
             "pop": ((field, MODES), "eigenvalues"),
             "ica": ((field, MODES), "variance_fraction"),
         }[method]
-        # xeofs pads for a fifth of the record.
-        settings = {"padding": 0.2 * field.shape[0]} if method == "hilbert_eof" else {}
-        with gpupca.options(memory=memory):
-            result = function(*arguments, **settings)
+        # With its padding, xeofs would need tens of gigabytes.
+        settings = {"padding": None} if method == "hilbert_eof" else {}
+        result = function(*arguments, **settings)
         _ = getattr(result, "left_patterns" if method in ("mca", "cca") else "patterns")
         found = {"passes": result.run.passes, "note": result.run.solver}
         return found | ({} if method == "ica" else leading(getattr(result, values)))
@@ -112,7 +111,7 @@ def theirs(path: Path, method: str, pcs: int | None = None) -> Work:
         if method == "pop":
             model = xeofs.single.POP(n_pca_modes=MODES, **same)
         elif method == "hilbert_eof":
-            model = xeofs.single.HilbertEOF(MODES, **same)
+            model = xeofs.single.HilbertEOF(MODES, padding=None, **same)
         else:
             model = xeofs.single.ExtendedEOF(MODES, 1, LAGS, n_pca_modes=pcs, **same)
         model.fit(values, "time").components()

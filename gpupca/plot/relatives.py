@@ -152,7 +152,7 @@ def _components(result: Any, title: str) -> Figure:
     """The leading groups of an SSA, in the series that they affect most, and what grouped them."""
     groups = result.groups()[:MOST_GROUPS]
     figure = new_figure(11, max(5, 1.45 * len(groups) + 0.5), title)
-    left, right = figure.subfigures(1, 2, width_ratios=[2.3, 1])
+    left, right = figure.subfigures(1, 2, False, width_ratios=[2.3, 1])[0]
     cell = int(np.nanargmax((result.patterns**2).sum(axis=1).T @ (result.variances / result.total)))
     sums = result.group_sums([np.array(group) - 1 for group in groups])[..., cell]
     where = f" (series {cell + 1} of {result.space.size})" * (result.space.size > 1)

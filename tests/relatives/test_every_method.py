@@ -3,6 +3,8 @@
 import doctest
 import importlib
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -249,3 +251,59 @@ class TestAlignment:
 def test_docstring_examples(module):
     outcome = doctest.testmod(importlib.import_module(f"gpupca.analysis.relatives.{module}"))
     assert outcome.attempted and not outcome.failed
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    distributed = pytest.importorskip("distributed")
+    settings = {"threads_per_worker": 1, "memory_limit": "2GB", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=2, host="127.0.0.1", **settings) as running:
+        yield running
+
+
+@each_method
+@pytest.mark.parametrize("large", [(1, 16, 80)], ids=["maps"], indirect=True)
+def test_worker_processes_give_the_same_result(method, cluster, large):
+    alone = fit(method, large[1])
+    with cluster.get_client():
+        shared = fit(method, large[1])
+    assert "2 workers" in shared.run.device
+    assert_alike(shared, alone, 1e-3)
+
+
+@each_method
+def test_a_second_run_resumes_from_the_checkpoint(method, tmp_path):
+    paths = [write_netcdf(tmp_path / f"{seed}.nc", climate(40, 8, 8, seed=seed)) for seed in (0, 1)]
+    with gpupca.options(checkpoint=tmp_path / "passes"):
+        first, second = fit(method, *paths), fit(method, *paths)
+    assert first.run.reads > 0 and second.run.reads == 0
+    assert_alike(second, first, 1e-12)
+
+
+def test_winter_sst_and_height_pair_by_year_and_find_el_nino(real_data):
+    sst, height = real_data / "grid/sst_ndjfm_anom.nc", real_data / "grid/hgt_djf.nc"
+    result = gpupca.mca(sst, height, 3)
+    assert result.summary()["right_unpaired_times"] == 15
+    enso = gpupca.eof(sst, 1).pcs[:, 0]
+    assert abs(np.corrcoef(result.left_series[:, 0], enso)[0, 1]) > 0.9
+
+
+def test_the_manual_runs(tmp_path, monkeypatch, cli):
+    text = (Path(__file__).parents[2] / "docs/relatives.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {})
+    commands = re.findall(r"^gpupca (.*)$", text, re.M)
+    assert len(commands) >= 7 and [cli(*line.split())[0] for line in commands] == [0] * len(
+        commands
+    )
+
+
+@each_method
+@pytest.mark.parametrize("lons", [2, 40])
+def test_a_pole_is_reconstructed_like_its_neighbour(method, lons, small_panels):
+    """Its weight is near 1e-8, so a small error in the weighted space is huge in kelvin."""
+    field = climate(500, 5, lons, land=False).assign_coords(lat=[-90.0, -45, 0, 45, 90])
+    field[:, 0], field[:, -1] = field[:, 1].values, field[:, -2].values
+    long_window = {"window": 200} if method == "ssa" and lons == 2 else {}
+    back = fit(method, field, **long_window).reconstruct()
+    np.testing.assert_allclose(back[:, [0, -1]], back[:, [1, -2]], atol=0.02)

@@ -100,3 +100,12 @@ def test_agrees_with_xeofs():
     np.testing.assert_allclose(result.variance_fraction, peer.explained_variance_ratio(), 1e-9)
     theirs = peer.components().transpose("mode", "embedding", "lat", "lon")
     np.testing.assert_allclose(abs(result.eofs.values), abs(theirs.values), atol=1e-8)
+
+
+def test_refusals():
+    with pytest.raises(InputError, match="has 60 times, and needs more than the 61 of one window"):
+        gpupca.extended_eof(climate(), 21, 3)
+    with pytest.raises(InputError, match="has its own 'lag'"):
+        gpupca.extended_eof(climate().rename(lon="lag"), 3)
+    with pytest.raises(InputError, match="59 modes were asked for"):
+        gpupca.extended_eof(climate(), 3, modes=59)

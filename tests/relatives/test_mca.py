@@ -130,3 +130,12 @@ def test_agrees_with_xeofs():
     turned = xeofs.cross.MCARotator(4, rtol=1e-13, max_iter=9999).fit(peer)
     squares = gpupca.rotate(result).singular_values ** 2
     np.testing.assert_allclose(squares, turned.data["squared_covariance"], 1e-3)
+
+
+@pytest.mark.parametrize("cells", [2, 50])
+@pytest.mark.parametrize("exactly", [False, True])
+def test_fields_without_covariance_are_refused(cells, exactly):
+    angles = np.arange(40) * np.pi / 2
+    series = (wave(angles).round(0 if exactly else 20) for wave in (np.sin, np.cos))
+    with pytest.raises(InputError, match="no covariance at all"):
+        gpupca.mca(*(np.outer(own, np.arange(cells) + 1) for own in series))

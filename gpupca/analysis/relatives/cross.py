@@ -30,7 +30,7 @@ WIDEST = 2048
 def cross_filter(other: Matrix, matrix: Matrix, problem: Problem) -> "Cross":
     """Plan and survey `other`, the X, and return the fastest way to apply it to `matrix`."""
     samples, cells = other.field.shape
-    columns = 2 * padded(min(problem.modes, samples, cells))
+    columns = 2 * min(problem.modes, samples, cells)
     root = Root(other)
     exact = auto.pricing(problem, "exact")
     if (
@@ -43,7 +43,7 @@ def cross_filter(other: Matrix, matrix: Matrix, problem: Problem) -> "Cross":
         return root
     streamed = Streamed(other)
     streamed.measure(matrix)
-    other.adopt(products.thin_products(2 * columns, 12))
+    other.adopt(products.thin_products(max(columns, 2 * padded(columns // 2)), 12))
     return streamed
 
 
@@ -85,7 +85,7 @@ class Root(Cross):
             demand = replace(
                 thin,
                 flops=thin.flops + 1.5 * size,
-                shared_bytes=thin.shared_bytes + 24 * size**2,
+                shared_bytes=max(thin.shared_bytes, 16 * size**2) + 8 * size**2,
                 lane_bytes=16 * size**2 + size * min(4096, shape.split) * 8,
                 serial_flops=self.serial_flops,
             )

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpupca.analysis.relatives.implicit import Filtered, complete_matrix, real_field, request_for
-from gpupca.analysis.relatives.lagged import Delays, LaggedResult
-from gpupca.analysis.relatives.times import require_even_steps
-from gpupca.errors import InputError
+from gpupca.analysis.relatives.lagged import Delays, LaggedResult, check_record
 from gpupca.settings import whole_number
 
 METHOD = "extended_eof"
@@ -45,12 +43,7 @@ def extended_eof(
     """
     field, request = real_field(data, METHOD), request_for(modes, solver, tol, seed)
     lags, step = whole_number("lags", lags), whole_number("step", step)
-    times, span = len(field.samples.clock), (lags - 1) * step + 1
-    if span >= times:
-        raise InputError(
-            f"{field.label} has {times} times, and {lags} lags of step {step} need more than {span}"
-        )
-    require_even_steps(field, METHOD)
+    check_record(field, (lags - 1) * step + 1, METHOD)
     with complete_matrix(field, METHOD, dtype=request.dtype) as matrix:
         delays = Delays(matrix, lags, step, centred=True)
         lagged = Filtered(matrix, delays, METHOD)

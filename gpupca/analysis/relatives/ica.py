@@ -82,7 +82,8 @@ def ica(
         (500, 2)
     """
     field = real_field(data, METHOD)
-    basis = leading_pcs(field, DEFAULT_MODES if modes is None else modes, "modes", tol, seed)
+    count = DEFAULT_MODES if modes is None else modes
+    basis = leading_pcs(field, count, "modes", tol, seed, sharp=False)
     if modes is not None and basis.modes < modes:
         raise InputError(
             f"{field.label}: {modes} modes were asked for, and the data's rank is {basis.modes}"

@@ -21,6 +21,7 @@ from gpupca.backend import CPU, Array, Device
 from gpupca.engine import products
 from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
+from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, Samples, Space, label_modes, mode_coordinate
 from gpupca.field.preparation import Preparation
 from gpupca.results.archive import Reader, Writer
@@ -32,6 +33,17 @@ from gpupca.seam import Panel
 
 EOFS = "lagged patterns of unit length in the weighted space"
 PCS = "principal components, at the first time of each window"
+
+
+def check_record(field: Field, span: int, method: str) -> None:
+    """`span` is how many times one window covers."""
+    if span >= (times := len(field.samples.clock)):
+        raise InputError(
+            f"{field.label} has {times} times, and needs more than the {span} of one window"
+        )
+    if any("lag" in (*axes.dims, *axes.coords) for axes in (field.samples, *field.space.grids)):
+        raise InputError(f"{field.label} has its own 'lag', a name that {method} needs; rename it")
+    require_even_steps(field, method)
 
 
 class Delays(Filter):
@@ -265,9 +277,7 @@ class LaggedResult(Result):
         writer.space("space", self.space)
         writer.value("step", self.step)
         writer.array("eofs", self.patterns, ["mode", "lag", self.space], long_name=EOFS)
-        (lag,), _ = writer.expand(["lag"], [self.lags])
-        if lag not in writer.dataset().variables:
-            writer.variables[lag] = self._lag_coordinate(lag)
+        writer.variables["lag"] = self._lag_coordinate()
         # On the record's own time axis, which other readers understand best.
         padded = np.full((self.samples.size, self.modes), np.nan, self.scores.dtype)
         padded[: len(self.scores)] = self.scores
@@ -327,6 +337,6 @@ class LaggedResult(Result):
         weights, rows = spanned(flat.reshape(-1, self.space.size), self.preparation.cells)
         return weights.reshape(-1, self.lags, len(rows))[: len(patterns)], rows
 
-    def _lag_coordinate(self, dim: str = "lag") -> xr.Variable:
+    def _lag_coordinate(self) -> xr.Variable:
         lags = np.arange(self.lags, dtype=np.int32) * self.step
-        return xr.Variable(dim, lags, {"long_name": "time steps after the window's start"})
+        return xr.Variable("lag", lags, {"long_name": "time steps after the window's start"})

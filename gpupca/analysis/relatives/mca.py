@@ -203,9 +203,10 @@ def _fit(request: Request, fields: list[Field]) -> tuple[list[Side], np.ndarray,
         solver = "exact" if cross.has_sandwich else "auto"
         found = product.decompose(replace(request, solver=solver))
         total = (product.squared_norm**0.5 / wide.gain * cross.norm / degrees) ** 2
-        if not found.singular[0]:
-            raise InputError(f"{fields[0].label} and {fields[1].label} have no covariance at all")
         patterns, singular = _paired_patterns(narrow, wide, found, request.insists)
+        round_off = max(1e-13, *(float(np.finfo(matrix.dtype).eps) for matrix in matrices))
+        if not singular[0] / cross.norm > round_off * wide.squared_norm**0.5 / wide.gain:
+            raise InputError(f"{fields[0].label} and {fields[1].label} have no covariance at all")
         patterns = patterns[order]
         signs = positive_turns(CPU, patterns[0])[:, None]
         patterns = [own * signs for own in patterns]
@@ -223,7 +224,7 @@ def _paired_patterns(
     """The SVD of Xᵀ Y within the span of Y's patterns, by products with the data itself."""
     patterns = wide.device.get(found.by_cell)
     series = _scores(wide, patterns)
-    size = np.linalg.norm(series)
+    size = np.linalg.norm(series) or 1.0
     images = narrow.device.get(products.transposed_times(narrow, series / size)).astype(float)
     singular, turn = singular_pairs(inner_products(CPU, images))
     coarsest = min(narrow.field.dtype, wide.field.dtype, key=lambda dtype: dtype.itemsize)

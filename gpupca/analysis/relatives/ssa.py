@@ -10,10 +10,9 @@ import xarray as xr
 from scipy.fft import next_fast_len
 
 from gpupca import settings
-from gpupca.analysis.relatives.combination import fitted_mean
+from gpupca.analysis.relatives.combination import fitted_mean, spanned
 from gpupca.analysis.relatives.implicit import Filtered, complete_matrix, real_field, request_for
-from gpupca.analysis.relatives.lagged import Delays, LaggedResult
-from gpupca.analysis.relatives.times import require_even_steps
+from gpupca.analysis.relatives.lagged import Delays, LaggedResult, check_record
 from gpupca.analysis.relatives.trajectory import Trajectory
 from gpupca.backend import CPU, resources
 from gpupca.errors import BudgetError, InputError
@@ -52,14 +51,9 @@ class SsaResult(LaggedResult):
     @property
     def periods(self) -> xr.DataArray:
         """Where each pattern's spectrum peaks, in time steps; infinite for a trend."""
-        size = next_fast_len(max(16 * self.window, 512), real=True)
-        peaks = []
-        for pattern in self.patterns[..., self.preparation.cells]:
-            spans = CPU.spans(pattern.shape[1], 16 * size)
-            power = sum((abs(np.fft.rfft(pattern[:, s].T, size)) ** 2).sum(axis=0) for s in spans)
-            peaks.append(np.argmax(power))
-        periods = np.divide(size, peaks, np.full(self.modes, np.inf), where=np.greater(peaks, 0))
-        return label_modes(periods, "periods", long_name="dominant period in time steps")
+        return label_modes(
+            self._periods.copy(), "periods", long_name="dominant period in time steps"
+        )
 
     @property
     def w_correlations(self) -> xr.DataArray:
@@ -90,7 +84,9 @@ class SsaResult(LaggedResult):
         if not isinstance(groups, Mapping | Sequence) or isinstance(groups, str) or not groups:
             raise InputError(f"groups must be lists of mode numbers, not {groups!r}")
         members = groups.values() if isinstance(groups, Mapping) else groups
-        chosen = [mode_positions(np.atleast_1d(own).tolist(), self.modes) for own in members]
+        chosen = [
+            mode_positions(np.atleast_1d(np.asarray(own)).tolist(), self.modes) for own in members
+        ]
         names = ["+".join(map(str, own + 1)) for own in chosen]
         names = list(map(str, groups)) if isinstance(groups, Mapping) else names
         return self._label(self.group_sums(chosen), {"group": xr.Variable("group", names)})
@@ -110,6 +106,16 @@ class SsaResult(LaggedResult):
             )
             matrix = self.w_correlations
             writer.array("w_correlations", matrix.values, ["mode", "other_mode"], **matrix.attrs)
+
+    @cached_property
+    def _periods(self) -> np.ndarray:
+        size, peaks = next_fast_len(max(16 * self.window, 512), real=True), []
+        for pattern in self.patterns:
+            series = spanned(pattern, self.preparation.cells)[0].T
+            spans = CPU.spans(len(series), 16 * size)
+            power = sum((abs(np.fft.rfft(series[span], size)) ** 2).sum(axis=0) for span in spans)
+            peaks.append(np.argmax(power))
+        return np.divide(size, peaks, np.full(self.modes, np.inf), where=np.greater(peaks, 0))
 
     @cached_property
     def _w_correlations(self) -> np.ndarray:
@@ -173,10 +179,8 @@ def ssa(
         ((2, 200), [[1, 2]])
     """
     field, request = real_field(series, METHOD), request_for(modes, "auto", tol, seed)
-    window, times = whole_number("window", window, 2), len(field.samples.clock)
-    if window >= times:
-        raise InputError(f"{field.label} has {times} times, so the window must be under {times}")
-    require_even_steps(field, METHOD)
+    window = whole_number("window", window, 2)
+    check_record(field, window, METHOD)
     few = field.shape[1] <= min(FEW_SERIES, window) and field.samples.members == 1
     with complete_matrix(field, METHOD, dtype=np.float64 if few else request.dtype) as matrix:
         trajectory = (

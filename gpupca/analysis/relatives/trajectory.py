@@ -61,6 +61,12 @@ class Trajectory(Implicit):
     def present(self) -> tuple[np.ndarray, np.ndarray]:
         return self._cells.repeat(self.window), np.ones(self.windows, bool)
 
+    def random(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        """As weak as each series, so that undoing a tiny weight does not magnify the start."""
+        sizes = self.device.get(self.device.column_squares(self.series)) ** 0.5
+        factors = (sizes / sizes.max()).clip(1e-12).repeat(self.window)
+        return super().random(generator, count) * factors[:, None]
+
     def gram(self, dtype: np.dtype) -> Array:
         return self.normal(self.device.xp.eye(self.whole), False)[0]
 
