@@ -71,7 +71,7 @@ def detrended(result: Detrended, trees: Any = None) -> Figure:
     if (common := result.age_curve) is not None:
         widths.plot(common.index, common["width"], "k", linewidth=1.3, label="Common curve")
         widths.legend(**OVER_DATA)
-    widths.set_ylim(0, 1.2 * np.nanquantile(np.concatenate(by_age)[:, 1], 0.998) or None)
+    widths.set_ylim(0, 1.5 * np.nanquantile(np.concatenate(by_age)[:, 1], 0.99) or None)
 
     indices.set(title=f"(b) Indices ({METHODS[result.method]})", ylabel="Index")
     by_age = _by_age(result, result.indices)

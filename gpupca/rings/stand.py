@@ -1,5 +1,6 @@
 """A site's measured rings as flat arrays, so that no work is spent on years without a ring."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -150,13 +151,18 @@ def by_series(given: Any, names: pd.Index, what: str) -> pd.Series:
         given = (given.set_index(given.columns[0]) if given.shape[1] == 2 else given).iloc[:, 0]
     if not isinstance(given, Mapping | pd.Series):
         raise InputError(f"give {what} by name: a dict, a Series or a frame of two columns")
-    table = pd.Series(given).dropna().rename(str)
+    table = pd.Series(given).dropna().rename(_spelling)
     if table.index.has_duplicates:
         raise InputError(f"{what} name {table.index[table.index.duplicated()][0]!r} twice")
-    if absent := [str(name) for name in names if str(name) not in table.index]:
+    if absent := [str(name) for name in names if _spelling(name) not in table.index]:
         more = f" and {len(absent) - 1} more" * (len(absent) > 1)
         raise InputError(f"{what} lack the series {absent[0]!r}{more}")
-    return table[[str(name) for name in names]]
+    return table[[_spelling(name) for name in names]]
+
+
+def _spelling(name: Any) -> str:
+    """An accent may be stored with its letter or after it."""
+    return unicodedata.normalize("NFC", str(name))
 
 
 def _offsets(given: Any, names: pd.Index, columns: np.ndarray) -> np.ndarray:

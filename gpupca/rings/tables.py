@@ -69,17 +69,20 @@ def pith_offsets(lines: list[str]) -> dict[str, int]:
     """A name and an age on each row, under an optional header."""
     rows = _rows(lines)
     offsets: dict[str, int] = {}
-    name_at, age_at = 0, 1
+    name_at, age_at, headed = 0, 1, False
     for number, cells in rows:
         titles = [i for i, cell in enumerate(cells) if re.search("pith|offset|^po$", cell.lower())]
         if not offsets and titles and all(_whole(cell) is None for cell in cells):
             others = [i for i, cell in enumerate(cells) if cell and i != titles[0]]
             name_at, age_at = (others[0], titles[0]) if others else (name_at, age_at)
+            headed = bool(others)
             continue
         name, text = (cells[i] if i < len(cells) else "" for i in (name_at, age_at))
         if (age := _whole(text)) is None:
-            if offsets and text.lower() not in MISSING:
+            if (offsets or headed) and text.lower() not in MISSING:
                 raise LineError(number, f"expected a whole number of years, but found {text!r}")
+        elif not name:
+            raise LineError(number, f"the pith offset {text} has no series' name")
         elif offsets.setdefault(_unguarded(name), age) != age:
             raise LineError(number, f"series {name} has two pith offsets")
     if not offsets:
@@ -185,6 +188,9 @@ def _lacks_corner(titles: list[str], body: list[Row]) -> bool:
 
 
 def _whole(text: str) -> int | None:
+    if "e" in text.lower() and _NUMBER.fullmatch(text):
+        value = float(text.replace(",", "."))
+        return int(value) if value.is_integer() and abs(value) < 1e9 else None
     match = _WHOLE.fullmatch(text.replace("\u2212", "-"))
     if not match or len(text) > 12 or (re.fullmatch(r"-?0\D\d+", match[1])):
         return None

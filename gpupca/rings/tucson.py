@@ -15,21 +15,38 @@ LONGEST_SILENT_JUMP = 100
 
 def records(lines: list[str], precision: float | None, notes: list[str]) -> list[Record]:
     """A name that resumes in later years on the very next line is one series with a gap."""
-    found = []
+    found, stretches = [], []
     for _, group in groupby(_data_lines(lines), lambda numbered: numbered[1].name):
         run = _with_hyphenated_name(list(group))
         pieces: list[Record] = []
         for segment in _segments(run, notes):
             piece = _measured(segment, precision, notes)
             if pieces and len(piece.years) and piece.years[0] <= pieces[-1].years[-1]:
-                found.append(_joined(pieces))
+                found.append(_joined(pieces, notes))
                 pieces = []
-            pieces += [piece] * bool(len(piece.years))
-        found.append(_joined(pieces or [piece]))
+            if len(piece.years):
+                pieces.append(piece)
+                stretches.append(piece)
+        found.append(_joined(pieces or [piece], notes))
+    notes += _doubtful_units(stretches)
     return found
 
 
-def _joined(pieces: list[Record]) -> Record:
+def _doubtful_units(stretches: list[Record]) -> Iterator[str]:
+    """A wrong stop marker makes a stretch ten times too wide or too narrow."""
+    means = np.array([stretch.widths.mean() for stretch in stretches])
+    typical = np.median(means) if len(means) > 2 else 0
+    for stretch, mean in zip(stretches, means, strict=True):
+        if typical and len(stretch.years) >= 10 and not typical / 6 < mean < 6 * typical:
+            yield (
+                f"{stretch.name} is {mean / typical:.2g} times as wide as most series from "
+                f"{stretch.years[0]} to {stretch.years[-1]}: check its stop marker"
+            )
+
+
+def _joined(pieces: list[Record], notes: list[str]) -> Record:
+    for before, after in pairwise(pieces):
+        notes.append(f"{after.name} stops in {before.years[-1]} and resumes in {after.years[0]}")
     years, widths = zip(*((piece.years, piece.widths) for piece in pieces), strict=True)
     return Record(pieces[0].name, np.concatenate(years), np.concatenate(widths))
 

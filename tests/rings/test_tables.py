@@ -74,6 +74,7 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
     "text",
     [
         "01,12\nB 2,1\n",
+        "01,1.2E+01\nB 2,1.00E+00\n",
         "Offsets;\nseries;pith.offset\n01;12\nB 2;1\n",
         "Pith offset,Core,Note\n12.0,01,x\n1,B 2,\n",
     ],
@@ -81,3 +82,16 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
 def test_pith_offsets(tmp_path, text):
     (tmp_path / "po.csv").write_text(text)
     assert rings.read_pith_offsets(tmp_path / "po.csv").to_dict() == {"01": 12, "B 2": 1}
+
+
+@pytest.mark.parametrize("row", ["A,about 12", ",12", "A,1.5"])
+def test_a_bad_pith_offset_names_its_line(tmp_path, row):
+    (tmp_path / "po.csv").write_text(f"series,pith\n{row}\nB,1\n")
+    with pytest.raises(GpupcaError, match="line 2"):
+        rings.read_pith_offsets(tmp_path / "po.csv")
+
+
+def test_accents_match_however_they_are_stored():
+    widths = EXPECTED.rename(columns={"A1": "\u00d6"})
+    result = rings.detrend(widths, "rcs", pith_offsets={"O\u0308": 7, "B 2": 1})
+    assert result.series["pith_offset"].tolist() == [7, 1]

@@ -113,6 +113,13 @@ def test_a_series_resumes_in_another_precision(read_text):
     assert values(frame) == {"K1": {1990: 0.24, 1992: 0.24}}
 
 
+def test_a_likely_wrong_marker_is_noted(read_text):
+    frame = read_text(FIRST + FIRST.replace("AB01", "AB03").replace("  999", "-9999") + SECOND)
+    assert frame.attrs["notes"] == [
+        "AB03 is 0.11 times as wide as most series from 1988 to 2001: check its stop marker"
+    ]
+
+
 def test_a_skipped_decade_is_noted(read_text):
     frame = read_text("K1      1979    10\nK1      1990    20   999\n")
     assert values(frame) == {"K1": {1979: 0.1, 1990: 0.2}}
