@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,20 @@ def small_panels(monkeypatch):
     monkeypatch.setattr(plan, "BYTES_FOR_A_THREAD", 1 << 10)
     with gpupca.options(threads=3):
         yield
+
+
+@pytest.fixture(params=["columns", "rows", "streamed rows"])
+def split(request, monkeypatch, small_panels):
+    """Runs the test with each way to cut the matrix, whatever the planner would choose."""
+    best = plan.Planner.best
+
+    def forced(self, price, capacity, split=None):
+        found = best(self, price, capacity, request.param == "columns")
+        streamed = found and request.param == "streamed rows"
+        return replace(found, cache_bytes=0, host_cache_bytes=0, cached=0) if streamed else found
+
+    monkeypatch.setattr(plan.Planner, "best", forced)
+    return request.param
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from gpupca.engine.gaps import Filled, modelled, of_cells
 from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
 from gpupca.results.projection import GapModel, sample_factors
-from gpupca.seam import Panel
+from gpupca.seam import Demand, Panel, Shape
 from gpupca.solvers import als
 from gpupca.solvers.normal import Ridge
 
@@ -47,16 +47,18 @@ class GapFit:
         return {"iterations": self.iterations, "sparse_cells": cells, "sparse_samples": rows}
 
 
-def model_rank(modes: int) -> int:
-    """Modes left out of the model would leak into the wanted ones wherever a gap is large."""
-    return modes + max(5, modes // 2)
+def model_rank(modes: int, missing: float = 0.5) -> int:
+    """Modes left out of the model leak into the wanted ones, and the more so the larger the gaps."""
+    return modes + 5 + round(min(missing, 0.5) * 30)
 
 
 def fit_gaps(
     matrix: Matrix, modes: int, tolerance: float, penalty: float | None, seed: int
 ) -> GapFit | None:
     """None if the field has no variance to model."""
-    solver, rank = prepared_als(matrix, model_rank(modes), penalty, seed)
+    solver, rank = prepared_als(matrix, model_rank(modes, 0), penalty, seed)
+    wanted = min(model_rank(modes, solver.coverage.missing), HIGHEST_RANK, matrix.rank_limit)
+    rank = wanted if wanted > rank and affordable(matrix, wanted) else rank
     if not matrix.squared_norm:
         return None
     # Few gaps need only a rough model.
@@ -82,6 +84,16 @@ def prepared_als(
     return als.Als(matrix, coverage, matrix.center, penalty, seed), max(
         1, min(rank, matrix.rank_limit)
     )
+
+
+def affordable(matrix: Matrix, rank: int) -> bool:
+    """Plan for a higher rank on the same side, if it fits in memory."""
+    split = matrix.cells_are_split
+
+    def price(shape: Shape) -> list[Demand]:
+        return als.demands(rank, shape) if shape.cells_are_split == split else []
+
+    return bool(matrix.cheapest(price) and matrix.adopt(price))
 
 
 def factors_of(matrix: Matrix, model: als.Model) -> tuple[np.ndarray, np.ndarray]:
@@ -112,25 +124,29 @@ def completed(matrix: Matrix, solver: als.Als, model: als.Model) -> GapFit:
     )
     offset = matrix.to_whole(None, matrix.device.put(means, matrix.dtype))[matrix.cells_are_split]
     sums = matrix.sweep(_squares, whole, split, offset, matrix.cells_are_split)
-    squares, residuals = (products.for_all_cells(matrix, by_cell) for by_cell in sums)
+    squares, residuals, overlaps = (products.for_all_cells(matrix, by_cell) for by_cell in sums)
     filled.squared_norm = float(squares.sum())
     # Residuals at fitted points understate those elsewhere, by the same factor as the fit's noise.
     inflation = model.noise * survey.row_counts.sum() / max(residuals.sum(), 1e-300)
     variances = residuals * min(max(inflation, 1), 5) / survey.cell_counts.clip(1)
-    hidden = variances * (survey.rows.sum() - survey.cell_counts)
+    # The gaps are taken to exceed the model by as much as the observed values do.
+    excess = (residuals + 2 * overlaps.clip(0)) / survey.cell_counts.clip(1)
+    hidden = excess * (survey.shape[0] - survey.cell_counts)
     return GapFit(filled, gap_model, means, normal, squares + hidden, variances, model.iterations)
 
 
 def _squares(
     panel: Panel, whole: Array, split: Array, means: Array, by_cells: bool
 ) -> tuple[Any, ...]:
-    """By cell: the squares of the filled values, and of the residuals at the observed ones."""
+    """By cell: the filled values' squares, the residuals' squares, and residuals x model."""
     model = modelled(panel, whole, split)
     residuals = panel.values - of_cells(panel, means, by_cells)
     residuals -= model
     if panel.observed is not None:
         residuals *= panel.observed
+    misfit = products.summed_by_cell(panel, residuals, by_cells, squared=True)
     model += residuals
-    return tuple(
-        products.summed_by_cell(panel, v, by_cells, squared=True) for v in (model, residuals)
-    )
+    filled = products.summed_by_cell(panel, model, by_cells, squared=True)
+    model -= residuals
+    model *= residuals
+    return filled, misfit, products.summed_by_cell(panel, model, by_cells)

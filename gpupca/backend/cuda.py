@@ -14,7 +14,6 @@ from gpupca.backend import kernels
 from gpupca.backend.cpu import PIVOT_FLOOR, Array, Device, Scratch, adjoint
 from gpupca.errors import DeviceError
 
-
 TF32_MATH = 3
 """cuBLAS's CUBLAS_TF32_TENSOR_OP_MATH, for which CuPy has no name."""
 

@@ -90,7 +90,7 @@ class Matrix:
         self._wanted, self._given = None, None
         if preparation:
             self._wanted = preparation.cells
-            self._given = Knowledge(preparation.fitted, scale=preparation.scale)
+            self._given = Knowledge(preparation.fitted, self._wanted, scale=preparation.scale)
         self._checkpoint = None
         if options.checkpoint:
             how = self.pipeline, self.dtype, self._given

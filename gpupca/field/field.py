@@ -156,15 +156,22 @@ class Field:
         return Samples.of(self.sources[0])
 
     @cached_property
-    def samples(self) -> Samples:
-        """After the steps."""
-        samples = self.input_samples
+    def input_times(self) -> np.ndarray:
+        """For each time after the steps, the position before them that gives it its date."""
+        clock = self.input_samples.clock
+        times = np.arange(len(clock))
         for step in self.steps:
             if isinstance(step, Season):
-                samples = samples.at(surviving_times(step.groups(samples.clock)[0]))
+                times = times[surviving_times(step.groups(clock[times])[0])]
             elif isinstance(step, Keep):
-                samples = samples.at(surviving_times(step.labels(samples.clock)))
-        return samples
+                times = times[surviving_times(step.labels(clock[times]))]
+        return times
+
+    @cached_property
+    def samples(self) -> Samples:
+        """After the steps."""
+        resampled = any(isinstance(step, Season | Keep) for step in self.steps)
+        return self.input_samples.at(self.input_times) if resampled else self.input_samples
 
     @cached_property
     def space(self) -> Space:

@@ -16,7 +16,7 @@ from gpupca.field.labels import Axes, Grid, Namespace, Samples, Space, mode_coor
 from gpupca.field.preparation import Preparation
 from gpupca.field.steps import step_from_json, step_to_json
 from gpupca.output import PathLike
-from gpupca.sources.clock import Clock
+from gpupca.sources.clock import Clock, decode_time
 from gpupca.sources.reader import reading
 
 FORMAT = 1
@@ -241,8 +241,10 @@ def read_archive(path: PathLike) -> Reader:
             raise InputError(
                 f"{path} has the format {np.ravel(version)[0]}: upgrade gpupca to read it"
             )
+        undecoded: dict[str, Any] = {"decode_coords": False, "decode_times": False}
+        undecoded["decode_timedelta"] = xr.coders.CFTimedeltaCoder(decode_via_units=False)
         with NETCDF_LOCK:
-            return Reader(xr.load_dataset(path, engine="netcdf4", decode_coords=False))
+            return Reader(xr.load_dataset(path, engine="netcdf4", **undecoded))
 
 
 def storable(variable: xr.Variable) -> xr.Variable:
@@ -271,6 +273,7 @@ def storable(variable: xr.Variable) -> xr.Variable:
 
 
 def _restored(variable: xr.Variable) -> xr.Variable:
+    variable = decode_time(variable)
     attrs = {"units" if k == "undecoded_units" else k: v for k, v in variable.attrs.items()}
     attrs.pop("coordinates", None)
     encoding = {k: v for k, v in variable.encoding.items() if k in ("units", "calendar", "dtype")}

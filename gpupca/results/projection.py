@@ -77,7 +77,7 @@ def sample_factors(
     if matrix.dtype.kind == "c":
         raise InputError(f"{matrix.field.label}: complex data with gaps that move is not supported")
     device, terms = matrix.device, len(model.loadings)
-    matrix.adopt(lambda shape: als.sample_demands(terms, shape))
+    matrix.adopt(lambda shape: als.sample_demands(terms, shape), matrix.cells_are_split)
     loadings = model.loadings if means is None else np.vstack([model.loadings, means])
     whole, split = matrix.to_whole(None, device.put(loadings.T, matrix.dtype))
     if matrix.cells_are_split:

@@ -49,6 +49,8 @@ class Model:
     objectives: tuple[float, ...] = ()
     """After each iteration with those penalties."""
     iterations: int = 0
+    counts: tuple[Array, ...] = ()
+    """Observed values in each row and in each column."""
 
 
 def demands(rank: int, shape: Shape) -> list[Demand]:
@@ -174,17 +176,18 @@ class Als:
         sums, right, split, counts = matrix.sweep(iteration, whole, *arguments)
         del arguments
         whole, split = solve_ridge(device, sums, right, model.ridges[0], ones_on_whole), split.T
-        self._counts = sums[-1].copy(), counts
+        counts = sums[-1].copy(), counts
         error = max(matrix.squared_norm - _explained(device, sums, right, whole), 0)
         rank = len(model.amplitudes)
         objective = error + sum(
             float((ridge.diagonal(device, n) * factors[:rank] ** 2).sum(dtype=np.float64))
-            for ridge, n, factors in zip(model.ridges, self._counts, (whole, split), strict=True)
+            for ridge, n, factors in zip(model.ridges, counts, (whole, split), strict=True)
         )
         return replace(
             model,
             whole=whole,
             split=split,
+            counts=counts,
             noise=self._noise(error, model),
             objectives=(*model.objectives, objective),
             iterations=model.iterations + 1,
@@ -198,12 +201,12 @@ class Als:
         sides = [model.whole.copy(), model.split.copy()]
         if self.mean:
             time, cells = (0, 1) if self.matrix.cells_are_split else (1, 0)
-            counts = self._counts[time] if self.penalty is not None else self._counts[time] > 0
+            counts = model.counts[time] if self.penalty is not None else model.counts[time] > 0
             centre = sides[time][:rank] @ counts.astype(sides[time].dtype) / counts.sum()
             sides[time][:rank] -= centre[:, None].astype(sides[time].dtype)
             sides[cells][rank] += centre.astype(sides[cells].dtype) @ sides[cells][:rank]
         roots = []
-        for factors, counts in zip(sides, self._counts, strict=True):
+        for factors, counts in zip(sides, model.counts, strict=True):
             weighted = (factors[:rank] * counts**0.5).astype(np.float64)
             values, vectors = np.linalg.eigh(
                 device.get(weighted @ weighted.T) / self.coverage.values

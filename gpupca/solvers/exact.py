@@ -1,5 +1,6 @@
 """Exact truncated SVD, from the Gram matrix of the whole side."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ def _attempt(matrix: Sweepable, problem: Problem, dtype: np.dtype) -> tuple[Fact
     size = len(gram)
     wanted = size if problem.fraction else min(size, padded(min(problem.modes, size)) + 1)
     accuracy = 1e-10 if matrix.dtype == widened(matrix.dtype) else 1e-6
-    values, vectors = leading_eigenpairs(matrix.device, gram, wanted, accuracy, problem.seed)
+    draw = partial(matrix.random, np.random.default_rng(problem.seed))
+    values, vectors = leading_eigenpairs(matrix.device, gram, wanted, accuracy, problem.seed, draw)
     del gram
     count = padded(problem.count(values, matrix.squared_norm, matrix.rank_limit))
     beyond = float(values[count]) if count < len(values) else 0.0

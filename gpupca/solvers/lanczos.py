@@ -95,16 +95,13 @@ class Lanczos:
 
 
 def leading_eigenpairs(
-    device: Device, gram: Array, count: int, accuracy: float, seed: int
+    device: Device, gram: Array, count: int, accuracy: float, seed: int, draw: Draw | None = None
 ) -> tuple[np.ndarray, Array]:
     """The `count` largest eigenvalues, on the host, and eigenvectors of a Gram matrix."""
     size, width = len(gram), count + 8
     if size > max(400, 10 * width):
         generator = np.random.default_rng(seed)
-
-        def draw(columns: int) -> np.ndarray:
-            return generator.standard_normal((size, columns))
-
+        draw = draw or (lambda columns: generator.standard_normal((size, columns)))
         start = device.put(draw(width), gram.dtype)
         lanczos = Lanczos(lambda block: adjoint(adjoint(block) @ gram), device, start, draw, 8)
         # After this many steps the dense solver would have been as fast.

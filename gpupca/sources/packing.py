@@ -58,7 +58,7 @@ class Packing:
             markers += [stored.type(DEFAULT_FILLS[stored.str[1:]])] if stored == dtype else []
         raw = {m for marker in markers if (m := _as_stored(marker, stored, dtype)) is not None}
         low, high = _valid_range(attrs, stored, dtype, scale, offset)
-        return cls(dtype, scale, offset, tuple(sorted(raw, key=abs)), low, high)
+        return cls(dtype, scale, offset, tuple(sorted(raw, key=str)), low, high)
 
     @property
     def changes_nothing(self) -> bool:

@@ -1,0 +1,187 @@
+"""Gap filling, with the rank and the errors found from held-out values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpupca.analysis import gappy
+from gpupca.analysis.decompose import Request, decompose
+from gpupca.analysis.eof import result_of
+from gpupca.analysis.holdout import Points, withhold
+from gpupca.engine.matrix import Matrix, open_matrix
+from gpupca.errors import InputError
+from gpupca.field.field import open_field
+from gpupca.field.steps import Season
+from gpupca.results.filled import FillResult, Uncertainty
+from gpupca.settings import whole_number
+from gpupca.solvers import als, normal
+
+RANKS = (6, 14, 28, 56)
+"""Each fit starts from the one before, and is cut short to test the ranks below it."""
+WORTHWHILE = 0.005
+"""The least relative fall in the held-out error that justifies more modes or iterations."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What the held-out values showed."""
+
+    model: als.Model
+    curve: np.ndarray
+    error: float
+    inflation: tuple[float, float]
+    calibration: dict[str, float]
+
+
+def fill(
+    data: Any, modes: int | str = "auto", *, seed: int = 0, penalty: float | None = None
+) -> FillResult:
+    """Fill a field's gaps from its own modes. Observed values stay exactly as they are.
+
+    Args:
+        data: a Field, or anything that `open_field` takes.
+        modes: how many to use, or "auto" for the count that best predicts held-out values.
+        seed: of the held-out clouds and the random start.
+        penalty: λ of the ALS objective; by default from the data.
+    """
+    field = open_field(data)
+    rank = None if isinstance(modes, str) and modes == "auto" else whole_number("modes", modes)
+    request = Request.of(rank, "als", None, seed, penalty)
+    request.check_shape(field, center=True)
+    if any(isinstance(step, Season) for step in field.steps):
+        raise InputError(f"{field.label}: fill keeps observed values, so take seasons after it")
+    if rank and rank > gappy.HIGHEST_RANK:
+        raise InputError(f"fill uses at most {gappy.HIGHEST_RANK} modes, not {rank}")
+    with open_matrix(field) as matrix:
+        solver, _ = gappy.prepared_als(matrix, rank or RANKS[1], penalty, seed)
+        request.check_rank(field, matrix.rank_limit, "the samples and cells that hold data")
+        if not matrix.squared_norm:
+            raise InputError(f"{field.label} has no variance: every cell is constant")
+        trial = _tried(matrix, solver, rank, seed)
+        gaps = gappy.completed(matrix, solver, solver.fit(trial.model, als.DEFAULT_TOLERANCE))
+        count = len(trial.model.amplitudes)
+        found = decompose(matrix, Request.of(count, "als", None, seed), gaps)
+        root = matrix.gain**0.5
+        return FillResult(
+            field=field,
+            result=result_of(matrix, found, seed),
+            weights=gaps.filled.by_sample / root,
+            uncertainty=_uncertainty(matrix, gaps).scaled(trial.inflation, matrix.gain),
+            curve=trial.curve,
+            validation_error=trial.error,
+            calibration=trial.calibration,
+        )
+
+
+def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
+    view: Any
+    view, points = withhold(matrix, seed)
+    coverage = replace(full.coverage, values=view.values)
+    solver = als.Als(view, coverage, True, full.penalty, seed)
+    # In the data's units, unless there are several kinds of them.
+    scale = np.ones(1) if matrix.field.sources[1:] else matrix.scale()[points.cells]
+    units = np.divide(1 / matrix.gain, scale, np.zeros(len(scale)), where=scale > 0)
+
+    def errors(model: als.Model) -> np.ndarray:
+        """The root mean square error with 1, 2, ... of the model's modes."""
+        by_sample, by_cell = gappy.factors_of(matrix, solver.ordered(model))
+        misses, curve = points.values - by_cell[-1, points.cells], []
+        for series, pattern in zip(by_sample[:-1], by_cell[:-1], strict=True):
+            misses = misses - series[points.rows] * pattern[points.cells]
+            curve.append(np.sqrt(np.mean((misses * units) ** 2)))
+        return np.array(curve)
+
+    limit = max(1, matrix.rank_limit - 1)
+    ladder = [rank] if rank else sorted({min(own, limit) for own in RANKS})
+    curve, sources, model = np.zeros(0), [], None
+    for own in ladder:
+        if own > RANKS[1] and not rank and not gappy.affordable(matrix, own):
+            break
+        start = solver.start(own) if model is None else solver.resized(model, own)
+        model = solver.fit(start, als.DEFAULT_TOLERANCE, _when_level(errors))
+        before, latest = np.pad(curve, (0, own - len(curve)), constant_values=np.inf), errors(model)
+        sources += [model] * (own - len(curve))
+        sources = [
+            model if new < old else m for new, old, m in zip(latest, before, sources, strict=True)
+        ]
+        curve = np.minimum(before, latest)
+        if _fewest(curve) <= 0.75 * own or curve.min() > (1 - 4 * WORTHWHILE) * before.min():
+            break
+    chosen = rank or _fewest(curve)
+    model = solver.resized(sources[chosen - 1], chosen)
+    model = solver.fit(model, als.DEFAULT_TOLERANCE, lambda fitted: True)
+    gaps = gappy.completed(view, solver, model)
+    predicted = np.einsum(
+        "ik,ik->i", gaps.filled.by_sample[points.rows], gaps.filled.by_cell[points.cells]
+    )
+    misses = points.values - predicted - gaps.means[points.cells]
+    inflation, calibration = _calibrated(_uncertainty(matrix, gaps), points, misses)
+    return Trial(
+        solver.resized(model, chosen), curve, float(curve[chosen - 1]), inflation, calibration
+    )
+
+
+def _fewest(curve: np.ndarray) -> int:
+    return int(np.argmax(curve <= (1 + WORTHWHILE) * curve.min())) + 1
+
+
+def _when_level(errors: Callable[[als.Model], np.ndarray]) -> Callable[[als.Model], bool]:
+    history: list[float] = []
+
+    def level(model: als.Model) -> bool:
+        history.append(errors(model).min())
+        return len(history) > 2 and history[-1] > (1 - WORTHWHILE) * history[-2]
+
+    return level
+
+
+def _uncertainty(matrix: Matrix, gaps: gappy.GapFit) -> Uncertainty:
+    """The two parts of a filled value's variance, before calibration."""
+    survey, ridge = matrix.surveyed(), gaps.model.ridge
+    rank, counts = len(ridge.fixed), survey.cell_counts
+    shape = np.ones(len(counts)) if matrix.field.weights is None else matrix.field.weights**2
+    typical = np.zeros(len(counts))
+    for cells in matrix.field.space.slices:
+        total = gaps.residual_variances[cells] @ counts[cells]
+        typical[cells] = shape[cells] * total / max(shape[cells] @ counts[cells], 1e-300)
+    # A cell seen only a few times takes its noise mostly from the others.
+    noise = (gaps.residual_variances * counts + 5 * typical) / (counts + 5)
+    doubts = np.empty((len(survey.rows), rank))
+    for rows in matrix.device.spans(len(doubts), 8 * 16 * rank**2):
+        systems = normal.unpacked(gaps.normal[:, rows].astype(float), rank + 1)[:, :rank, :rank]
+        diagonal = ridge.fixed + ridge.counted * gaps.normal[-1, rows, None]
+        floor = 1e-6 * np.einsum("ikk->ik", systems).max() + 1e-300
+        systems[:, np.arange(rank), np.arange(rank)] += diagonal + floor
+        doubts[rows] = np.einsum("ikk->ik", np.linalg.inv(systems))
+    local = noise * (1 + (rank + 1) / (counts + rank))
+    return Uncertainty(local, doubts * noise[survey.cells].mean(), gaps.model.loadings**2)
+
+
+def _calibrated(
+    uncertainty: Uncertainty, points: Points, misses: np.ndarray
+) -> tuple[tuple[float, float], dict[str, float]]:
+    """Factors for the two parts, and how well those fitted on half the points hold on the rest."""
+    local, shared = uncertainty.at(points.rows, points.cells)
+    usable = local > 0
+    if not usable.any():
+        return (1.0, 1.0), {}
+    local, shared, squares = local[usable], shared[usable], misses[usable] ** 2 + 1e-300
+
+    def most_likely(part: Any) -> tuple[float, float]:
+        fits = []
+        for ratio in np.geomspace(0.3, 3000, 9):
+            variances = local[part] + ratio * shared[part]
+            factor = float(np.mean(squares[part] / variances))
+            fits.append((np.log(factor) + np.log(variances).mean(), factor, float(factor * ratio)))
+        return min(fits)[1:]
+
+    # Errors under one cloud are alike, so the check uses other clouds if there are enough.
+    clouds = np.unique(points.rows[usable], return_inverse=True)[1]
+    half = (clouds if clouds.max() >= 7 else np.arange(len(clouds))) % 2 == 0
+    first, second = most_likely(half)
+    check = ~half if half.size > 1 else half
+    scores = squares[check] / (first * local[check] + second * shared[check])
+    shares = {"within_1_error": np.mean(scores <= 1), "within_2_errors": np.mean(scores <= 4)}
+    return most_likely(slice(None)), {name: float(share) for name, share in shares.items()}

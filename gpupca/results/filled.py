@@ -1,0 +1,120 @@
+"""A field with its gaps filled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpupca.engine.layout import chunk_lengths
+from gpupca.engine.rows import read_times
+from gpupca.field.field import Field
+from gpupca.field.labels import Labelled
+from gpupca.output import PathLike
+from gpupca.results.base import as_text
+from gpupca.results.eof import EofResult, rendered
+from gpupca.results.rendering import Layer, Rendering
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """A filled value's variance is its cell's `noise` + its sample's `doubts` @ `reach`."""
+
+    noise: np.ndarray
+    doubts: np.ndarray
+    """samples x modes: the variance of each score."""
+    reach: np.ndarray
+    """modes x cells: the squared loadings."""
+
+    def at(self, rows: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.noise[cells], np.einsum("ik,ki->i", self.doubts[rows], self.reach[:, cells])
+
+    def scaled(self, factors: tuple[float, float], gain: float) -> "Uncertainty":
+        noise, doubts = self.noise * factors[0] / gain**2, self.doubts * factors[1] / gain**2
+        return Uncertainty(noise, doubts, self.reach)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FillResult:
+    """The arrays are computed from the input when they are first asked for."""
+
+    field: Field
+    result: EofResult
+    """The EOFs of the filled field."""
+    weights: np.ndarray
+    """samples x modes: the factors that go with the loadings of `result.gap_model`."""
+    uncertainty: Uncertainty
+    curve: np.ndarray
+    validation_error: float
+    """The root mean square error at held-out points, in the data's units."""
+    calibration: dict[str, float]
+    """The shares of held-out values that lay within one and two estimated errors."""
+
+    @property
+    def modes(self) -> int:
+        return self.result.modes
+
+    @cached_property
+    def filled(self) -> Labelled:
+        """The field. Masked cells, and samples without any data, stay NaN."""
+        return self._rendering.labelled(0)
+
+    @cached_property
+    def flags(self) -> Labelled:
+        """1 where a value was filled, and 0 elsewhere."""
+        return self._rendering.labelled(1)
+
+    @cached_property
+    def errors(self) -> Labelled:
+        """The estimated standard error of each filled value; NaN elsewhere."""
+        return self._rendering.labelled(2)
+
+    @property
+    def validation_curve(self) -> xr.DataArray:
+        """The error at held-out points, for each count of modes that was tried."""
+        counts = {"modes": np.arange(1, len(self.curve) + 1)}
+        return xr.DataArray(self.curve.copy(), counts, name="validation_error")
+
+    def save(self, path: PathLike) -> None:
+        """Stream the field, its flags and its errors to one NetCDF file."""
+        history = f"{self.result.run.history}, gaps filled with {self.modes} modes"
+        self._rendering.save(path, history, self.field.paths)
+
+    def summary(self) -> dict[str, Any]:
+        chosen = {"modes": self.modes, "validation_error": self.validation_error}
+        curve = {"validation_curve": self.curve.tolist()}
+        return self.result.run.summary() | chosen | self.calibration | curve
+
+    def __repr__(self) -> str:
+        return f"<gpupca filled field>\n{as_text(self.summary())}"
+
+    @cached_property
+    def _rendering(self) -> Rendering:
+        field, result, doubt = self.field, self.result, self.uncertainty
+        assert result.gap_model is not None
+        model = rendered(result, self.weights, result.gap_model.loadings.astype(field.dtype))
+        packings = (part.packing for source in field.sources for part in source.parts)
+        # Unpacked values are kept exactly only in double precision.
+        dtype = np.dtype(float) if any(p.scale != 1 or p.offset for p in packings) else field.dtype
+        members = field.samples.members
+
+        def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
+            times = field.input_times[rows.start // members : rows.stop // members]
+            values, estimates = read_times(field.sources, times, dtype), model.compute(rows, [0])[0]
+            gaps = np.isnan(values) & ~np.isnan(estimates)
+            arrays = {0: np.where(gaps, estimates, values), 1: gaps.view(np.int8)}
+            if 2 in layers:
+                weighted = np.sqrt(doubt.doubts[rows] @ doubt.reach + doubt.noise)
+                arrays[2] = np.where(gaps, result.preparation.in_data_units(weighted), np.nan)
+            return [arrays[layer] for layer in layers]
+
+        flag = {"flag_values": np.int8([0, 1]), "flag_meanings": "not_filled filled"}
+        layers = [
+            Layer("", dtype),
+            Layer("_filled", np.dtype(np.int8), {"long_name": "filled value", **flag}, False),
+            Layer("_error", field.dtype, {"long_name": "standard error of the filled value"}),
+        ]
+        deep = max(chunk_lengths(source)[source.time_dim] for source in field.sources)
+        return Rendering(field.samples, field.space, layers, compute, deep)
