@@ -163,6 +163,7 @@ def test_sparse_zeros():
         (np.ones((4, 3)), 4, "4 modes"),
         (np.ones((4, 3, 2)), 1, "2-D"),
         (np.array([[1, np.inf], [2, 3]]), 1, "infinit"),
+        (scipy.sparse.coo_array(np.ones(3)), 1, "2-D"),
         (scipy.sparse.eye_array(3), 4, "4 modes"),
         (scipy.sparse.eye_array(3) * np.nan, 1, "NaN"),
     ],

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpupca.analysis.decompose import _completed, positive_turns
+from gpupca.analysis.decompose import completed_rows, positive_turns
 from gpupca.backend import CPU, Array, Device
 from gpupca.results.projection import GapModel
 from gpupca.solvers.linalg import reciprocal
@@ -44,7 +44,7 @@ def conventional(modes: Modes, count: int, dtype: np.dtype, device: Device = CPU
             return rows
         spare = device.xp.zeros((count - found, rows.shape[1]), dtype)
         present = np.ones(rows.shape[1], bool) if present is None else present
-        return _completed(device, device.xp.concatenate([rows, spare]), singular, present)
+        return completed_rows(device, device.xp.concatenate([rows, spare]), singular, present)
 
     by_cell, by_sample = filled(modes.by_cell, modes.cells), modes.by_sample
     turn = positive_turns(device, by_cell)[:, None]

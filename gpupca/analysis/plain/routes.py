@@ -73,7 +73,9 @@ def leading_modes(matrix: Any, request: Request, center: bool, scores: bool = Tr
     if not (is_sparse(matrix) or is_on_host(matrix)):
         return _by_engine(matrix, request, center)
     problem, threads = request.problem, settings.current().threads
-    if len(matrix.shape) != 2 or not 1 <= min(matrix.shape) >= request.insists * problem.modes:
+    if matrix.ndim != 2 or 0 in matrix.shape:
+        raise InputError(f"one 2-D matrix is needed, not an array of shape {matrix.shape}")
+    if request.insists and problem.modes > min(matrix.shape):
         raise InputError(
             f"{problem.modes} modes were asked for, and a matrix of shape {matrix.shape} "
             f"allows {min(matrix.shape)}"
