@@ -22,12 +22,12 @@ POINTS, WINDOW = 1_000_000, 10_000
 
 def run(bench: Bench) -> None:
     contenders = {
-        "extended_eof": {"xeofs": theirs, "xeofs on 100 PCs": xeofs_extended_on_pcs},
+        "extended_eof": {"xeofs on 100 PCs": xeofs_extended_on_pcs},
         "hilbert_eof": {"xeofs": theirs},
         "mca": {"xeofs": theirs},
         "cca": {"xeofs": theirs},
         "pop": {"xeofs": theirs},
-        "ica": {"scikit-learn": scikit_learn_ica},
+        "ica": {"scikit-learn FastICA": fast_ica, "scikit-learn PCA, FastICA": reduced_ica},
         "ssa": {"xeofs on 100 PCs": xeofs_extended_on_pcs},
     }
     for method, others in contenders.items():
@@ -121,11 +121,24 @@ def theirs(path: Path, method: str, pcs: int | None = None) -> Work:
 
 
 def xeofs_extended_on_pcs(path: Path, method: str) -> Work:
-    """Its fast setting, which is an approximation. It is also xeofs' nearest thing to SSA."""
+    """An approximation, and xeofs' nearest thing to SSA.
+
+    Without the reduction, it takes some twenty times the file's size in memory.
+    """
     return theirs(path, method, 100)
 
 
-def scikit_learn_ica(path: Path, method: str) -> Work:
+def fast_ica(path: Path, method: str) -> Work:
+    from sklearn.decomposition import FastICA
+
+    def work() -> Row:
+        FastICA(MODES, random_state=0).fit_transform(peers.load(str(path)))
+        return {}
+
+    return work
+
+
+def reduced_ica(path: Path, method: str) -> Work:
     """FastICA after a randomized PCA, which is far faster than its own full SVD."""
     from sklearn.decomposition import PCA, FastICA
 

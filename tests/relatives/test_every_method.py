@@ -104,6 +104,11 @@ def test_the_right_field_has_options_of_its_own(tmp_path, cli):
     assert status == 0 and "1980-04-01 with 1980-07-01" in out
     result = gpupca.load(tmp_path / "out.nc")
     assert (result.left_patterns.lat.size, result.right_patterns.lat.size) == (12, 6)
+    assert (
+        cli("reconstruct", tmp_path / "out.nc", "--side", "right", "-o", tmp_path / "r.nc")[0] == 0
+    )
+    with xr.open_dataset(tmp_path / "r.nc") as back:
+        np.testing.assert_allclose(back.rain, result.reconstruct(side="right"))
 
 
 @each_method

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Decomposition, Request, _completed, positive_turns
+from gpupca.analysis.decompose import Decomposition, Request, completed_rows, positive_turns
 from gpupca.analysis.relatives.times import require_no_holes
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint, widened
@@ -131,7 +131,7 @@ class Implicit:
         if not request.insists:
             singular = singular[: max(1, int(np.count_nonzero(singular)))]
         sides = [
-            _completed(device, side[: len(singular)], singular, present)
+            completed_rows(device, side[: len(singular)], singular, present)
             for side, present in zip((factors.whole, factors.split), self.present(), strict=True)
         ]
         by_sample, by_cell = sides if self.cells_are_split else sides[::-1]

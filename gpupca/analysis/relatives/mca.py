@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from gpupca.analysis.decompose import Decomposition, Request, _completed, positive_turns
+from gpupca.analysis.decompose import Decomposition, Request, completed_rows, positive_turns
 from gpupca.analysis.eof import result_of
 from gpupca.analysis.relatives.combination import Combination, rotation_of, to_rotate, write_numbers
 from gpupca.analysis.relatives.cross import cross_filter
@@ -232,7 +232,7 @@ def _paired_patterns(
     count = len(singular) if insists else max(1, np.count_nonzero(inverse))
     singular = np.where(inverse > 0, singular, 0)[:count]
     own = (turn * inverse).T[:count] @ images.T
-    own = _completed(CPU, own, singular, narrow.surveyed().cells)
+    own = completed_rows(CPU, own, singular, narrow.surveyed().cells)
     return [own, turn.T[:count] @ patterns], singular * size
 
 
