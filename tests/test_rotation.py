@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import gpupca
 from gpupca import GpupcaError
-from gpupca.backend import CPU
+from gpupca.backend import CPU, select_device
 from gpupca.solvers import rotation
 from tests.helpers import climate, matrix_with
 
@@ -70,12 +70,36 @@ def test_no_small_turn_improves_the_criterion(cells, modes, dtype, method, seed)
 def test_moments_and_plain_iteration_agree(dtype, device, monkeypatch):
     loadings = matrix_with([4, 3, 2, 1], 300, 4, dtype) ** 3 * 1e-12
     loadings[::7], loadings[1] = np.nan, 0
-    chosen = gpupca.backend.select_device(device)
+    chosen = select_device(device)
     monkeypatch.setattr(chosen, "span_bytes", 4000)
     found = rotation.rotation_matrix(chosen, chosen.put(loadings), "promax")
     monkeypatch.setattr(rotation, "MOST_MODES_FOR_MOMENTS", 0)
     kept = loadings[abs(loadings[:, 0]) > 0] * 1e12
     np.testing.assert_allclose(found, rotation.rotation_matrix(chosen, kept, "promax"), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("summed", [True, False])
+def test_turning_pairs_reaches_the_same_optimum(dtype, summed, device, monkeypatch):
+    simple = np.repeat(np.eye(5), 20, axis=0) + matrix_with(np.ones(5), 100, 5, dtype)
+    loadings, chosen = simple @ matrix_with(np.ones(5), 5, 5, dtype), select_device(device)
+    usual = rotation.rotation_matrix(chosen, loadings)
+    monkeypatch.setattr(rotation, "MOST_ITERATIONS", 0)
+    monkeypatch.setattr(rotation, "MOST_MODES_FOR_MOMENTS", 48 * summed)
+    overlap = abs(usual.conj().T @ rotation.rotation_matrix(chosen, loadings))
+    np.testing.assert_allclose(overlap.max(axis=0), 1, atol=1e-10)
+
+
+@pytest.mark.parametrize("method", ["varimax", "quartimax"])
+def test_steep_spectra_and_a_dominant_mean_converge(method):
+    steep = matrix_with(0.4 ** np.arange(12), 30, 200)
+    for fit in (gpupca.eof(steep, 10), gpupca.eof(climate(48, 6, 8), center=False)):
+        loadings = fit.patterns[:, fit.preparation.cells].T * fit.variances**0.5
+        turn = gpupca.rotate(fit, method=method).rotation
+        for seed in range(5):
+            nudge = np.linalg.qr(np.eye(10) + 1e-2 * matrix_with(np.ones(10), 10, 10, seed=seed))[0]
+            found = [criterion(loadings @ t, method == "varimax") for t in (turn, turn @ nudge)]
+            assert found[0] >= found[1]
 
 
 def test_exactly_symmetric_modes_are_separated():

@@ -1,4 +1,4 @@
-"""Rotation, Rule N, the bootstrap, PC regression and figures: their speed, and their calibration."""
+"""Rotation, Rule N, the bootstrap, PC regression and figures: their speed and calibration."""
 
 import io
 import warnings

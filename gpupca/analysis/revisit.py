@@ -45,7 +45,7 @@ def fitted_matrix(result: EofResult, data: Any) -> Iterator[Matrix]:
         by_cells(matrix, "noise fit", 20, 32 * field.samples.size)
         first = np.nan_to_num(result.patterns[0]).conj()[:, None].astype(matrix.dtype)
         scores = matrix.device.get(matrix.sweep(_scores, first)[0])[:, 0]
-        expected = np.nan_to_num(result.scores[:, 0])
+        expected = np.nan_to_num(result.scores[:, 0]).astype(scores.dtype)
         mismatch = np.linalg.norm(scores - expected) / np.linalg.norm(expected)
         if mismatch > (0.9 if result.gap_model else 0.01):
             raise wrong

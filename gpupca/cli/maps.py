@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     )
     add("--trend", action="store_true", help="add the trend map of these modes, and test it")
     add("--index", metavar="FILE[:VARIABLE]", help="NetCDF or CSV: add tested maps against it")
+    add("--index-season", metavar="MONTHS", help="average the index first (default: as the field)")
     choices.add_draws(parser, 1000)
     choices.add_anchor(parser)
     arguments.add_running(parser)
@@ -43,6 +44,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             tested["trend"] = result.trend_map(args.modes, **how)
         if args.index:
             index = open_series(*choices.file_and_variable(args.index))
+            index = index.season(args.index_season) if args.index_season else index
             tested["index_correlation"] = result.correlation_with(index, args.modes, **how)
             tested["index_regression"] = result.regression_on(index, args.modes, **how)
     eofs, pcs = result.scaled(args.scaling, args.modes, pcs=args.pcs)

@@ -12,7 +12,7 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from gpupca.plot.style import FONT, INK
-from gpupca.results.cells import on_sphere
+from gpupca.results.cells import distinct_places, on_sphere
 
 MOST_STATIONS = 2000
 PIXELS = 250_000
@@ -72,9 +72,8 @@ class Raster:
         if pole:
             angles = np.arctan2(x, -pole * y), pole * (np.pi / 2 - 2 * np.arctan(np.hypot(x, y)))
             x, y = np.degrees(angles)
-        # Cells that share a place, as at a pole, would make the tree slow.
         points = on_sphere(lon, lat)
-        _, distinct = np.unique(points.round(9) @ [1, np.e, np.pi], return_index=True)
+        distinct = distinct_places(points)
         placed, points = placed[distinct], points[distinct]
         tree = KDTree(points, balanced_tree=False, compact_nodes=False)
         neighbours = [min(7, len(points))]

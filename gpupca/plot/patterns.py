@@ -240,6 +240,8 @@ def _mark(axis: Any, coordinate: xr.DataArray) -> str:
         slanted = axis.axis_name == "x" and sum(map(len, names)) > 36
         axis.set_ticks(ticks, names, **{"rotation": 45, "ha": "right"} if slanted else {})
     elif role in ("lat", "lon"):
+        if role == "lat":
+            axis.set_view_interval(*np.clip(axis.get_view_interval(), -90, 90), ignore=True)
         geography.degree_ticks(axis, role)
         return ""
     elif coordinate.dtype.kind in "iu":

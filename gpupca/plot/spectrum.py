@@ -89,7 +89,7 @@ def biplot(result: Any, modes: Sequence[int] = (1, 2), vectors: int = 12) -> Fig
 
     tips = np.nan_to_num(result.patterns[chosen]).T
     shown, reach = _spread_out(tips, whole_number("vectors", vectors, 0)), np.nanmax(abs(scores))
-    stretch = 0.9 * reach / np.hypot(*tips.T).max()
+    stretch = 0.65 * reach / np.hypot(*tips.T).max()
     arrow = {"arrowstyle": "->", "color": RED, "linewidth": 0.8, "shrinkA": 0, "shrinkB": 0}
     for cell in shown:
         x, y = tips[cell] * stretch
@@ -101,12 +101,13 @@ def biplot(result: Any, modes: Sequence[int] = (1, 2), vectors: int = 12) -> Fig
             f" {literal(_cell_name(result.space, cell), 24)} ",
             color=RED,
             fontsize=FONT - 1,
+            clip_on=True,
             rotation=angle if x >= 0 else angle + 180,
             rotation_mode="anchor",
             ha="left" if x >= 0 else "right",
             va="center",
         )
-    axes.set(xlim=(-1.4 * reach, 1.4 * reach), ylim=(-1.4 * reach, 1.4 * reach), aspect=1)
+    axes.set(xlim=(-1.15 * reach, 1.15 * reach), ylim=(-1.15 * reach, 1.15 * reach), aspect=1)
     for line in (axes.axhline, axes.axvline):
         line(0, color="0.7", linewidth=0.4, zorder=0)
     shares = result.variance_fraction.values

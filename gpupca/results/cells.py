@@ -31,6 +31,11 @@ def on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
 
 
+def distinct_places(points: np.ndarray) -> np.ndarray:
+    """One of each set of cells that share a place, as at a pole; they make a search tree slow."""
+    return np.unique(points.round(9) @ [1, np.e, np.pi], return_index=True)[1]
+
+
 def cells_at(space: Space, point: Mapping[str, Any]) -> np.ndarray:
     """The cells nearest to a point: several if it leaves a dimension, such as the level, open."""
     point, names = dict(point), [grid.name for grid in space.grids]
@@ -200,13 +205,20 @@ def _matching_places(ours: Grid, theirs: Grid) -> dict[str, xr.Variable]:
             found[str(other.dims[0])] = xr.Variable(mine.dims, positions.reshape(mine.shape))
         return found
     (own_sizes, points), (sizes, others) = _places(ours), _places(theirs)
+    kept = distinct_places(others)
+    others = others[kept]
     tree = KDTree(others, balanced_tree=False)
-    distances, nearest = tree.query(points)
+    # Without a bound, a search from outside their domain visits most of the tree.
+    spacing = tree.query(others[:: 1 + len(others) // 2000], [2])[0].max()
+    distances, nearest = tree.query(points, distance_upper_bound=2 * spacing + 1e-6)
+    nearest = nearest.clip(max=len(others) - 1)
     reach = 0.75 * tree.query(others[nearest], [2])[0][:, 0]
     if len(sizes) == 1 and len(others) < 2000:
         # A station stands for no area around it.
         reach = np.minimum(reach, 1e-3)
-    indices = np.where(distances <= reach + 1e-7, np.unravel_index(nearest, [*sizes.values()]), -1)
+    indices = np.where(
+        distances <= reach + 1e-7, np.unravel_index(kept[nearest], [*sizes.values()]), -1
+    )
     return {
         dim: xr.Variable(list(own_sizes), index.reshape(*own_sizes.values()))
         for dim, index in zip(sizes, indices, strict=True)

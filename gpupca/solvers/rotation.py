@@ -4,7 +4,7 @@ The criteria are quartic in the loadings, so one pass that sums their fourth mom
 the iteration needs. It then runs on the host, at a cost that does not depend on the cells.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
 
@@ -17,11 +17,8 @@ from gpupca.errors import ConvergenceError, InputError
 METHODS = ("varimax", "quartimax", "promax")
 MOST_MODES_FOR_MOMENTS = 48
 """The moments grow as modes⁴. Beyond this, each iteration goes over the loadings instead."""
-MOST_ITERATIONS = 20_000
+MOST_ITERATIONS, MOST_SWEEPS = 2000, 3000
 TOLERANCE = 1e-10
-
-Cubes = Callable[[np.ndarray], np.ndarray]
-"""T -> Lᴴ (B |B|²), where B = L T."""
 
 
 def rotation_matrix(
@@ -48,10 +45,10 @@ def rotation_matrix(
         if not normalize:
             longest = max(float(abs(block).max()) for block in rows.blocks())
             rows = _Rows(device, loadings.T, False, longest or 1.0)
-        count, gram, cubes = _moments(rows)
+        count, gram, moments = _moments(rows)
         if len(gram) < 2 or not count:
             return np.eye(len(gram), dtype=gram.dtype)
-        turn = _climb(cubes, gram, 0 if method == "quartimax" else 1 / count)
+        turn = _climb(moments, gram, 0 if method == "quartimax" else 1 / count)
         return _oblique(rows, gram, turn, power or 4) if method == "promax" else turn
 
 
@@ -93,9 +90,56 @@ class _Rows:
             total = total + block.conj() @ rotated.T
         return self.device.get(total)
 
+    def cubes(self, turn: np.ndarray) -> np.ndarray:
+        return self.powers(turn, 3)
 
-def _moments(rows: _Rows) -> tuple[int, np.ndarray, Cubes]:
-    """The number of cells that count, Lᴴ L, and the cubes."""
+    def planes(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """For pairs of columns a and b of B: the 3 x 3 sums of products of |a|² - |b|² and the
+        real and imaginary parts of 2 a conj(b). Turning the pair mixes those three linearly."""
+        left, right, total = self.device.put(first.T), self.device.put(second.T), 0
+        for block in self.blocks(4 * len(first)):
+            a, b = left @ block, right @ block
+            mixed = 2 * a * b.conj()
+            parts = self.device.xp.stack(
+                [abs(a) ** 2 - abs(b) ** 2, mixed.real, mixed.imag], axis=1
+            )
+            total = total + parts @ parts.transpose(0, 2, 1)
+        return self.device.get(total)
+
+
+class _Summed:
+    """`cubes` and `planes` from the sums of products of `_pair_products`."""
+
+    def __init__(self, fourth: np.ndarray, modes: int) -> None:
+        self.fourth, (self.first, self.second) = fourth, np.triu_indices(modes)
+
+    def cubes(self, turn: np.ndarray) -> np.ndarray:
+        packed = self.fourth @ self._weights(turn[self.first] * turn[self.second].conj())
+        if turn.dtype.kind == "c":
+            packed = packed[: len(self.first)] + 1j * packed[len(self.first) :]
+        grams = np.empty((len(turn), *turn.shape), turn.dtype)
+        grams[self.second, self.first] = packed.conj()
+        grams[self.first, self.second] = packed
+        return np.einsum("ijm,jm->im", grams, turn)
+
+    def planes(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        (aa, ab), (ba, bb) = (
+            [left[self.first] * right[self.second].conj() for right in (first, second)]
+            for left in (first, second)
+        )
+        weights = self._weights(np.hstack([aa - bb, ab + ba, 1j * (ba - ab)]))
+        shape = (len(weights), 3, -1)
+        images = (self.fourth @ weights).reshape(shape)
+        return np.einsum("fip,fjp->pij", weights.reshape(shape), images)
+
+    def _weights(self, forms: np.ndarray) -> np.ndarray:
+        """Upper triangles of Hermitian forms in a row of L, as weights on its pair products."""
+        forms = forms * np.where(self.first == self.second, 1, 2)[:, None]
+        return np.vstack([forms.real, forms.imag])[: len(self.fourth)]
+
+
+def _moments(rows: _Rows) -> tuple[int, np.ndarray, _Rows | _Summed]:
+    """The number of cells that count, Lᴴ L, and the cheaper source of the higher moments."""
     device, (modes, cells) = rows.device, rows.values.shape
     summed = modes <= MOST_MODES_FOR_MOMENTS and modes**2 <= 4 * cells
     count = gram = fourth = 0
@@ -105,9 +149,7 @@ def _moments(rows: _Rows) -> tuple[int, np.ndarray, Cubes]:
         if summed:
             pairs = _pair_products(device, block)
             fourth = fourth + pairs @ pairs.T
-    if summed:
-        return int(count), device.get(gram), _cubes_from(device.get(fourth), modes)
-    return int(count), device.get(gram), lambda turn: rows.powers(turn, 3)
+    return int(count), device.get(gram), _Summed(device.get(fourth), modes) if summed else rows
 
 
 def _pair_products(device: Device, block: Array) -> Array:
@@ -122,27 +164,7 @@ def _pair_products(device: Device, block: Array) -> Array:
     return device.xp.concatenate([pairs.real, pairs.imag]) if pairs.dtype.kind == "c" else pairs
 
 
-def _cubes_from(fourth: np.ndarray, modes: int) -> Cubes:
-    first, second = np.triu_indices(modes)
-    multiplicity = np.where(first == second, 1, 2)[:, None]
-
-    def cubes(turn: np.ndarray) -> np.ndarray:
-        # |B|² is a linear function of the pair products, with these coefficients.
-        weights = multiplicity * turn[first] * turn[second].conj()
-        if turn.dtype.kind == "c":
-            real, imaginary = np.split(fourth @ np.vstack([weights.real, weights.imag]), 2)
-            packed = real + 1j * imaginary
-        else:
-            packed = fourth @ weights
-        grams = np.empty((modes, modes, modes), turn.dtype)
-        grams[second, first] = packed.conj()
-        grams[first, second] = packed
-        return np.einsum("ijm,jm->im", grams, turn)
-
-    return cubes
-
-
-def _climb(cubes: Cubes, gram: np.ndarray, centring: float) -> np.ndarray:
+def _climb(moments: _Rows | _Summed, gram: np.ndarray, centring: float) -> np.ndarray:
     """Maximise Σ|B|⁴ - centring Σ(column sums of |B|²)² by the usual iteration of SVDs."""
     # The EOFs of symmetric data sit exactly at a minimum, from which only a nudge gets away.
     nudge = np.random.default_rng(0).normal(size=(2, *gram.shape)) * 1e-4
@@ -150,12 +172,15 @@ def _climb(cubes: Cubes, gram: np.ndarray, centring: float) -> np.ndarray:
     turn = point = _nearest_unitary(start)
     last, shift, streak = np.zeros_like(turn), 0.0, 0
     for _ in range(MOST_ITERATIONS):
-        spread, quartic = gram @ point, cubes(point)
+        spread, quartic = gram @ point, moments.cubes(point)
         gradient = quartic - centring * spread * (point.conj() * spread).sum(axis=0).real
-        size = abs(quartic).max()
+        size = abs(gradient).max()
+        if size <= 1e-14 * abs(quartic).max():
+            return point
         ahead = _nearest_unitary(gradient + (shift + 1e-4) * size * point)
         step = ahead - point
-        if abs(step).max() < TOLERANCE:
+        # If one mode dominates, the gradient is a small difference and carries more round-off.
+        if abs(step).max() < TOLERANCE + 1e-13 * abs(quartic).max() / size:
             return ahead
         agreement = np.vdot(step, last).real
         if not streak and agreement < -0.5 * np.vdot(last, last).real:
@@ -165,8 +190,39 @@ def _climb(cubes: Cubes, gram: np.ndarray, centring: float) -> np.ndarray:
         streak = streak + 1 if agreement > 0 and abs(step).max() < 1e-3 else 0
         last, turn = ahead - turn, ahead
         point = _nearest_unitary(turn + streak / (streak + 3) * last) if streak else turn
+    return _by_pairs(moments, gram, centring, turn)
+
+
+def _by_pairs(
+    moments: _Rows | _Summed, gram: np.ndarray, centring: float, turn: np.ndarray
+) -> np.ndarray:
+    """Kaiser's best turn of each pair of columns, which weak modes do not slow down."""
+    seats = np.arange(len(turn) + len(turn) % 2)
+    for _ in range(MOST_SWEEPS):
+        gain = size = 0.0
+        for _ in seats[1:]:
+            # As in a tournament: disjoint pairs play at once, and all but one move on a seat.
+            seats[1:] = np.roll(seats[1:], 1)
+            pairs = np.array([seats, seats[::-1]])[:, : len(seats) // 2]
+            left, right = pairs[:, pairs.max(axis=0) < len(turn)]
+            sums = adjoint(turn) @ gram @ turn
+            mixed = 2 * sums[right, left]
+            means = np.array([(sums[left, left] - sums[right, right]).real, mixed.real, mixed.imag])
+            a, b = turn[:, left], turn[:, right]
+            plain = moments.planes(a, b)
+            centred = plain - centring * np.einsum("ip,jp->pij", means, means)
+            values, vectors = np.linalg.eigh(centred)
+            gains = values[:, -1] - centred[:, 0, 0]
+            best = vectors[:, :, -1].T * np.where(vectors[:, 0, -1] < 0, -1, 1)
+            best[:, gains <= 1e-15 * plain.trace(axis1=1, axis2=2)] = [[1], [0], [0]]
+            cosine = np.sqrt((1 + best[0]) / 2)
+            sine = (best[1] + 1j * best[2] if turn.dtype.kind == "c" else best[1]) / (2 * cosine)
+            turn[:, left], turn[:, right] = cosine * a + sine * b, cosine * b - sine.conj() * a
+            gain, size = gain + gains.clip(0).sum(), size + plain[:, 0, 0].sum() / len(turn)
+        if gain <= 1e-13 * size:
+            return _nearest_unitary(turn)
     raise ConvergenceError(
-        f"the rotation did not settle in {MOST_ITERATIONS} iterations: rotate fewer modes"
+        f"the rotation did not settle in {MOST_SWEEPS} sweeps: rotate fewer modes"
     )
 
 
