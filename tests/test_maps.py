@@ -239,7 +239,7 @@ def test_maps_command(cli, field, tmp_path):
     result.save(tmp_path / "r.nc")
     index = result.pcs[:, 0].drop_vars("mode").rename("nino")
     index.to_netcdf(tmp_path / "i.nc")
-    words = ["--modes", "1,3", "--scaling", "sqrt", "--trend", "--index", tmp_path / "i.nc"]
+    words = ["--modes", "1,3", "--scaling", "sqrt", "--trend", "--index", f"{tmp_path}/i.nc:nino"]
     anchor = ["--anchor", "lat=-36,lon=90", "--negative"]
     assert cli("maps", tmp_path / "r.nc", "-o", tmp_path / "m.nc", *words, *anchor)[0] == 0
     maps, result = xr.load_dataset(tmp_path / "m.nc"), result.anchored(lat=-36, lon=90, sign=-1)

@@ -130,10 +130,8 @@ def test_rule_n_against_full_size_simulation(noise, shape, reduced, monkeypatch)
 def test_only_the_right_noise_finds_the_planted_modes(device, monkeypatch):
     monkeypatch.setattr(rule_n, "SHUFFLED_WORK", 0)
     generator, planted = np.random.default_rng(2), matrix_with([110, 90], 80, 900)
-    noises = {
-        "red": red(generator, (80, 900), 0.6),
-        "resampled": generator.standard_t(3, (80, 900)),
-    }
+    noises = {"red": red(generator, (80, 900), 0.6), "resampled": red(generator, (80, 900), 0)}
+    noises["resampled"][range(10), range(10)] = 55
     for noise, values in noises.items():
         data = (planted + values).astype("f4")
         fit = gpupca.eof(data, 6)
