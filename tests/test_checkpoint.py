@@ -101,7 +101,7 @@ import os, signal, sys, time
 import netCDF4, dask.threaded, gpupca.analysis.eof, gpupca.cli, gpupca.engine.store as store
 
 visit = store.Store._visit
-store.Store._visit = lambda *arguments: (time.sleep(0.03), visit(*arguments))[1]
+store.Store._visit = lambda *arguments: (time.sleep(0.015), visit(*arguments))[1]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for line in sys.stdin:
     if not (child := os.fork()):
@@ -122,7 +122,8 @@ def test_twenty_kills_at_random_moments_lose_nothing(tmp_path):
     with subprocess.Popen([sys.executable, "-c", SERVER], text=True, **pipes) as server:
 
         def job(trial, delay=None, stop=None):
-            words = f"eof {path} -o {output} --solver randomized --device cpu --checkpoint {tmp_path}/{trial}"
+            words = f"eof {path} -o {output} --solver randomized --device cpu"
+            words += f" --checkpoint {tmp_path}/{trial}"
             print(words, file=server.stdin, flush=True)
             child = int(server.stdout.readline())
             if stop:

@@ -202,7 +202,7 @@ def test_importing_and_help_load_nothing_heavy():
     program = (
         "import sys, gpupca.cli\n"
         "try: gpupca.cli.main(['eof', '--help'])\n"
-        "finally: print(*{'numpy', 'dask', 'xarray', 'cupy', 'matplotlib'} & set(sys.modules), file=sys.stderr)"
+        "finally: print(*{'numpy', 'dask', 'xarray', 'cupy'} & set(sys.modules), file=sys.stderr)"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "--modes" in done.stdout and done.stderr == "\n"

@@ -74,7 +74,7 @@ def test_the_graph_grows_with_the_workers_and_not_the_panels(client, workers, pa
 
 def test_errors_on_workers_reach_the_user(client, tmp_path):
     path = write_netcdf(tmp_path / "x.nc", FIELD.where(FIELD.time != FIELD.time[100], np.inf))
-    with pytest.raises(gpupca.GpupcaError, match="time=100.*infinite"):
+    with pytest.raises(gpupca.GpupcaError, match=r"time=100.*infinite"):
         gpupca.eof(path)
 
 

@@ -114,7 +114,7 @@ def decompose(matrix: Matrix, request: Request, gaps: GapFit | None = None) -> D
     count = len(singular) if request.insists else max(1, int(np.count_nonzero(singular)))
     sides = matrix.from_whole(factors.whole[:count].T, factors.split[:count].T)
     by_sample, by_cell = (
-        _completed(matrix.device, side.T, singular[:count], present).astype(dtype, copy=False)
+        completed_rows(matrix.device, side.T, singular[:count], present).astype(dtype, copy=False)
         for side, present in zip(sides, (survey.rows, survey.cells), strict=True)
     )
     turn = positive_turns(matrix.device, by_cell)
@@ -150,7 +150,7 @@ def _with_gaps(
         problem = replace(problem, modes=min(len(factors.singular), 2 * problem.modes))
 
 
-def _completed(device: Device, rows: Array, singular: np.ndarray, present: np.ndarray) -> Array:
+def completed_rows(device: Device, rows: Array, singular: np.ndarray, present: np.ndarray) -> Array:
     """Give modes beyond the rank directions that are orthonormal to the others."""
     rank, generator = int(np.count_nonzero(singular)), np.random.default_rng(0)
     if rank < len(rows):

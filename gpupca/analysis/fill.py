@@ -107,7 +107,9 @@ def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
             model if new < old else m for new, old, m in zip(latest, before, sources, strict=True)
         ]
         curve = np.minimum(before, latest)
-        if _fewest(curve) <= 0.75 * own or curve.min() > (1 - 4 * WORTHWHILE) * before.min():
+        # A fit with far too few modes is so distorted that its best cut may be a low one.
+        roomy = own > RANKS[0] and _fewest(curve) <= 0.75 * own
+        if roomy or curve.min() > (1 - 4 * WORTHWHILE) * before.min():
             break
     chosen = rank or _fewest(curve)
     model = solver.resized(sources[chosen - 1], chosen)

@@ -48,7 +48,7 @@ class GapFit:
 
 
 def model_rank(modes: int, missing: float = 0.5) -> int:
-    """Modes left out of the model leak into the wanted ones, and the more so the larger the gaps."""
+    """Modes left out of the model leak into the wanted ones, the more the larger the gaps."""
     return modes + 5 + round(min(missing, 0.5) * 30)
 
 

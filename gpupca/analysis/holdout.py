@@ -14,6 +14,8 @@ from gpupca.seam import Into, Panel, PanelFunction
 
 CLOUDS = 16
 HIDDEN_SHARE = 0.04
+MOST_COVER = 0.45
+"""A larger cloud would leave its sample far worse observed than any real one."""
 MOST_POINTS = 100_000
 
 
@@ -70,7 +72,11 @@ def _real_clouds(matrix: Matrix, generator: np.random.Generator) -> np.ndarray:
     members = field.samples.members
     times, places = np.unique(rows // members, return_inverse=True)
     maps = read_times(field.sources, field.input_times[times], field.dtype)
-    return np.isnan(maps[places * members + rows % members])
+    gaps = np.isnan(maps[places * members + rows % members]) & survey.cells
+    for cloud in gaps:
+        if (cover := cloud.sum() / survey.shape[1]) > MOST_COVER:
+            cloud &= blobs(field.space, MOST_COVER / cover, generator)
+    return gaps
 
 
 def _made_up_clouds(matrix: Matrix, generator: np.random.Generator) -> np.ndarray:

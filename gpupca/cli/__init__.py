@@ -4,6 +4,7 @@
 """
 
 import argparse
+import io
 import json
 import signal
 import sys
@@ -47,6 +48,8 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     if threading.current_thread() is not threading.main_thread():
         return _run(argv)
     # A batch scheduler's SIGTERM must unwind the stack, so that temporary files are removed.

@@ -16,10 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     else:
         parser.add_argument(
             "--modes",
-            type=_modes,
+            type=count_or_list,
             metavar="K",
             help="the first K, or a list as in 1,3 or 2, (default: all)",
         )
+    parser.add_argument("--side", choices=["left", "right"], help="of an mca or cca result")
     arguments.add_output(parser)
     arguments.add_running(parser)
 
@@ -29,15 +30,18 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     result = gpupca.load(args.result)
     if not hasattr(result, "project" if args.command == "project" else "reconstruction"):
         raise InputError(f"{args.result} holds a {result.kind} result, which cannot {args.command}")
+    if args.side and not hasattr(result, "right"):
+        raise InputError(f"{args.result} holds a {result.kind} result, which has no sides")
+    side = {"side": args.side} if args.side else {}
     with arguments.running(args):
         if args.command == "project":
-            return _project(result, args)
-        rendering = result.reconstruction(args.modes)
+            return _project(result, args, side)
+        rendering = result.reconstruction(args.modes, **side)
         rendering.save(args.output, f"{result.run.history}, reconstructed")
     return {"output": args.output, "samples": rendering.samples.size, "cells": rendering.space.size}
 
 
-def _project(result: Any, args: argparse.Namespace) -> dict[str, Any]:
+def _project(result: Any, args: argparse.Namespace, side: dict[str, str]) -> dict[str, Any]:
     import xarray as xr
 
     from gpupca.field.preparation import open_like
@@ -48,7 +52,7 @@ def _project(result: Any, args: argparse.Namespace) -> dict[str, Any]:
         field = arguments.field_from(args)
     else:
         field = arguments.selected(open_like(args.inputs, result.space), args.select)
-    pcs = result.project(field)
+    pcs = result.project(field, **side)
     shares = pcs.attrs.pop("variance_fraction", None)
     variables = {"pcs": pcs.real.variable}
     if pcs.dtype.kind == "c":
@@ -69,7 +73,7 @@ def _project(result: Any, args: argparse.Namespace) -> dict[str, Any]:
     return summary
 
 
-def _modes(text: str) -> int | list[int]:
+def count_or_list(text: str) -> int | list[int]:
     try:
         return [int(part) for part in text.split(",") if part] if "," in text else int(text)
     except ValueError:

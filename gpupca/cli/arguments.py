@@ -84,7 +84,7 @@ def check_paths(args: argparse.Namespace, *inputs: str) -> None:
     """Refuse, before any work, an output that cannot be written or that is an input."""
     from gpupca.sources.opening import expand_paths
 
-    named = [_file_and_variable(getattr(args, key, None) or "")[0] for key in ("weights", "mask")]
+    named = [file_and_variable(getattr(args, key, None) or "")[0] for key in ("weights", "mask")]
     check_output(args.output, [*expand_paths(inputs), *filter(None, named)])
 
 
@@ -131,7 +131,7 @@ def _wanted(text: str) -> Any:
     return [value.strip() for value in text.split(",")] if "," in text else text.strip()
 
 
-def _file_and_variable(text: str) -> tuple[str, str | None]:
+def file_and_variable(text: str) -> tuple[str, str | None]:
     path, colon, name = text.rpartition(":")
     if colon and not Path(text).exists():
         return path, name
@@ -141,7 +141,7 @@ def _file_and_variable(text: str) -> tuple[str, str | None]:
 def _map_in(text: str) -> Any:
     from gpupca.engine.rows import read_map
 
-    path, name = _file_and_variable(text)
+    path, name = file_and_variable(text)
     if not path:
         raise InputError(
             f"{text!r} is not a file, nor one of the weights auto, coslat, area and none"

@@ -31,7 +31,7 @@ class Lanes:
     def __init__(
         self, count: int, device: Device, threads: int, stop: threading.Event, inline: bool = False
     ) -> None:
-        """A failure sets `stop`, and so may the caller. With `inline`, the one lane is this thread."""
+        """A failure or the caller sets `stop`. With `inline`, the one lane is this thread."""
         self.device, self.threads, self.inline = device, threads, inline
         self.stop, self.placed = stop, Placed(device, count > 1)
         self.all = [Lane(number, device, self.placed, self.stop) for number in range(count)]

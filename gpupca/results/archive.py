@@ -39,6 +39,7 @@ class Writer:
         self.attrs: dict[str, Any] = {"Conventions": "CF-1.8"}
         self._names = Namespace(["mode", *taken])
         self._axes: dict[Axes, Axes] = {}
+        self._renamed: dict[Axes, dict[str, str]] = {}
 
     def nested(self, prefix: str) -> "Writer":
         """The same file, with a prefix on every name: for a part of a result."""
@@ -139,8 +140,10 @@ class Writer:
         return xr.Dataset(variables, labels, self.attrs)
 
     def _add_axes(self, axes: Axes, suffix: str) -> dict[str, Any]:
-        self._names.taken |= self.variables.keys()
-        renamed = self._names.add(axes, suffix)
+        if axes not in self._renamed:
+            self._names.taken |= self.variables.keys()
+            self._renamed[axes] = self._names.add(axes, suffix)
+        renamed = self._renamed[axes]
         self._axes[axes] = axes.renamed(renamed)
         listed = {"coords": list(axes.coords), "extras": list(axes.extras)}
         return {"dims": axes.dims, "shape": axes.shape, "renamed": renamed, **listed}

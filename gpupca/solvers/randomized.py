@@ -43,8 +43,12 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
     sketch *= sketch >= 8 * narrow and shape.whole >= 8 * narrow
     rough = shape.on_gpu and shape.itemsize == 4 and shape.whole <= shape.split
     options = []
-    for width, steps in ((narrow, 4.6), (-(-narrow * 5 // 32) * 8, 4), (narrow * 2, 3)):
-        width = min(width, shape.whole)
+    for width, steps in (
+        (narrow, 4.6),
+        (-(-narrow * 5 // 32) * 8, 4),
+        (narrow * (2 + rough / 2), 3),
+    ):
+        width = min(int(width), shape.whole)
         steps = min(steps - bool(sketch), -(-shape.whole // width))
         block = width * shape.whole
         for depth in (max(6, min(12, 600 // width)), 4):
@@ -112,7 +116,7 @@ def solve(
             failures += 1
             if failures > 3:
                 return Unfinished(count, verified)
-            if rough or lanczos.exhausted or verified > 30 * expected:
+            if (rough and failures > 1) or lanczos.exhausted or verified > 30 * expected:
                 # Round-off from the random start hides a steep spectrum's tail. Ritz vectors are
                 # orthogonal to the large modes, so a start from them does not suffer that.
                 start = lanczos.vectors(min(width, len(lanczos.values)))

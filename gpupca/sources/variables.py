@@ -28,7 +28,7 @@ def find_variable(catalog: Catalog, name: str) -> Stored | None:
 def choose_variable(catalog: Catalog, name: str | None) -> Stored:
     name = name or catalog.main
     if name is None:
-        choices = fields_in(catalog)
+        choices = fields_in(catalog) or fields_in(catalog, least_dims=1)
         if len(choices) == 1:
             return choices[0]
         if choices:
@@ -49,14 +49,15 @@ def choose_variable(catalog: Catalog, name: str | None) -> Stored:
     return variable
 
 
-def fields_in(catalog: Catalog) -> list[Stored]:
+def fields_in(catalog: Catalog, least_dims: int = 2) -> list[Stored]:
     """The variables that could be analysed, without those that only describe others."""
     everything = list(catalog.variables.values())
     described = {word for v in everything for key in REFERENCES for word in v.text(key).split()}
     fields = [
         variable
         for variable in everything
-        if len(variable.shape) >= 2
+        if len(variable.shape) >= least_dims
+        and variable.dims != (variable.short_name,)
         and variable.dtype.kind in "biufc"
         and variable.short_name not in described | catalog.coordinates
         and not re.search(r"(^|_)(bnds|bounds|vertices)(_|$)", variable.short_name)
