@@ -96,7 +96,8 @@ def ours(path: str, modes: int, solver: str = "auto", memory: str | None = None)
         with gpupca.options(memory=memory):
             result = eof(path, modes, solver=solver)
         run = result.run
-        return {"_eigenvalues": result.variances.tolist(), "passes": run.passes, "note": run.solver}
+        costs = {"passes": run.passes} | ({"reads": run.reads} if memory else {})
+        return {"_eigenvalues": result.variances.tolist(), **costs, "note": run.solver}
 
     return work
 

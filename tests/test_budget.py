@@ -19,6 +19,15 @@ from gpupca.errors import BudgetError, InputError
 from tests.helpers import assert_contract, climate, coslat, matrix_with, write_hdf5, write_netcdf
 
 FIELD = climate(400, 40, 60)
+MEASURED = """
+import sys, gpupca.cli
+from gpupca.backend.resources import resident_bytes
+
+gpupca.open_field(next(word for word in sys.argv if word.endswith("x.nc")))
+budget = resident_bytes() + 200_000_000
+gpupca.cli.main([*sys.argv[1:], "--memory", str(budget)])
+print("budget:", budget, open("/proc/self/status").read(), file=sys.stderr)
+"""
 STORAGES = {
     "contiguous": {},
     "maps": {"chunksizes": (1, 40, 60)},
@@ -87,18 +96,14 @@ def test_the_budget_bounds_the_whole_process(tmp_path, words):
         out=big.values.reshape(600, -1),
     )
     write_netcdf(path, big, chunksizes=(1, 250, 400))
-    program = (
-        "import sys, gpupca.cli; gpupca.cli.main(sys.argv[1:]);"
-        "print(open('/proc/self/status').read(), file=sys.stderr)"
-    )
-    options = ["-o", tmp_path / "out.nc", "--memory", "340MB", "--device", "cpu", "--json"]
+    options = ["-o", tmp_path / "out.nc", "--device", "cpu", "--json"]
     options += ["--modes", "3"] * (words[0] == "eof")
-    done = subprocess.run(
-        [sys.executable, "-c", program, *words, path, *options], capture_output=True, text=True
-    )
+    command = [sys.executable, "-c", MEASURED, *words, path, *options]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout, done.stderr
     assert json.loads(done.stdout)["reads"] > 1
-    assert int(re.search(r"VmHWM:\s*(\d+)", done.stderr)[1]) * 1024 <= 340e6
+    budget, peak = (int(re.search(rf"{n}:\s*(\d+)", done.stderr)[1]) for n in ("budget", "VmHWM"))
+    assert peak * 1024 <= budget
 
 
 def test_the_defaults_follow_cgroups_and_slurm(tmp_path, monkeypatch):

@@ -98,10 +98,11 @@ def test_a_damaged_checkpoint_is_never_used(tmp_path):
 
 SERVER = """
 import os, signal, sys, time
-import netCDF4, dask.threaded, gpupca.analysis.eof, gpupca.cli, gpupca.engine.store as store
+import netCDF4, dask.array, dask.threaded, gpupca.analysis.eof, gpupca.cli, gpupca.engine.store as store
 
 visit = store.Store._visit
 store.Store._visit = lambda *arguments: (time.sleep(0.015), visit(*arguments))[1]
+gpupca.open_field(sys.argv[1])
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for line in sys.stdin:
     if not (child := os.fork()):
@@ -119,7 +120,7 @@ def test_twenty_kills_at_random_moments_lose_nothing(tmp_path):
     """Forking from a process that has done the imports puts the moments inside the job."""
     path, output = write_netcdf(tmp_path / "x.nc", FIELD, zlib=True), tmp_path / "out.nc"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-c", SERVER], text=True, **pipes) as server:
+    with subprocess.Popen([sys.executable, "-c", SERVER, path], text=True, **pipes) as server:
 
         def job(trial, delay=None, stop=None):
             words = f"eof {path} -o {output} --solver randomized --device cpu"

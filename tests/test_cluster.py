@@ -7,6 +7,7 @@ import threading
 import time
 from dataclasses import replace
 
+import dask
 import distributed
 import numpy as np
 import psutil
@@ -128,10 +129,14 @@ def held_back(panel, function, signals, *arguments):
 
 
 def test_a_worker_for_each_gpu_on_loopback_only(monkeypatch, tmp_path):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a,3")
-    with clients.worker_for_each_gpu(2, settings.Settings(memory=int(8e9))) as client:
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    monkeypatch.setenv("DASK_DISTRIBUTED__DIAGNOSTICS__NVML", "False")
+    with (
+        dask.config.set({"distributed.diagnostics.nvml": False}),
+        clients.worker_for_each_gpu(2, settings.Settings(memory=int(8e9))) as client,
+    ):
         visible = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
-        assert sorted(visible.values()) == ["3", "GPU-a"]
+        assert sorted(visible.values()) == ["3", "5"]
         processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
         listening = {
             c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"

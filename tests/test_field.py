@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import gpupca
 from gpupca import GpupcaError
+from gpupca.engine import products
+from gpupca.engine.matrix import open_matrix
 from tests.helpers import assert_contract, climate, coslat, write_netcdf
 
 FIELD = climate(96, 12, 16)
@@ -90,7 +92,12 @@ def test_steps_with_gaps_use_the_observed_values(split, device):
     gappy = FIELD.where(np.random.default_rng(0).random(FIELD.shape) > 0.05)
     field, expected = chained(["anomalies", "detrend", "season", "standardize"], gappy)
     ours, theirs = gpupca.eof(field, 2), gpupca.eof(expected, 2)
-    np.testing.assert_allclose(ours.variances, theirs.variances, rtol=2e-2)
+    with open_matrix(field) as matrix:
+        matrix.allow_gaps = True
+        matrix.adopt(products.thin_products(7, 1))
+        prepared = matrix.device.get(products.transposed_times(matrix, np.eye(7)))
+    weighted = (expected * coslat(FIELD)).fillna(0).values.reshape(7, -1)
+    np.testing.assert_allclose(prepared.T, weighted, atol=1e-4)
     assert ours.run.counts["missing_fraction"] == theirs.run.counts["missing_fraction"]
     assert ours.run.counts["unused_values"] > 0
 

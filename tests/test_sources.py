@@ -271,7 +271,7 @@ def test_files_that_do_not_belong_together_are_named(tmp_path, change, message):
         ("months since 1958-1-15", None, 1, "1958-02-15"),
         ("months since 1960-01", "360", 1, None),
         ("Years Since 3000-06-01", "noleap", 1, "3001-06-01"),
-        ("day as %Y%m%d.%f", None, 1, None),
+        ("mon", None, 1, None),
         ("days since the flood", None, 1, None),
     ],
 )
@@ -302,6 +302,7 @@ def test_means_stamped_at_the_end_of_their_month(tmp_path):
     for source in (tmp_path / "x.nc", xr.load_dataset(tmp_path / "x.nc")):
         found = gpupca.eof(gpupca.open_field(source).season("JJA"), 1).variances
         np.testing.assert_allclose(found, expected)
+        assert gpupca.eof(source, 1).reconstruct().time.dt.month[0] == 1
 
 
 def test_members_are_further_samples_and_levels_further_cells():
@@ -345,3 +346,51 @@ def test_ambiguity_lists_the_choices(tmp_path):
 )
 def test_units(ours, theirs, same):
     assert same_units(ours, theirs) is same
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [("mm/day", "mm d-1"), ("kg/(m2 s)", "kg m-2 s-1"), ("0.001", "1e-3"), ("(0 - 1)", "kg kg-1")],
+)
+def test_other_spellings_of_a_unit(ours, theirs):
+    assert same_units(ours, theirs)
+
+
+@pytest.mark.parametrize(("name", "attrs"), [("time", {"units": "day as %Y%m%d.%f"}), ("date", {})])
+def test_dates_written_as_numbers(name, attrs):
+    numbers = FIELD.time.dt.strftime("%Y%m%d").values.astype(int)
+    field = FIELD.assign_coords(time=("time", numbers, attrs)).rename(time=name)
+    ours, theirs = (
+        gpupca.eof(gpupca.open_field(f).anomalies().detrend(), 3) for f in (field, FIELD)
+    )
+    np.testing.assert_allclose(ours.variances, theirs.variances)
+    np.testing.assert_array_equal(ours.pcs[name], numbers)
+
+
+def test_wrf_repeats_its_grid_at_every_time(tmp_path):
+    lon, lat = np.meshgrid(np.linspace(0, 20, 30), np.linspace(30, 60, 24))
+    plane, dims = {"XLAT": lat + lon / 9, "XLONG": lon}, ("Time", "south_north", "west_east")
+    still = xr.DataArray(FIELD.values, {k: (dims[1:], v) for k, v in plane.items()}, dims, "T2")
+    still.assign_coords({k: (dims, np.tile(v, (40, 1, 1))) for k, v in plane.items()}).to_netcdf(
+        tmp_path / "x.nc"
+    )
+    ours, theirs = (
+        gpupca.eof(gpupca.open_field(f).select(lat=(35, 50))) for f in (tmp_path / "x.nc", still)
+    )
+    assert ours.run.weights == "area"
+    np.testing.assert_allclose(ours.variances, theirs.variances)
+
+
+def test_era5_split_between_two_versions():
+    recent = FIELD.time > FIELD.time[35]
+    both = xr.concat([FIELD.where(~recent), FIELD.where(recent)], pd.Index([1, 5], name="expver"))
+    assert_contract(gpupca.eof(both, 3), WEIGHTED)
+
+
+def test_another_level_is_refused_as_a_scalar_too(tmp_path):
+    high, low = (FIELD.assign_coords(pressure_level=level) for level in (500, 850))
+    with pytest.raises(GpupcaError, match="pressure_level"):
+        gpupca.eof(high, 2).project(low)
+    write_netcdf(tmp_path / "a.nc", high[:20]), write_netcdf(tmp_path / "b.nc", low[20:])
+    with pytest.raises(GpupcaError, match="differ in pressure_level"):
+        gpupca.open_field(tmp_path)

@@ -36,8 +36,7 @@ def run(bench: Bench) -> None:
         if bench.wants(case):
             path = made(bench.folder / f"gaps-{case}.nc", source, cover / 100)
             bench.measure(case, "gpupca", ours, path)
-            bench.measure(case, "pydineof", dineof, path, 0.01, runs=1)
-            bench.measure(case, "pydineof, no time filter", dineof, path, 0, runs=1)
+            bench.measure(case, "pydineof", dineof, path, runs=1)
             if case == "synthetic-40%":
                 bench.measure(case, "statsmodels fill-em", fill_em, path, runs=1)
 
@@ -106,17 +105,18 @@ def ours(path: str) -> Work:
     return work
 
 
-def dineof(path: str, smoothing: float) -> Work:
-    """`smoothing` is the strength of its filter in time, 0.01 by default."""
+def dineof(path: str) -> Work:
     from pydineof import run_2D
 
     data = xr.load_dataset(path)
-    most = min(len(data.time) - 7, 40)
+    most = min(len(data.time) - 7, 14 if "synthetic" in path else 40)
     sea = data.gappy.notnull().any("time")
+    # It drops values under 0 and takes logarithms, which are nearly linear far from 0.
+    shift = float(100 * data.gappy.std() - data.gappy.mean())
 
     def work() -> Row:
         with contextlib.redirect_stdout(io.StringIO()):
-            filled = run_2D(data.gappy, mask=sea, nev=most, ncv=most + 6, alpha=smoothing, seed=0)
+            filled = run_2D(data.gappy + shift, mask=sea, nev=most, ncv=most + 6, seed=0) - shift
         return scored(filled.transpose(*data.gappy.dims), data.truth.values)
 
     return work

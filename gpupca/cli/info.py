@@ -66,10 +66,10 @@ def _plan(field: Any, args: argparse.Namespace) -> dict[str, Any]:
     with open_matrix(field, center=not args.no_center, dtype=request.dtype) as matrix:
         sizes = {"device": matrix.location, "data_bytes": matrix.planner.data_bytes}
         try:
-            matrix.adopt(price)
+            plan = matrix.planned(price)
         except BudgetError as error:
             return sizes | {"plan": f"refused: {error}"}
-        plan, planner = matrix.plan, matrix.planner
+        planner = matrix.planner
         length, unit = (
             (planner.cells, "cells") if plan.cells_are_split else (planner.rows, "samples")
         )

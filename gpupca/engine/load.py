@@ -197,7 +197,9 @@ class Loader:
         each(tiles, fill)
         cuts = self.job.row_cuts
         may_start = np.ones(last - first, bool) if cuts is None else cuts[first:last]
-        runs = layout.runs(may_start, self.job.plan.panel_length)
+        # Equal panels: each costs a whole pass over the other factor, however few rows it has.
+        count = max(1, round((last - first) / self.job.plan.panel_length))
+        runs = layout.runs(may_start, -(-(last - first) // count))
         rows = self.rows[first:last]
         return [Block(self.bench, storage[run], rows[run], cells, offset) for run in runs]
 

@@ -1,5 +1,6 @@
 """A prepared field as a matrix that can be swept."""
 
+import itertools
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +20,7 @@ from gpupca.engine.executor import Executor
 from gpupca.engine.job import DeviceFull, GuessFailed, Job, Knowledge, Task
 from gpupca.engine.merge import compact
 from gpupca.engine.plan import Plan, Planner
+from gpupca.engine.rows import read_times
 from gpupca.engine.survey import Survey, Surveyor
 from gpupca.errors import BudgetError, InputError
 from gpupca.field.field import Field
@@ -146,11 +148,24 @@ class Matrix:
         plan = self.planner.best(price, self._executor.capacity)
         return plan.demand if plan else None
 
-    def adopt(self, price: Pricing, cells_are_split: bool | None = None) -> Demand:
-        capacity = self._executor.capacity
-        plan = self.planner.best(price, capacity, cells_are_split)
+    def planned(self, price: Pricing, cells_are_split: bool | None = None) -> Plan:
+        """The plan that `adopt` would start with. Reads nothing."""
+        plan = self.planner.best(price, self._executor.capacity, cells_are_split)
         if plan is None:
-            raise self.planner.refusal(price, capacity, self.field.label)
+            raise self.planner.refusal(price, self._executor.capacity, self.field.label)
+        return plan
+
+    def adopt(self, price: Pricing, cells_are_split: bool | None = None) -> Demand:
+        self._follow(self.planned(price, cells_are_split))
+        if not self.cells_are_split and self.plan.cached < 1 and not self.passes:
+            # The pass that fits the steps also finds the land, which leaves more room.
+            self._fit_rows()
+            if (present := self._surveyor.knowledge.present) is not None:
+                self.planner.present_cells = int(np.count_nonzero(present))
+                self._follow(self.planned(price, cells_are_split=False))
+        return self.plan.demand
+
+    def _follow(self, plan: Plan) -> None:
         old = self._job.plan if self._job else None
         self.plan = plan
         stays = (
@@ -161,10 +176,9 @@ class Matrix:
         # Idle BLAS threads spin, and would take the cores from the lanes.
         brief = plan.lanes > 1 and plan.demand.serial_flops < 2e10
         self._threads.close()
-        self._threads.enter_context(blas_threads(1 if brief else capacity.threads))
+        self._threads.enter_context(blas_threads(1 if brief else self._executor.capacity.threads))
         if not old or old.demand.solver != plan.demand.solver:
             progress.say(self._options.progress, f"{plan.demand.solver} on {self.location}")
-        return plan.demand
 
     def random(self, generator: np.random.Generator, count: int) -> np.ndarray:
         real = np.finfo(self.dtype).dtype
@@ -174,7 +188,22 @@ class Matrix:
             # A pole's weight is near 1e-8, and dividing by it must not magnify what started here.
             weights = self.field.weights[self._whole_cells()]
             vectors *= (weights / (weights.max() or 1)).clip(1e-12)[:, None].astype(real)
+        few_chunks = 8 * count * self.planner.chunk_rows <= self.planner.rows < self.whole
+        if not self.cells_are_split and self.plan.cached < 1 and few_chunks and not self._given:
+            self._add_maps(vectors, generator)
         return vectors
+
+    def _add_maps(self, vectors: np.ndarray, generator: np.random.Generator) -> None:
+        """Noise on the long side holds so little of any mode that it costs half a pass."""
+        times = len(self.field.input_samples.clock)
+        chosen = np.sort(generator.choice(times, vectors.shape[1] + 1, replace=False))
+        cells, scale = self._whole_cells(), self._surveyor.knowledge.scale
+        maps = read_times(self.field.sources, chosen, self.dtype)[:: self.planner.members].real
+        self._executor.values_read += maps.size
+        for column, (first, second) in enumerate(itertools.pairwise(maps)):
+            change = np.nan_to_num((second - first)[cells] * (1 if scale is None else scale[cells]))
+            if size := np.linalg.norm(change.astype(float)):
+                vectors[:, column] += change * (3 * np.linalg.norm(vectors[:, column]) / size)
 
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
         self._fit_rows()

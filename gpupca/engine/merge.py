@@ -70,8 +70,8 @@ class Sums:
 
     def _add_gram(self, key: Hashable, values: Array, dtype: np.dtype) -> None:
         rows, width = values.shape
-        if self.device.is_gpu or rows <= 128:
-            direct = values.dtype == dtype and values.nbytes <= self.device.panel_bytes
+        if self.device.is_gpu or rows <= 128 or (values.dtype == dtype and width >= 4 * rows):
+            direct = values.dtype == dtype and values.nbytes <= 2 * self.device.panel_bytes
             wide = self.device.spans(width, rows * dtype.itemsize)
             for columns in [slice(None)] if direct and width <= 2**17 else wide:
                 self.add(key, self.device.gram(values[:, columns].astype(dtype, copy=False)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,6 +69,8 @@ class Planner:
         self.cells = max(
             1, sum(s.cell_count if s.mask is None else int(s.mask.sum()) for s in sources)
         )
+        self.present_cells: int | None = None
+        """How many hold data, once a pass has found that out."""
         self.rows = pipeline.input_rows
         self.data_bytes = self.rows * self.cells * dtype.itemsize
         readers = [part.reader for source in sources for part in source.parts]
@@ -98,16 +101,27 @@ class Planner:
         natural = self.pipeline.rows <= self.cells
         plans: list[Plan] = []
         for cells_are_split in (natural, not natural) if split is None else (split,):
-            whole, other = (self.pipeline.rows, self.cells)[:: 1 if cells_are_split else -1]
+            own = self if cells_are_split else self._without_empty_cells()
+            whole, other = (self.pipeline.rows, own.cells)[:: 1 if cells_are_split else -1]
             panels = min(self.data_bytes // capacity.panel_bytes, other // FEWEST_COLUMNS) + 1
             gpu = capacity.gpu_bytes is not None
             item = self.dtype.itemsize
             demands = price(Shape(whole, other, item, cells_are_split, 1 if gpu else panels, gpu))
             for demand in demands:
-                plans += self._plans(demand, cells_are_split, capacity)
+                plans += own._plans(demand, cells_are_split, capacity)
             if plans and plans[0].cached == 1 and plans[0].demand is demands[0] and not self.fixed:
                 break
         return min(plans, key=lambda plan: plan.seconds, default=None)
+
+    def _without_empty_cells(self) -> "Planner":
+        """Panels of rows never hold them. Panels of columns may, until they have been looked at."""
+        if self.present_cells is None:
+            return self
+        smaller = copy(self)
+        smaller.cells = self.present_cells
+        smaller.data_bytes = self.rows * smaller.cells * self.dtype.itemsize
+        smaller.read_rate = self.read_rate * smaller.cells / self.cells
+        return smaller
 
     def refusal(self, price: Pricing, capacity: Capacity, label: str) -> BudgetError:
         from dask.utils import format_bytes
@@ -196,15 +210,19 @@ class Planner:
         reading = 0 if borrow else tile + int(2.5 * self.chunk_bytes)
         gathers = pipeline.resamples or pipeline.terms > 20
         fitting = pipeline.terms * (min(panel, length) if cells_are_split else self.cells) * 32
-        temporaries = (0.75 + gathers) * panel * line + fitting
+        temporaries = (0.75 + gathers) * panel * line
         working = demand.lane_bytes + demand.panel_copies * panel * line
-        lane = int(
-            working if borrow and gpu else max(temporaries, working) + 3 * tile * (not borrow)
-        )
         per_cell = (64 + 16 * pipeline.terms) * self.all_cells + 64 * self.rows
         # On a GPU the lanes wait for the same device, so only two hold a panel's temporaries.
         busy = min(lanes, 2) if gpu else lanes
-        computing = demand.shared_bytes + busy * lane + (lanes - busy) * 3 * tile
+        solving = demand.shared_bytes + busy * working
+        if not borrow or not gpu:
+            # Panels of rows are fitted in passes of their own, before the solver holds anything.
+            solving = max(
+                solving, demand.shared_bytes + busy * (temporaries + fitting * cells_are_split)
+            )
+            solving = max(solving + busy * 0.25 * panel * line, busy * (temporaries + fitting))
+        computing = int(solving) + lanes * 3 * tile * (not borrow)
         host = capacity.resident + LIBRARY_BYTES + per_cell + lanes * (THREAD_BYTES + reading)
         if capacity.gpu_bytes is None:
             host += computing

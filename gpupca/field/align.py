@@ -46,6 +46,9 @@ def aligned(source: Source, grid: Grid) -> Source:
             found = match(scalar.values[None], source.coords[own].values, own == source.lon)
             source = source.take(own, _all_found(source, name, scalar.values[None], found))
             ours.append(own)
+        elif chosen and own in source.coords and role_of(name, scalar.attrs) == "level":
+            wanted, theirs = scalar.values[None], source.coords[own].values.reshape(-1)
+            _all_found(source, name, wanted, match(wanted, theirs))
     spare = [dim for dim in source.space_dims if dim not in ours]
     single = [dim for dim in spare if len(source.index[dim]) == 1]
     source = replace(

@@ -49,6 +49,10 @@ def select_cells(source: Source, name: str, wanted: Any) -> Source:
     """Select along any dimension but time. A single value drops the dimension, as in xarray."""
     source = source if name in source.stored_coords else numbered(source, name)
     coordinate = source.coords[name]
+    if coordinate.ndim > 1 and set(coordinate.dims) & set(source.sample_dims):
+        raise InputError(
+            f"{source.label}: {name} changes from sample to sample, so it cannot select"
+        )
     geographic = name in (source.lat, source.lon)
     values = (degrees(coordinate) if geographic else coordinate).values
     try:

@@ -95,7 +95,10 @@ def solve(
 
     start = device.put(draw(width), dtype)
     if demand.sketch:
-        start = _sketched_start(matrix, start, demand.sketch, problem.seed, draw)
+        start, values = _sketched_start(matrix, start, demand.sketch, problem.seed, draw)
+        needed = _passes_for(values[-1] / (values[min(problem.modes, width) - 1] or 1), problem)
+        if not problem.fraction and needed > demand.passes and not worthwhile(needed):
+            return Unfinished(problem.modes, math.inf)
     lanczos = Lanczos(apply, device, start, draw, demand.depth)
     target, previous, error, failures = problem.tolerance / 2, math.inf, math.inf, 0
     for _ in range(MOST_PASSES):
@@ -140,8 +143,10 @@ def sketch_product(panel: Panel, width: int, seed: int) -> tuple[Any, ...]:
     return (Into(width + 16, width * first // length + np.arange(count), mixed.T),)
 
 
-def _sketched_start(matrix: Sweepable, start: Array, width: int, seed: int, draw: Draw) -> Array:
-    """The leading vectors of a wide sketch, which cost little and save more than a pass.
+def _sketched_start(
+    matrix: Sweepable, start: Array, width: int, seed: int, draw: Draw
+) -> tuple[Array, np.ndarray]:
+    """The leading eigenpairs of a wide sketch, which cost little and save more than a pass.
 
     Every column of the matrix enters the sketch, so no mode can be absent from it.
     """
@@ -153,7 +158,13 @@ def _sketched_start(matrix: Sweepable, start: Array, width: int, seed: int, draw
     lanczos = Lanczos(apply, matrix.device, start, draw, 3)
     while lanczos.steps < 3 and not lanczos.exhausted:
         lanczos.step()
-    return lanczos.vectors(start.shape[1])
+    return lanczos.vectors(start.shape[1]), lanczos.values[: start.shape[1]]
+
+
+def _passes_for(ratio: float, problem: Problem) -> int:
+    """At Chebyshev's rate, if the eigenvalues beyond the block are `ratio` of the last wanted."""
+    rate = 2 * math.acosh(2 / min(max(ratio, 1e-9), 0.999) - 1)
+    return round(-0.8 * math.log(problem.tolerance) / rate)
 
 
 def _final_gain(matrix: Sweepable, values: np.ndarray, beyond: float, rate: float) -> float:

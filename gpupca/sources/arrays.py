@@ -21,6 +21,7 @@ from gpupca.sources.reader import (
     Stored,
     contiguous_chunks,
     plain_attrs,
+    readable,
     reading,
 )
 
@@ -34,7 +35,7 @@ class ArrayReader(Reader):
     def __init__(self, array: Array) -> None:
         self.array, self.shape, self.gpu = array, array.shape, gpu_holding(array)
         self.masked = np.ma.getmask(array) is not np.ma.nomask
-        self.dtype = float_type(array.dtype) if self.masked else array.dtype.newbyteorder("=")
+        self.dtype = float_type(array.dtype) if self.masked else readable(array.dtype)
         order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
         runs = contiguous_chunks(tuple(self.shape[axis] for axis in order), 256)
         self.chunks = tuple(runs[place] for place in np.argsort(order))
@@ -87,7 +88,7 @@ class XarrayReader(Reader):
 
     def __init__(self, variable: xr.Variable, origin: str, files: tuple[FileStamp, ...]) -> None:
         self.variable, self.origin, self.files = variable, origin, files
-        self.shape, self.dtype = variable.shape, variable.dtype.newbyteorder("=")
+        self.shape, self.dtype = variable.shape, readable(variable.dtype)
         preferred = variable.encoding.get("preferred_chunks") or {}
         self.seekable = not preferred
         self.bytes_per_second = 1e9 if self.seekable else 4e8

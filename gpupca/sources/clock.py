@@ -46,6 +46,29 @@ class Clock:
             return cls(times.astype(float))
         return cls(np.arange(len(times), dtype=float))
 
+    @classmethod
+    def of_written_dates(cls, name: str, axis: xr.Variable) -> "Clock | None":
+        """For numbers such as 19900615.5, which CDO and ERA5 write in place of elapsed time."""
+        units = str(axis.attrs.get("units", "")).strip()
+        padding = {"day as %Y%m%d.%f": 1, "month as %Y%m.%f": 100, "year as %Y.%f": 10_000}.get(
+            units
+        )
+        if axis.dtype.kind not in "iuf" or not np.isfinite(axis.values).all():
+            return None
+        if not padding and (units or name.lower() != "date" or axis.values.min() < 1e7):
+            return None
+        digits = np.floor(axis.values).astype(np.int64)
+        fraction = (axis.values - digits) * ((padding or 1) == 1)
+        digits = digits * (padding or 1) + {100: 1, 10_000: 101}.get(padding or 1, 0)
+        year, month, day = digits // 10_000, digits // 100 % 100, digits % 100
+        if not ((year < 10_000) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all():
+            return None
+        try:
+            starts = _month_starts(12 * year + month - 1, calendar_of(axis))
+        except ValueError:
+            return None
+        return cls(starts + (day - 1 + fraction) * DAY, calendar_of(axis))
+
     def __len__(self) -> int:
         return len(self.values)
 

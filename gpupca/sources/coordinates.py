@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import xarray as xr
 from gpupca.backend import CPU
 from gpupca.errors import InputError
 from gpupca.sources import packing
-from gpupca.sources.reader import Catalog, Stored
+from gpupca.sources.reader import Catalog, Stored, whole_box
 from gpupca.sources.roles import marked_role, named_role, role_of
 from gpupca.sources.variables import neighbour
 
@@ -81,6 +82,8 @@ def gather_coordinates(
     coords = {}
     for name, stored in (related | matched).items():
         name = f"input_{name}" if name in RESERVED else name
+        if len(stored.shape) == 3 and role_of(name, stored.attrs) in ("lat", "lon"):
+            stored = _if_still(stored) if named_role(stored.dims[0] or "") == "time" else stored
         own = _dimensions_of(name, stored, sizes)
         if own is not None and stored is not variable:
             coordinate = read_coordinate(stored, own)
@@ -172,6 +175,18 @@ def on_dimensions(values: Any, sizes: dict[str, int], what: str) -> xr.Variable:
     return xr.Variable(placements.pop(), array.reshape(long))
 
 
+def _if_still(stored: Stored) -> Stored:
+    """WRF repeats its latitudes and longitudes at every time. One copy does, unless they move."""
+    reader, plane = stored.open(), whole_box(stored.shape[1:])
+    first, last = (
+        CPU.get(reader.read((slice(time, time + 1), *plane), CPU.scratch()))[0]
+        for time in (0, stored.shape[0] - 1)
+    )
+    if not np.array_equal(first, last, equal_nan=True):
+        return stored
+    return replace(stored, dims=stored.dims[1:], shape=stored.shape[1:], load=lambda: first)
+
+
 def _dimension_role(dim: str, coords: dict[str, xr.Variable]) -> str | None:
     if dim in coords:
         own = coords[dim]
@@ -208,7 +223,7 @@ def _nearest(catalog: Catalog, variable: Stored, role: str) -> Stored | None:
         other
         for other in catalog.variables.values()
         if other is not variable
-        and len(other.shape) <= min(2, len(variable.shape) - 1)
+        and (len(other.shape) <= min(2, len(variable.shape) - 1) or other.name in ("XLAT", "XLONG"))
         and other.dtype.kind in "iufM"
         and role_of(other.short_name, other.attrs) == role
     ]

@@ -92,13 +92,20 @@ def _decode_times(
     if name is None or raw is None:
         return Clock(np.arange(length, dtype=float))
     bounds = extras.get(coords[name].attrs.pop("bounds", None) or raw.attrs.get("bounds", ""))
-    if bounds is not None and bounds.shape == (length, 2) and bounds.dtype == raw.dtype:
+    if bounds is not None and bounds.shape == (length, 2) and _alike(bounds, raw):
         start, end = bounds.values.T
         # Some models stamp a mean with the end of its period: January's says February 1.
-        if (raw.values == end).all() and (start < end).all():
-            middle = decode_time(xr.Variable(dim, start + (end - start) / 2, raw.attrs))
-            return Clock.of(middle.values)
+        if (raw.values == end.astype(raw.dtype)).all() and (start < end).all():
+            attrs = {key: value for key, value in raw.attrs.items() if key != "bounds"}
+            raw = xr.Variable(dim, start + (end - start) / 2, attrs, raw.encoding)
+            coords[name] = decode_time(raw)
+    if (written := Clock.of_written_dates(name, raw)) is not None:
+        return written
     return Clock.of(coords[name].values, raw)
+
+
+def _alike(ours: xr.Variable, theirs: xr.Variable) -> bool:
+    return ours.dtype == theirs.dtype or {ours.dtype.kind, theirs.dtype.kind} <= set("iuf")
 
 
 def _given_latitude(

@@ -14,7 +14,15 @@ import numpy as np
 from gpupca.backend.cpu import Scratch
 from gpupca.errors import InputError, require
 from gpupca.sources.direct import StridedReader, advise, read_into, read_strided
-from gpupca.sources.reader import Box, FileStamp, Reader, box_shape, contiguous_chunks, reading
+from gpupca.sources.reader import (
+    Box,
+    FileStamp,
+    Reader,
+    box_shape,
+    contiguous_chunks,
+    readable,
+    reading,
+)
 
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 SMALL_CHUNK_BYTES = 4 << 10
@@ -46,6 +54,7 @@ def dataset_reader(dataset: h5py.Dataset, shape: tuple[int, ...], ours: bool) ->
     filters = _filters(dataset)
     ordinary = (
         dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
+        and readable(dataset.dtype).itemsize == dataset.dtype.itemsize
         and not handle.userblock_size
         and not properties.get_external_count()
     )
@@ -62,7 +71,7 @@ class LibraryReader(Reader):
 
     def __init__(self, dataset: h5py.Dataset, shape: tuple[int, ...], file: FileStamp | None):
         self.file, self.name, self.origin = file, dataset.name, dataset.file.filename
-        self.shape, self.dtype = shape, dataset.dtype.newbyteorder("=")
+        self.shape, self.dtype = shape, readable(dataset.dtype)
         self.chunks = dataset.chunks or contiguous_chunks(shape, 1 << 18)
         self.filters = _filters(dataset)
         self.storage = f"read through h5py, filters {self.filters}"

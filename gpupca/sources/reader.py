@@ -23,7 +23,7 @@ class Reader:
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    """Of what `read` returns, always in native byte order."""
+    """Of what `read` returns: see `readable`."""
     chunks: tuple[int | tuple[int, ...], ...]
     """For each axis, the chunk length, or all the lengths if they differ."""
     storage = "in memory"
@@ -160,6 +160,14 @@ def reading(origin: str) -> Iterator[None]:
         raise InputError(f"{origin}: {error.strerror or error}") from error
     except (OSError, RuntimeError, ValueError, KeyError, IndexError, EOFError) as error:
         raise InputError(f"{origin}: the file is truncated or corrupt ({error})") from error
+
+
+def readable(dtype: np.dtype) -> np.dtype:
+    """In native byte order, and no wider than a GPU can hold."""
+    too_wide = dtype.kind in "fc" and np.finfo(dtype).bits > 64
+    return (
+        np.dtype(complex if dtype.kind == "c" else float) if too_wide else dtype.newbyteorder("=")
+    )
 
 
 def box_shape(box: Box) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ NAMES = {
     "lat": r"(nav_|x|t|u|v|c|geo|grid_)?lat(itude)?s?(_?\d+|_rho|_[tuv]|cell)?",
     "lon": r"(nav_|x|t|u|v|c|geo|grid_)?lon(g|gitude)?s?(_?\d+|_rho|_[tuv]|cell)?",
     "time": r"t|(valid_|ocean_|x)?times?(_?(step|counter|\d+))?|dates?|datetime|years?|samples?",
-    "member": r"members?(_id)?|realizations?|realisations?|ens|ensemble(_member)?|number",
+    "member": r"members?(_id)?|realizations?|realisations?|ens|ensemble(_member)?|number|expver",
     "level": r"(p|z|n)?lev(el)?s?|pressure(_level)?|isobaric\w*|depth[tuvw]?|height|altitude|z",
 }
 STANDARD_NAMES = {"latitude": "lat", "longitude": "lon", "time": "time", "realization": "member"}

@@ -9,6 +9,7 @@ import xarray as xr
 from gpupca.errors import InputError
 from gpupca.sources.clock import EPOCH, GREGORIAN_REFORM, Clock, decode_time
 from gpupca.sources.describe import time_coordinate
+from gpupca.sources.roles import role_of
 from gpupca.sources.source import Source
 from gpupca.sources.units import same_units
 
@@ -39,7 +40,7 @@ def without_grid(source: Source, first: Source) -> Source:
                 raise refuse(f"the units of {name} differ", *units)
         elif theirs is not None and dim not in ours.dims and ours.dtype.kind not in "Mm":
             differing = np.flatnonzero(~same_values(ours.values, theirs.values))
-            if differing.size and (ours.dims or name in ("lev", "level", "plev", "depth")):
+            if differing.size and (ours.dims or role_of(name, ours.attrs) == "level"):
                 pair = (c.values.flat[differing[0]] for c in (ours, theirs))
                 raise refuse(f"their grids differ in {name}", *pair)
     timed = {name: c for name, c in source.stored_coords.items() if dim in c.dims}
