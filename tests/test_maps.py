@@ -239,7 +239,7 @@ def test_maps_command(cli, field, tmp_path):
     result.save(tmp_path / "r.nc")
     index = result.pcs[:, 0].drop_vars("mode").rename("nino")
     index.to_netcdf(tmp_path / "i.nc")
-    words = ["--modes", "1,3", "--scaling", "sqrt", "--trend", "--index", f"{tmp_path}/i.nc:nino"]
+    words = ["--modes", "1,3", "--scaling", "sqrt", "--trend", "--index", tmp_path / "i.nc"]
     anchor = ["--anchor", "lat=-36,lon=90", "--negative"]
     assert cli("maps", tmp_path / "r.nc", "-o", tmp_path / "m.nc", *words, *anchor)[0] == 0
     maps, result = xr.load_dataset(tmp_path / "m.nc"), result.anchored(lat=-36, lon=90, sign=-1)
@@ -249,3 +249,10 @@ def test_maps_command(cli, field, tmp_path):
     close(maps.index_correlation_sst, result.correlation_with(index, [1, 3]).values.sst)
     status, _, error = cli("maps", tmp_path / "r.nc", "-o", tmp_path / "i.nc", *words)
     assert status == 1 and "overwrite the input" in error
+    for words, message in [
+        (["--anchor", "sign=1"], "no coordinate 'sign'"),
+        (["--anchor", "lat=0", "--anchor-to", tmp_path / "r.nc"], "not allowed with"),
+        (["--index-season", "DJF"], "--index, which was not given"),
+    ]:
+        status, _, error = cli("maps", tmp_path / "r.nc", "-o", tmp_path / "m.nc", *words)
+        assert status and message in error

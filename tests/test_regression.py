@@ -164,6 +164,35 @@ def test_leads_on_any_calendar(calendar, step):
     assert list(model.predict(data).indexes["time"].strftime(form)) == list(time[3:].strftime(form))
 
 
+@pytest.mark.parametrize("lead", [0, 1, 24])
+@pytest.mark.parametrize("stored", [np.float32, lambda years: years.round(2)])
+def test_decimal_years_pair_despite_their_rounding(stored, lead):
+    years = 1980 + np.arange(144) / 12
+    data = xr.DataArray(matrix_with([5, 2], 120, 6), {"time": stored(years[:120])}, ["time", "x"])
+    target = data[:, 0].assign_coords(time=years[lead : lead + 120])
+    model = gpupca.pc_regression(data, target, 2, lead=lead, gap=0)
+    assert model.facts["pairs"] == 120 and model.skill == pytest.approx(1)
+    with pytest.raises(GpupcaError, match="same step"):
+        gpupca.pc_regression(data, target[::12], 2)
+
+
+def test_an_uneven_record_pairs_with_itself(field):
+    uneven = field[[0, *range(1, 120, 12)]]
+    assert gpupca.pc_regression(uneven, uneven[:, 0, 0], 1, gap=0).facts["pairs"] == 11
+
+
+def test_max_modes_is_only_a_bound(field, index):
+    assert gpupca.pc_regression(field[:40], index, lead=2, folds=3, max_modes=10**9).modes < 20
+
+
+@pytest.mark.parametrize("text", ["", "year,a\n", "year;a\n1980;1,5\n"])
+def test_a_table_that_is_no_index(field, tmp_path, text):
+    (tmp_path / "i.csv").write_text(text)
+    with pytest.raises(GpupcaError, match="must have a header") as caught:
+        gpupca.pc_regression(field, tmp_path / "i.csv")
+    assert "corrupt" not in str(caught.value)
+
+
 def test_mistakes(field, index):
     gappy = field.copy()
     gappy[3, 1:6] = np.nan
@@ -172,6 +201,8 @@ def test_mistakes(field, index):
         ((field, index, 200), {}, "samples allow"),
         ((field, index, "best"), {}, "'auto'"),
         ((field, index), {"lead": 500}, "share no time"),
+        ((field, index), {"lead": 10**8}, "share no time"),
+        ((field, index), {"lead": 10**20}, "share no time"),
         ((field, index), {"gap": 60}, "shorter gap"),
         ((field[:8], index), {}, "at least 10 times"),
         ((field, gappy), {}, "use fill"),
@@ -189,6 +220,9 @@ def test_regression_command(cli, field, index, tmp_path):
     assert status == 1 and "rain, other" in error
     assert cli("pc_regression", data, "--target", f"{table}:rain", "--lead", 2, "-o", model)[0] == 0
     assert cli("pc_regression", data, "--model", model, "-o", out)[0] == 0
+    for words in (["--lead", 0], ["--detrend"], ["--target-season", "JJA"]):
+        status, _, error = cli("pc_regression", data, "--model", model, "-o", out, *words)
+        assert status == 1 and f"{words[0]} is for fitting" in error
     expected = gpupca.pc_regression(field, index, lead=2).predict(field)
     xr.testing.assert_allclose(xr.load_dataset(out).rain, expected)
     status, _, error = cli("pc_regression", data, "--target", f"{table}:rain", "-o", table)

@@ -73,14 +73,15 @@ def pc_regression(
 
     with open_matrix(field) as matrix, open_matrix(wanted) as observed:
         baseline = removed_terms(wanted.steps, wanted.samples)
-        by_cells(observed, "regression", 60 * (most + 2), 24 * len(left) * folds * (most + 2), 4)
+        terms = min(most, *field.shape) + 2
+        by_cells(observed, "regression", 60 * terms, 24 * len(left) * folds * terms, 4)
         if observed.surveyed().missing_fraction:
             raise InputError(f"{wanted.label} has gaps, and a target must not: use fill first")
         if not observed.squared_norm:
             raise InputError(f"{wanted.label} is constant, so there is nothing to predict")
         pcs = fold_pcs.from_gram(matrix) or fold_pcs.from_refits(matrix)
         if matrix.survey is None:
-            matrix.adopt(products.thin_products(most + 1, 3))
+            matrix.adopt(products.thin_products(terms - 1, 3))
         both = matrix.surveyed().rows[left] & observed.surveyed().rows[right]
         left, right = left[both], right[both]
         blocks = validation.time_blocks(left // members, folds)

@@ -17,10 +17,11 @@ def add_result(parser: argparse.ArgumentParser, default_modes: str = "") -> None
 
 
 def add_anchor(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("signs").add_argument
+    group = parser.add_argument_group("signs")
+    add = group.add_mutually_exclusive_group().add_argument
     add("--anchor", type=point, metavar="lat=65,lon=-20", help="make the patterns positive there")
     add("--anchor-to", metavar="FILE[:VARIABLE]", help="or make them like a result's, or a map")
-    add("--negative", action="store_true", help="anchor to the opposite sign")
+    group.add_argument("--negative", action="store_true", help="anchor to the opposite sign")
 
 
 def add_draws(parser: argparse.ArgumentParser, default: int) -> None:
@@ -59,9 +60,10 @@ def with_maps(result: Any, purpose: str) -> Any:
 def anchored(result: Any, args: argparse.Namespace) -> Any:
     if not (args.anchor or args.anchor_to or args.negative):
         return result
-    reference = args.anchor_to and _reference(*file_and_variable(args.anchor_to))
-    anchor = with_maps(result, "an anchor").anchored
-    return anchor(reference, sign=-1 if args.negative else 1, **args.anchor or {})
+    if not (args.anchor or args.anchor_to):
+        raise InputError("--negative is the sign of --anchor or --anchor-to, which was not given")
+    to = args.anchor or _reference(*file_and_variable(args.anchor_to))
+    return with_maps(result, "an anchor").anchored(to, sign=-1 if args.negative else 1)
 
 
 def _reference(path: str, variable: str | None) -> Any:

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from gpupca.cli import arguments, choices
+from gpupca.errors import InputError
 from gpupca.output import atomic
 
 
@@ -36,6 +37,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from gpupca.results.indices import open_series
     from gpupca.results.modes import some_modes
 
+    if args.index_season and not args.index:
+        raise InputError("--index-season is the season of --index, which was not given")
     result = choices.with_maps(choices.load_result(args, args.index), "maps")
     result, tested = choices.anchored(result, args), {}
     chosen, how = some_modes(args.modes, result.modes), {"draws": args.draws, "seed": args.seed}

@@ -7,7 +7,7 @@ from gpupca.cli import arguments, choices
 
 
 def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
-    choices.add_result(parser, "3")
+    choices.add_result(parser, "the first few")
     arguments.add_output(parser, "FIGURE.png")
     add = parser.add_argument
     add("--maps", choices=["regression", "correlation", "eofs"], help="default: regression")

@@ -7,6 +7,12 @@ import gpupca
 from gpupca.cli import arguments, choices
 from gpupca.errors import InputError
 
+SETTINGS = ("lead", "modes", "max_modes", "folds", "gap")
+STEPS = (
+    *("weights", "mask", "no_balance", "anomalies", "base", "detrend", "season", "standardize"),
+    *("target_select", "target_anomalies", "target_detrend", "target_season"),
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     arguments.add_input(parser)
@@ -20,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     add("--target-detrend", action="store_true", help="remove its linear trend")
     add("--target-season", metavar="MONTHS", help="average complete seasons, as in JJA")
     add = parser.add_argument_group("the regression").add_argument
-    add("--lead", type=int, default=0, metavar="N", help="time steps to the target (default: 0)")
-    add("--modes", type=_count, default="auto", metavar="K", help="a count, or auto (default)")
-    add("--max-modes", type=int, default=20, metavar="K", help="that auto tries (default: 20)")
-    add("--folds", type=int, default=5, metavar="N", help="blocks of time (default: 5)")
+    add("--lead", type=int, metavar="N", help="time steps to the target (default: 0)")
+    add("--modes", type=_count, metavar="K", help="a count, or auto (default)")
+    add("--max-modes", type=int, metavar="K", help="that auto tries (default: 20)")
+    add("--folds", type=int, metavar="N", help="blocks of time (default: 5)")
     add("--gap", type=int, metavar="N", help="times left out on each side of a block")
     arguments.add_running(parser)
 
@@ -40,8 +46,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         target = target.anomalies(args.target_anomalies) if args.target_anomalies else target
         target = target.detrend() if args.target_detrend else target
         target = target.season(args.target_season) if args.target_season else target
-        how = {name: getattr(args, name) for name in ("lead", "folds", "gap", "max_modes")}
-        model = gpupca.pc_regression(arguments.field_from(args), target, args.modes, **how)
+        model = gpupca.pc_regression(arguments.field_from(args), target, **_given(args, SETTINGS))
     model.save(args.output)
     return {"output": args.output, **model.summary()}
 
@@ -49,6 +54,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 def _predict(args: argparse.Namespace) -> dict[str, Any]:
     from gpupca.field.preparation import open_like
 
+    for name, value in _given(args, (*SETTINGS, *STEPS)).items():
+        if value is not False and value != []:
+            raise InputError(
+                f"--{name.replace('_', '-')} is for fitting: --model repeats what was fitted"
+            )
     model = gpupca.load(args.model)
     if model.kind != "pc_regression":
         raise InputError(f"{args.model} holds a result of {model.kind}, not of pc_regression")
@@ -59,6 +69,10 @@ def _predict(args: argparse.Namespace) -> dict[str, Any]:
     prediction = model.prediction(field)
     prediction.save(args.output, f"{model.run.history}, predicted")
     return {"output": args.output, "input": field.label, "samples": prediction.samples.size}
+
+
+def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
 def _count(text: str) -> int | str:

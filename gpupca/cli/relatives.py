@@ -69,11 +69,19 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         arguments.check_paths(options, *inputs)
     settings = {key: getattr(args, key) for key in SETTINGS if hasattr(args, key)}
     with arguments.running(args):
-        result = getattr(gpupca, args.command)(
-            *map(arguments.field_from, described, sides), **settings
-        )
+        result = getattr(gpupca, args.command)(*map(_field, described, sides), **settings)
         result.save(args.output)
     return {"output": args.output, **result.summary()}
+
+
+def _field(args: argparse.Namespace, inputs: Any) -> Any:
+    """SSA also takes a column of a CSV file, which --var names."""
+    from gpupca.results.indices import is_table, open_series
+
+    if args.command == "ssa" and all(map(is_table, inputs)):
+        inputs = [open_series(path, name) for path in inputs for name in args.var or [None]]
+        args = argparse.Namespace(**vars(args) | {"var": None})
+    return arguments.field_from(args, inputs)
 
 
 def _add_pair(parser: argparse.ArgumentParser) -> None:

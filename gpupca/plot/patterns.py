@@ -1,6 +1,6 @@
 """One pattern, on any kind of grid."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from gpupca.errors import InputError
-from gpupca.field.labels import Grid
+from gpupca.field.labels import Grid, Space
 from gpupca.plot import geography, style
 from gpupca.plot.style import FONT, literal
 from gpupca.results.cells import degrees, has_places
@@ -77,6 +77,17 @@ def page_ratio(grid: Grid) -> float:
         return 1
     height, width = (np.nanmax(a) - np.nanmin(a) + 1e-6 for a in (lat, lon))
     return float(np.clip(height * geography.map_aspect(lat) / width, *RATIOS))
+
+
+def check_slice(spaces: Iterable[Space], at: Mapping[str, Any]) -> None:
+    dims = {dim for space in spaces for grid in space.grids for dim in grid.dims}
+    if unknown := at.keys() - dims:
+        raise InputError(f"there is no dimension {unknown.pop()!r}, only {sorted(dims)}")
+
+
+def slice_for(grid: Grid, at: Mapping[str, Any]) -> dict[str, Any]:
+    """A page's variables need not all have the dimensions that it slices."""
+    return {dim: value for dim, value in at.items() if dim in grid.dims}
 
 
 def _lon_lat(grid: Grid) -> tuple[np.ndarray, np.ndarray]:

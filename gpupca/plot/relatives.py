@@ -1,6 +1,6 @@
 """The results of the relatives of PCA, each on one page."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from gpupca.analysis.relatives.paired import PairedResult
 from gpupca.analysis.relatives.ssa import FEW_SERIES
+from gpupca.errors import InputError
 from gpupca.field.labels import Samples, Space
-from gpupca.plot.patterns import draw_pattern, page_ratio
+from gpupca.plot.patterns import check_slice, draw_pattern, page_ratio, slice_for
 from gpupca.plot.series import draw_series
-from gpupca.plot.style import BLUE, FONT, INK, RED, dress, new_figure
+from gpupca.plot.style import BLUE, FONT, INK, MOST_ROWS, RED, dress, heading, new_figure
+from gpupca.results.modes import Modes, some_modes
 
 MOST_MODES, MOST_LAGS, MOST_GROUPS, MOST_CORRELATED = 4, 4, 5, 30
 COLUMN_INCHES = 3.6
@@ -45,17 +48,38 @@ class Row:
     samples: Samples
     series: dict[str, np.ndarray]
 
+    @property
+    def depth(self) -> int:
+        """A field of several variables has a line of maps for each."""
+        return max(len(own.space.grids) for own in self.maps)
 
-def sheet(result: Any) -> Figure:
-    """The leading modes of a result of extended_eof, ssa, hilbert_eof, mca, cca, pop or ica."""
-    rotation = getattr(result, "rotation", None)
-    title = f"{NAMES[result.kind]}{f' ({rotation})' if rotation else ''}: {result.run.input}"
+
+def sheet(result: Any, modes: Modes, at: Mapping[str, Any]) -> Figure:
+    """Some modes of a result of extended_eof, ssa, hilbert_eof, mca, cca, pop or ica."""
+    title = _title(result)
+    chosen = some_modes(modes, result.modes)
+    if modes is not None and len(chosen) > MOST_ROWS:
+        raise InputError(f"a sheet holds at most {MOST_ROWS} modes: name fewer")
     if result.kind == "ssa" and result.space.size <= FEW_SERIES:
-        return _components(result, title)
-    shown = np.arange(result.modes)
+        if at:
+            raise InputError("the sheet of an SSA of so few series has no maps to slice")
+        most = MOST_GROUPS if modes is None else None
+        groups = [[mode for mode in group if mode - 1 in chosen] for group in result.groups()]
+        return _components(result, [*filter(None, groups)][:most], title)
+    if modes is not None:
+        return _page([ROWS[result.kind](result, mode) for mode in chosen], at, title)
     if result.kind == "pop":
-        shown = shown[result.factors.imag >= 0]
-    return _page([ROWS[result.kind](result, mode) for mode in shown[:MOST_MODES]], title)
+        chosen = chosen[result.factors.imag >= 0]
+    rows = [ROWS[result.kind](result, mode) for mode in chosen[:MOST_MODES]]
+    return _page(rows[: max(1, 2 * MOST_MODES // rows[0].depth)], at, title)
+
+
+def _title(result: Any) -> str:
+    paired = isinstance(result, PairedResult)
+    spaces = [result.left.basis.space, result.right.basis.space] if paired else [result.space]
+    remarks = [*result.run.steps, *filter(None, [getattr(result, "rotation", None)])]
+    names = [*map(heading, spaces[:-1]), heading(spaces[-1], *remarks)]
+    return f"{NAMES[result.kind]}: {' with '.join(names)}"
 
 
 def _film(result: Any, mode: int) -> Row:
@@ -111,13 +135,12 @@ ROWS: dict[str, Callable[[Any, int], Row]] = {
 }
 
 
-def _page(rows: list[Row], title: str) -> Figure:
-    """A field of several variables has a line of maps for each."""
+def _page(rows: list[Row], at: Mapping[str, Any], title: str) -> Figure:
     spaces = [own.space for own in rows[0].maps]
-    depth, columns = max(len(space.grids) for space in spaces), len(spaces) + 1
+    check_slice(spaces, at)
+    depth, columns = rows[0].depth, len(spaces) + 1
     ratio = max(page_ratio(grid) for space in spaces for grid in space.grids)
     height = float(np.clip(0.75 * COLUMN_INCHES * ratio + 0.6, 1.6, 3))
-    rows = rows[: max(1, 2 * MOST_MODES // depth)]
     figure = new_figure(COLUMN_INCHES * (columns + 0.3), height * depth * len(rows) + 0.4, title)
     slots = figure.add_gridspec(depth * len(rows), columns, width_ratios=[1] * len(spaces) + [1.4])
     for number, row in enumerate(rows):
@@ -128,7 +151,8 @@ def _page(rows: list[Row], title: str) -> Figure:
             ):
                 name = own.title if grid.name == "data" else f"{grid.name}, {own.title}"
                 axes = figure.add_subplot(slots[top + line, column])
-                draw_pattern(axes, grid, own.values[cells], title=name, **own.style)
+                how = {"title": name, "at": slice_for(grid, at), **own.style}
+                draw_pattern(axes, grid, own.values[cells], **how)
         _draw_lines(figure.add_subplot(slots[top : top + depth, -1]), row)
     return figure
 
@@ -148,9 +172,8 @@ def _draw_lines(axes: Axes, row: Row) -> None:
     )
 
 
-def _components(result: Any, title: str) -> Figure:
-    """The leading groups of an SSA, in the series that they affect most, and what grouped them."""
-    groups = result.groups()[:MOST_GROUPS]
+def _components(result: Any, groups: list[list[int]], title: str) -> Figure:
+    """Some groups of an SSA, in the series that they affect most, and what grouped them."""
     figure = new_figure(11, max(5, 1.45 * len(groups) + 0.5), title)
     left, right = figure.subfigures(1, 2, False, width_ratios=[2.3, 1])[0]
     cell = int(np.nanargmax((result.patterns**2).sum(axis=1).T @ (result.variances / result.total)))
@@ -161,7 +184,7 @@ def _components(result: Any, title: str) -> Figure:
     for axes, group, values in zip(rows, groups, sums, strict=True):
         period, share = periods[group[0] - 1], shares[np.array(group) - 1].sum()
         name = "+".join(map(str, group[:6])) + "+…" * (len(group) > 6)
-        note = f"period {period:.4g}" if np.isfinite(period) else "trend"
+        note = f"period {period:.4g}" if np.isfinite(period) else "trend or slow cycle"
         text = f"Mode{'s' * (len(group) > 1)} {name}: {share:.1%}, {note}{where}"
         draw_series(axes, result.samples, values, title=text, color=INK)
     spectrum, matrix = right.subplots(2)

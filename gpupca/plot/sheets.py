@@ -1,7 +1,6 @@
 """A whole result on one page."""
 
 from collections.abc import Iterator, Mapping
-from importlib import import_module
 from itertools import count, product
 from string import ascii_lowercase
 from typing import Any
@@ -11,17 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gpupca.errors import InputError
-from gpupca.field.labels import Grid, Space
+from gpupca.field.labels import Space
 from gpupca.output import PathLike, check_output
-from gpupca.plot import spectrum, style
-from gpupca.plot.patterns import draw_pattern, page_ratio
+from gpupca.plot import relatives, spectrum, style
+from gpupca.plot.patterns import check_slice, draw_pattern, page_ratio, slice_for
 from gpupca.plot.series import draw_series
-from gpupca.plot.style import BLUE, FONT, INK, RED, dress
+from gpupca.plot.style import BLUE, FONT, INK, MOST_ROWS, RED, dress, heading, name_of
 from gpupca.results.base import Result
 from gpupca.results.modes import Modes, some_modes
 
 MAPS = ("regression", "correlation", "eofs")
-DEFAULT_ROWS, MOST_ROWS, MOST_VARIABLES = 3, 20, 6
+DEFAULT_ROWS, MOST_VARIABLES = 3, 6
 
 
 def sheet(
@@ -35,7 +34,7 @@ def sheet(
     """Any result on one page. For EOFs: patterns, PCs, the variance explained and the spectrum.
 
     Args:
-        modes: a count, or a list of mode numbers; by default the first three.
+        modes: a count, or a list of mode numbers; by default the first few.
         maps: "regression" (the default: in the data's units), "correlation" or "eofs".
         at: the slice to show of a grid with levels, as in {"level": 500}. By default each
             pattern is shown where it is strongest.
@@ -43,14 +42,12 @@ def sheet(
     if not isinstance(result, Result):
         raise InputError(f"sheet draws a result of gpupca, not {type(result).__name__}")
     own = {"eof": _modes, "rotated": _modes, "bootstrap": _bootstrap, "pc_regression": _regression}
-    if (maps is not None and own.get(result.kind) is not _modes) or (
-        result.kind not in own and (modes is not None or at)
-    ):
-        raise InputError(f"the sheet of a result of the kind {result.kind!r} has no such choices")
+    if maps is not None and own.get(result.kind) is not _modes:
+        raise InputError(f"maps is a choice for results of eof and rotate, not of {result.kind}")
     if result.kind in own:
         figure = own[result.kind](result, modes, maps or "regression", at or {})
     else:
-        figure = import_module("gpupca.plot.relatives").sheet(result)
+        figure = relatives.sheet(result, modes, at or {})
     if title is not None:
         style.set_title(figure, title)
     return figure
@@ -73,9 +70,7 @@ class Page:
                 f"a sheet holds at most {MOST_ROWS} modes of {MOST_VARIABLES} variables: "
                 "name fewer modes, or draw single patterns with gpupca.plot.draw_pattern"
             )
-        dims = {dim for space in spaces for grid in space.grids for dim in grid.dims}
-        if unknown := at.keys() - dims:
-            raise InputError(f"there is no dimension {unknown.pop()!r}, only {sorted(dims)}")
+        check_slice(spaces, at)
         ratios = [page_ratio(grid) for grid in grids]
         height = float(np.clip(2.9 * max(ratios), 1.1, 1.9))
         widths = [*(np.clip(height / ratio, 1.6, 3.4) for ratio in ratios), 3.0]
@@ -101,7 +96,7 @@ class Page:
                 values[cells].real,
                 title=self.titled(f"{title}, {grid.name}" if space.grids[1:] else title),
                 label=grid.attrs.get("units", "") if label is None else label,
-                at={dim: value for dim, value in self._at.items() if dim in grid.dims},
+                at=slice_for(grid, self._at),
                 **how,
             )
         return self.rows[row, -1]
@@ -111,7 +106,7 @@ def _modes(result: Any, modes: Modes, maps: str, at: Mapping[str, Any]) -> Figur
     if maps not in MAPS:
         raise InputError(f"maps must be one of {', '.join(MAPS)}, not {maps!r}")
     chosen, rotated = _chosen(modes, result.modes), result.kind == "rotated"
-    title = _heading(result.space, *result.run.steps, *([result.method] if rotated else []))
+    title = heading(result.space, *result.run.steps, *([result.method] if rotated else []))
     page, space = Page(len(chosen) + 1, [result.space], at, title), result.space
     prefix, part = "R" * rotated, ", real part" * (result.patterns.dtype.kind == "c")
     label: str | None
@@ -141,7 +136,7 @@ def _modes(result: Any, modes: Modes, maps: str, at: Mapping[str, Any]) -> Figur
 
 def _bootstrap(result: Any, modes: Modes, _: str, at: Mapping[str, Any]) -> Figure:
     chosen, bounds = _chosen(modes, len(result.variances)), result.eigenvalue_interval.values
-    title = _heading(result.space, f"loadings whose {result.level:.0%} interval excludes 0")
+    title = heading(result.space, f"loadings whose {result.level:.0%} interval excludes 0")
     page = Page(len(chosen), [result.space], at, title)
     for row, mode in enumerate(chosen):
         pattern = result.patterns[mode]
@@ -157,7 +152,7 @@ def _bootstrap(result: Any, modes: Modes, _: str, at: Mapping[str, Any]) -> Figu
 def _regression(result: Any, modes: Modes, _: str, at: Mapping[str, Any]) -> Figure:
     if modes is not None:
         raise InputError("the sheet of a regression has no modes to choose")
-    names = [" and ".join(map(_name, own.grids)) for own in (result.target, result.space)]
+    names = [" and ".join(map(name_of, own.grids)) for own in (result.target, result.space)]
     title = f"{names[0]} from {names[1]}, at a lead of {result.facts['lead']}"
     index = result.target.size == 1
     page = Page(1 + index, [result.space if index else result.target], at, title)
@@ -191,16 +186,6 @@ def _regression(result: Any, modes: Modes, _: str, at: Mapping[str, Any]) -> Fig
 
 def _chosen(modes: Modes, available: int) -> np.ndarray:
     return some_modes(min(DEFAULT_ROWS, available) if modes is None else modes, available)
-
-
-def _name(grid: Grid) -> str:
-    name = grid.attrs.get("long_name", grid.name)
-    return name if len(name) <= 45 else grid.name
-
-
-def _heading(space: Space, *remarks: str) -> str:
-    names = [grid.name for grid in space.grids] if space.grids[1:] else [_name(space.grids[0])]
-    return ", ".join(names) + (f" ({'; '.join(remarks)})" if remarks else "")
 
 
 def _letters() -> Iterator[str]:

@@ -8,9 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from gpupca.errors import InputError, OutputError
+from gpupca.field.labels import Grid, Space
 from gpupca.output import PathLike, atomic
 
 FONT = 8
+MOST_ROWS = 20
 INK, RED, BLUE, MISSING = "0.15", "#c0453e", "#3679b5", "0.8"
 DIVERGING, CYCLIC, SEQUENTIAL = "RdBu_r", "twilight", "viridis"
 FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
@@ -26,6 +28,16 @@ def new_figure(width: float, height: float, title: str = "") -> Figure:
 
 def set_title(figure: Figure, title: str) -> None:
     figure.suptitle(literal(title, int(13 * figure.get_figwidth())), fontsize=FONT + 2)
+
+
+def name_of(grid: Grid) -> str:
+    name = grid.attrs.get("long_name", grid.name)
+    return name if len(name) <= 45 else grid.name
+
+
+def heading(space: Space, *remarks: str) -> str:
+    names = [grid.name for grid in space.grids] if space.grids[1:] else [name_of(space.grids[0])]
+    return ", ".join(names) + (f" ({'; '.join(remarks)})" if remarks else "")
 
 
 def literal(text: Any, most: int = 70) -> str:

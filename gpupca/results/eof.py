@@ -7,35 +7,24 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from gpupca.field.labels import Labelled, Samples, Space, label_modes
+from gpupca.field.labels import Labelled, label_modes
 from gpupca.field.pipeline import VARIANCE
-from gpupca.field.preparation import Preparation
 from gpupca.results.archive import Reader, Writer
-from gpupca.results.base import Result, Run
+from gpupca.results.base import Run
 from gpupca.results.maps import ModeMaps
-from gpupca.results.modes import Modes as Modes
-from gpupca.results.modes import mode_positions as mode_positions
-from gpupca.results.modes import some_modes
+from gpupca.results.modes import Modes, mode_positions, some_modes
 from gpupca.results.projection import GapModel, project
 from gpupca.results.rendering import Layer, Rendering
+from gpupca.results.reports import summary_of, write_numbers
 from gpupca.solvers.normal import Ridge
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EofResult(Result, ModeMaps):
+class EofResult(ModeMaps):
     """Prepared data ≈ scores @ patterns. The properties give the same arrays with labels."""
 
     kind = "eof"
 
-    space: Space
-    samples: Samples
-    preparation: Preparation
-    patterns: np.ndarray
-    """modes x cells: unit length in the weighted space, NaN at masked cells."""
-    scores: np.ndarray
-    """samples x modes; NaN for samples without data."""
-    variances: np.ndarray
-    total: float
     gap_model: GapModel | None = None
 
     @property
@@ -91,19 +80,17 @@ class EofResult(Result, ModeMaps):
 
     def summary(self) -> dict[str, Any]:
         fractions = self.variances / self.total
-        run = self.run.summary()
-        return {
-            "input": run.pop("input"),
-            "samples": self.samples.size,
-            "cells": self.space.size,
-            **run,
-            "modes": self.modes,
-            "compression_ratio": self.compression.ratio,
-            "total_variance": self.total,
-            "eigenvalues": self.variances.tolist(),
-            "variance_fraction": fractions.tolist(),
-            "cumulative_fraction": np.cumsum(fractions).tolist(),
-        }
+        return summary_of(
+            self.run,
+            self.samples.size,
+            self.space.size,
+            modes=self.modes,
+            compression_ratio=self.compression.ratio,
+            total_variance=self.total,
+            eigenvalues=self.variances,
+            variance_fraction=fractions,
+            cumulative_fraction=np.cumsum(fractions),
+        )
 
     def write(self, writer: Writer) -> None:
         self.run.write(writer)
@@ -112,10 +99,7 @@ class EofResult(Result, ModeMaps):
         unit = "EOFs of unit length in the weighted space"
         writer.array("eofs", self.patterns, ["mode", self.space], long_name=unit)
         writer.array("pcs", self.scores, [self.samples, "mode"], long_name="principal components")
-        for labelled in (self.eigenvalues, self.variance_fraction, self.total_variance):
-            writer.array(
-                str(labelled.name), labelled.values, ["mode"] * labelled.ndim, **labelled.attrs
-            )
+        write_numbers(writer, self.eigenvalues, self.variance_fraction, self.total_variance)
         writer.preparation(self.preparation, self.space)
         if self.gap_model:
             ridge = self.gap_model.ridge

@@ -1,5 +1,6 @@
 """An index in any of the forms in which people keep one."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,13 @@ from gpupca.sources.reader import reading
 MISSING_CODES = (-9.99, -99, -99.9, -99.99, 99.99, -999, -999.9, -999.99, -9999)
 
 
+def is_table(data: Any) -> bool:
+    return isinstance(data, str | Path) and Path(data).suffix.lower() == ".csv"
+
+
 def open_series(data: Any, variable: str | None = None) -> Field:
     """What `open_field` takes; and a list of numbers, a pandas Series, or a CSV file."""
-    if isinstance(data, str | Path) and Path(data).suffix.lower() == ".csv":
+    if is_table(data):
         data, variable = _read_csv(Path(data).expanduser(), variable), None
     if isinstance(data, pd.Series):
         times = data.index.to_timestamp() if isinstance(data.index, pd.PeriodIndex) else data.index
@@ -44,9 +49,10 @@ def index_values(field: Field) -> np.ndarray:
 
 def _read_csv(path: Path, column: str | None) -> pd.Series:
     """A header; then dates, years, or year and month in the first columns, and numbers."""
+    with reading(str(path)):
+        stored = path.read_bytes()
     try:
-        with reading(str(path)):
-            table = _by_time(pd.read_csv(path, comment="#", skipinitialspace=True))
+        table = _by_time(pd.read_csv(io.BytesIO(stored), comment="#", skipinitialspace=True))
         names = list(map(str, table.columns))
         name = names[0] if column is None and len(names) == 1 else column
         series = table[name].astype(float).sort_index() if name in names else None
@@ -70,6 +76,8 @@ def _by_time(table: pd.DataFrame) -> pd.DataFrame:
     names = [str(name).strip().lower() for name in table.columns]
     if names[0][:4].isdigit() or len(names) < 2:
         raise ValueError("it has no header, or only one column")
+    if table.empty:
+        raise ValueError("it has no rows")
     if names[:2] == ["year", "month"]:
         count = 2 + (names[2:3] == ["day"])
         parts = {"day": 1} | {name: table.iloc[:, i] for i, name in enumerate(names[:count])}

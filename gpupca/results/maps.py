@@ -1,6 +1,7 @@
 """The ways to present modes, which plain and rotated results share."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpupca.field.labels import Labelled, Samples, Space, label_modes
 from gpupca.field.pipeline import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results import cells, filtered
+from gpupca.results.base import Result
 from gpupca.results.filtered import TestedMap
 from gpupca.results.modes import Modes, some_modes
 
@@ -38,14 +40,17 @@ class Compression(NamedTuple):
         return self.original / self.stored
 
 
-class ModeMaps:
-    """For a result whose prepared data ≈ scores @ patterns, with patterns of unit length."""
+@dataclass(frozen=True, eq=False, repr=False)
+class ModeMaps(Result):
+    """A result whose prepared data ≈ scores @ patterns, with patterns of unit length."""
 
     space: Space
     samples: Samples
     preparation: Preparation
     patterns: np.ndarray
+    """modes x cells: unit length in the weighted space, NaN at masked cells."""
     scores: np.ndarray
+    """samples x modes; NaN for samples without data."""
     variances: np.ndarray
     total: float
 
@@ -72,10 +77,8 @@ class ModeMaps:
 
     @property
     def compression(self) -> Compression:
-        samples, count = (
-            int(np.isfinite(self.scores[:, 0]).sum()),
-            int(self.preparation.cells.sum()),
-        )
+        samples = int(np.isfinite(self.scores[:, 0]).sum())
+        count = int(self.preparation.cells.sum())
         return Compression(samples * count, (count + samples + 1) * len(self.variances))
 
     def scaled(self, scaling: str, modes: Modes = None, *, pcs: str = "projections") -> Scaled:
@@ -114,10 +117,7 @@ class ModeMaps:
 
     def regression_maps(self, modes: Modes = None) -> Labelled:
         """The anomaly, in the data's units, that goes with one standard deviation of each PC."""
-        chosen, name = (
-            some_modes(modes, self.modes),
-            "anomaly per standard deviation of PC",
-        )
+        chosen, name = some_modes(modes, self.modes), "anomaly per standard deviation of PC"
         values = self.regression_values(chosen)
         return self._label(values, chosen, "regression", data_units=True, long_name=name)
 

@@ -7,18 +7,18 @@ import numpy as np
 import xarray as xr
 
 from gpupca.backend.cpu import adjoint
-from gpupca.field.labels import Labelled, Samples, Space, label_modes, mode_coordinate
-from gpupca.field.preparation import Preparation
+from gpupca.field.labels import Labelled, label_modes, mode_coordinate
 from gpupca.results.archive import Reader, Writer
-from gpupca.results.base import Result, Run
+from gpupca.results.base import Run
 from gpupca.results.eof import EofResult, rendered
 from gpupca.results.maps import ModeMaps
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Rendering
+from gpupca.results.reports import write_numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RotatedResult(Result, ModeMaps):
+class RotatedResult(ModeMaps):
     """scores @ patterns is the same field as that of the modes that were rotated.
 
     Patterns have unit length, and are not orthogonal. PCs are uncorrelated except after promax,
@@ -27,13 +27,6 @@ class RotatedResult(Result, ModeMaps):
 
     kind = "rotated"
 
-    space: Space
-    samples: Samples
-    preparation: Preparation
-    patterns: np.ndarray
-    scores: np.ndarray
-    variances: np.ndarray
-    total: float
     unrotated: EofResult
     rotation: np.ndarray
     """T, in: rotated loadings = loadings @ T, where loadings are the EOFs times √λ."""
@@ -113,8 +106,7 @@ class RotatedResult(Result, ModeMaps):
         name = "rotated EOFs of unit length in the weighted space"
         writer.array("eofs", self.patterns, ["mode", self.space], long_name=name)
         writer.array("pcs", self.scores, [self.samples, "mode"], **self.pcs.attrs)
-        for own in (self.explained_variance, self.variance_fraction, self.total_variance):
-            writer.array(str(own.name), own.values, ["mode"] * own.ndim, **own.attrs)
+        write_numbers(writer, self.explained_variance, self.variance_fraction, self.total_variance)
         writer.array("rotation_matrix", self.rotation, ["unrotated_mode", "mode"])
 
     @classmethod

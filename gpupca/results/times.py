@@ -11,6 +11,9 @@ from gpupca.field.labels import Samples
 from gpupca.field.steps import Anomalies, Detrend, Season, Step
 from gpupca.sources.clock import DAY, EPOCH, Clock
 
+UNEVENNESS = 0.25
+"""By how much a step may differ from the usual one, as months and pentads do."""
+
 
 def clock_of(samples: Samples) -> Clock:
     """Positions stand in for a time axis that was never filled in."""
@@ -90,36 +93,27 @@ def paired_times(ours: Samples, theirs: Samples, lead: int) -> tuple[np.ndarray,
     Dates pair at the records' own resolution, so monthly means may be stamped on any day, and
     yearly ones pair by calendar year. Records without times pair by position.
     """
-    clocks = first, second = clock_of(ours), clock_of(theirs)
-    steps = [float(np.median(abs(np.diff(c.values)))) if len(c) > 1 else 0 for c in clocks]
-    numbered = [c.calendar is None and (c.values != np.arange(len(c))).any() for c in clocks]
-    yearly = [bool(c.calendar) and s > 350 * DAY for c, s in zip(clocks, steps, strict=True)]
-    monthly = bool(first.calendar) and steps[0] > 27 * DAY
-    shift = Shift(lead * round(steps[0] / DAY / 30.4)) if monthly else Shift(0, lead * steps[0])
-    moved = (shift.of_clock(first), second)
-    if first.calendar and second.calendar:
-        if max(steps) > 1.2 * min(steps):
-            raise InputError(
-                f"one record has a step of {steps[0] / DAY:.3g} days and the other of "
-                f"{steps[1] / DAY:.3g}: average them to the same step first, as .season does"
-            )
-        unit = 10**10 if yearly[0] else 10**8 if monthly else 10**6 if steps[0] >= DAY else 1
-        keys = [_stamps(clock) // unit for clock in moved]
-    elif all(n or y for n, y in zip(numbered, yearly, strict=True)):
-        keys = [c.fields[0] if c.calendar else np.round(c.values, 6) for c in moved]
-    elif len(first) == len(second):
-        keys = [np.arange(len(first)) + lead, np.arange(len(first))]
-    else:
-        raise InputError(
-            f"one record has {len(first)} times and the other {len(second)}: give both dates, "
-            "by which to pair them, or the same length"
-        )
-    if any(len(np.unique(own)) < len(own) for own in keys):
+    first, second = clock_of(ours), clock_of(theirs)
+    same = first.calendar == second.calendar and np.array_equal(first.values, second.values)
+    if same and not lead:
+        return np.arange(len(first)), np.arange(len(first)), Shift()
+    step = _usual_step(first.values)
+    monthly = bool(first.calendar) and step > 27 * DAY
+    shift = Shift(lead * round(step / DAY / 30.4)) if monthly else Shift(0, lead * step)
+    spans = "; ".join(f"{c.describe(0)} to {c.describe(-1)}" for c in (first, second))
+    apart = InputError(f"the records ({spans}) share no time at a lead of {lead}")
+    try:
+        ahead, behind, slack = _keys(first, second, shift, lead)
+    except OverflowError:
+        raise apart from None
+    if any(len(np.unique(own)) < len(own) for own in (ahead, behind)):
         raise InputError("a time occurs twice in one of the records, so they cannot be paired")
-    _, left, right = np.intersect1d(*keys, return_indices=True)
+    left, order = np.argsort(ahead), np.argsort(behind)
+    places = np.searchsorted(behind[order], ahead[left] - slack).clip(max=len(order) - 1)
+    near = abs(behind[order[places]] - ahead[left]) <= slack
+    left, right = left[near], order[places[near]]
     if not len(left):
-        spans = (f"{c.describe(0)} to {c.describe(-1)}" for c in clocks)
-        raise InputError(f"the records ({'; '.join(spans)}) share no time at a lead of {lead}")
+        raise apart
     if monthly and second.calendar:
         shift = Shift(int(np.median(_months(second)[right] - _months(first)[left])))
     return left, right, shift
@@ -135,6 +129,50 @@ def paired_rows(
     members = np.arange(ours.members)
     left = left[:, None] * ours.members + members
     return left.ravel(), (right[:, None] * theirs.members + members % theirs.members).ravel(), shift
+
+
+def _usual_step(times: np.ndarray) -> float:
+    """The mean of the steps near the median, in which the rounding of the times cancels."""
+    steps = abs(np.diff(times))
+    if not len(steps):
+        return 0.0
+    usual = np.quantile(steps, 0.5, method="lower")
+    return float(steps[abs(steps - usual) <= UNEVENNESS * usual].mean())
+
+
+def _keys(
+    first: Clock, second: Clock, shift: Shift, lead: int
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Numbers for the times of both records, and by how much those of a pair may differ."""
+    clocks, moved = (first, second), (shift.of_clock(first), second)
+    steps = [_usual_step(clock.values) for clock in clocks]
+    numbered = [c.calendar is None and (c.values != np.arange(len(c))).any() for c in clocks]
+    yearly = [bool(c.calendar) and s > 350 * DAY for c, s in zip(clocks, steps, strict=True)]
+    if first.calendar and second.calendar:
+        _check_steps([step / DAY for step in steps], " days")
+        unit = 10**10 if yearly[0] else 10**8 if steps[0] > 27 * DAY else 10**6
+        unit = unit if steps[0] > 0.99 * DAY else 1
+        return _stamps(moved[0]) // unit, _stamps(second) // unit, 0
+    if all(n or y for n, y in zip(numbered, yearly, strict=True)):
+        # Such times are often rounded, as decimal years are.
+        ahead, behind = (c.fields[0] if c.calendar else c.values for c in moved)
+        _check_steps([_usual_step(ahead), _usual_step(behind)], "")
+        least = min(np.diff(np.sort(own * 1.0)).min(initial=np.inf) for own in (ahead, behind))
+        return ahead, behind, UNEVENNESS * least if least < np.inf else 0
+    if len(first) != len(second):
+        raise InputError(
+            f"one record has {len(first)} times and the other {len(second)}: give both dates, "
+            "by which to pair them, or the same length"
+        )
+    return np.arange(len(first)) + lead, np.arange(len(first)), 0
+
+
+def _check_steps(steps: Sequence[float], unit: str) -> None:
+    if max(steps) > 1.2 * min(steps):
+        raise InputError(
+            f"one record has a step of {steps[0]:.3g}{unit} and the other of {steps[1]:.3g}: "
+            "average them to the same step first, as .season does"
+        )
 
 
 def _months(clock: Clock) -> np.ndarray:

@@ -82,6 +82,15 @@ def test_short_routes(shape, count, order, dtype, no_engine, three_threads):
     check(np.asarray(values, order=order), count, True, scores=shape[1] != 140)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "c8", "c16"])
+@pytest.mark.parametrize("shape", [(40, 12), (12, 40)])
+def test_the_engine_keeps_the_mean(shape, dtype, device):
+    offset = 3 + 2j if dtype[0] == "c" else 3
+    values = (matrix_with([9.0, 5, 2], *shape, dtype) + offset).astype(dtype)
+    with gpupca.options(memory="8GB"):
+        np.testing.assert_allclose(check(values, 3, True).mean, values.mean(axis=0), 1e-5)
+
+
 @pytest.mark.parametrize(("samples", "cells"), [(21_000, 20), (2000, 200)])
 @pytest.mark.parametrize("kind", ["pressure", "steep", "two-valued", "sorted", "units"])
 def test_hard_tall_float32(kind, samples, cells, no_engine):

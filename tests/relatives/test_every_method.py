@@ -122,6 +122,37 @@ def test_sheet(method):
     assert any(title.startswith("Mode") for title in titles) and len(titles) >= 3
 
 
+@each_method
+def test_a_sheet_of_chosen_modes_and_levels(method):
+    from gpupca.plot import sheet
+
+    field = climate(40, 9, 12, land=False).expand_dims(level=[850, 500], axis=1)
+    result = fit(method, field[:, 0, 0, 0] if method == "ssa" else field)
+    figure = sheet(result, [2], at=None if method == "ssa" else {"level": 500})
+    titles = [axes.get_title("left") for axes in figure.axes]
+    assert [title[:7] for title in titles if title.startswith("Mode")] == ["Mode 2:"]
+    assert figure.get_suptitle().endswith("sst") and "DataArray" not in figure.get_suptitle()
+    assert method == "ssa" or "level 500" in titles[0]
+    for choices in ({"modes": 9}, {"at": {"depth": 1}}, {"maps": "eofs"}):
+        with pytest.raises(InputError):
+            sheet(result, **choices)
+
+
+@pytest.mark.parametrize("method", EVEN)
+def test_a_time_axis_of_zeros_counts_as_none(method):
+    field = climate(40, 5, 6)
+    assert_alike(fit(method, field.assign_coords(time=np.zeros(40))), fit(method, field), 1e-5)
+
+
+def test_ssa_of_an_index_in_a_table(cli, tmp_path):
+    series = climate(60, dtype="f8")[:, 0, 0].to_series().rename("nino")
+    series.to_frame().assign(other=1).to_csv(table := tmp_path / "i.csv")
+    expected = gpupca.ssa(series.to_numpy(), 6, 2).eigenvalues
+    np.testing.assert_allclose(gpupca.ssa(series, 6, 2).eigenvalues, expected)
+    assert cli("ssa", table, "--var", "nino", "--window", 6, "-o", tmp_path / "s.nc")[0] == 0
+    np.testing.assert_allclose(gpupca.load(tmp_path / "s.nc").eigenvalues[:2], expected)
+
+
 @pytest.fixture(scope="module", params=[(1, 16, 80), (400, 4, 20)], ids=["maps", "series"])
 def large(request, tmp_path_factory):
     """4 MB, in compressed chunks that favour panels of rows or of whole series."""

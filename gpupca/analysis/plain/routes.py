@@ -183,7 +183,7 @@ def _by_engine(data: Any, request: Request, center: bool) -> Modes:
         factors = found.by_sample, found.by_cell
         if holder is None:
             factors = matrix.device.get(factors[0]), matrix.device.get(factors[1])
-    mean = np.zeros(len(survey.cells))
+    mean = np.zeros(len(survey.cells), widened(field.dtype))
     if center and preparation:
         mean[:] = np.ravel(preparation.removed(slice(0, 1)))
     present = None if cells == len(mean) else survey.cells

@@ -19,11 +19,12 @@ from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, Samples, Space
 from gpupca.field.preparation import Preparation
 from gpupca.results.archive import Reader, Writer
-from gpupca.results.base import Result, Run
+from gpupca.results.base import Result
 from gpupca.results.eof import EofResult, rendered
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.projection import project
 from gpupca.results.rendering import Rendering
+from gpupca.results.reports import summary_of
 from gpupca.settings import whole_number
 from gpupca.solvers.rotation import rotation_matrix
 
@@ -106,17 +107,6 @@ def to_rotate(modes: Modes, strengths: np.ndarray, rotation: str | None) -> np.n
             f"the result has {np.count_nonzero(strengths)} such"
         )
     return chosen
-
-
-def write_numbers(writer: Writer, *arrays: xr.DataArray) -> None:
-    for array in arrays:
-        writer.array(str(array.name), array.values, list(map(str, array.dims)), **array.attrs)
-
-
-def summary_of(run: Run, samples: int, cells: int, **more: Any) -> dict[str, Any]:
-    how = run.summary()
-    facts = {"input": how.pop("input"), "samples": samples, "cells": cells, **how, **more}
-    return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in facts.items()}
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,6 @@ from gpupca.analysis.relatives.combination import (
     rotation_of,
     spanned,
     to_rotate,
-    write_numbers,
 )
 from gpupca.analysis.relatives.implicit import (
     Filter,
@@ -35,6 +34,7 @@ from gpupca.field.labels import Labelled, label_modes
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
 from gpupca.results.modes import Modes
+from gpupca.results.reports import write_numbers
 
 METHOD = "hilbert_eof"
 DEFAULT_PADDING = 2.0

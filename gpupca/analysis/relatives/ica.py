@@ -12,13 +12,13 @@ from gpupca.analysis.relatives.combination import (
     CombinedResult,
     leading_pcs,
     whitened,
-    write_numbers,
 )
 from gpupca.analysis.relatives.implicit import real_field
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.field.labels import label_modes
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
+from gpupca.results.reports import write_numbers
 
 METHOD = "ica"
 GAUSSIAN_CONTRAST = 0.374567207491438

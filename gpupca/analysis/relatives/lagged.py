@@ -12,8 +12,6 @@ from gpupca.analysis.decompose import Decomposition
 from gpupca.analysis.relatives.combination import (
     inner_products_with,
     spanned,
-    summary_of,
-    write_numbers,
 )
 from gpupca.analysis.relatives.implicit import Filter
 from gpupca.analysis.relatives.times import require_even_steps
@@ -29,6 +27,7 @@ from gpupca.results.base import Result, Run
 from gpupca.results.eof import EofResult
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Rendering
+from gpupca.results.reports import summary_of, write_numbers
 from gpupca.seam import Panel
 
 EOFS = "lagged patterns of unit length in the weighted space"

@@ -10,7 +10,7 @@ import xarray as xr
 
 from gpupca.analysis.decompose import Decomposition, Request, completed_rows, positive_turns
 from gpupca.analysis.eof import result_of
-from gpupca.analysis.relatives.combination import Combination, rotation_of, to_rotate, write_numbers
+from gpupca.analysis.relatives.combination import Combination, rotation_of, to_rotate
 from gpupca.analysis.relatives.cross import cross_filter
 from gpupca.analysis.relatives.implicit import (
     Filtered,
@@ -32,6 +32,7 @@ from gpupca.field.labels import Labelled, label_modes
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.eof import EofResult
 from gpupca.results.modes import Modes
+from gpupca.results.reports import write_numbers
 from gpupca.solvers.linalg import inner_products, reciprocal, singular_pairs
 
 METHOD = "mca"

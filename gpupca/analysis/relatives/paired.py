@@ -8,9 +8,10 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import xarray as xr
 
-from gpupca.analysis.relatives.combination import Combination, summary_of, write_numbers
+from gpupca.analysis.relatives.combination import Combination
 from gpupca.analysis.relatives.implicit import real_field
 from gpupca.analysis.relatives.times import empty_times
+from gpupca.analysis.revisit import at_times
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, label_modes
@@ -20,6 +21,7 @@ from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Result, Run
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Rendering
+from gpupca.results.reports import summary_of, write_numbers
 from gpupca.results.times import Shift, paired_times
 
 SIDES = ("left", "right")
@@ -76,8 +78,7 @@ def _at_times(field: Field, positions: np.ndarray) -> Field:
         return field
     if field.steps:
         return replace(field, steps=(*field.steps, Keep.of(positions)))
-    field.check_same_samples()
-    return replace(field, sources=tuple(s.take(s.time_dim, positions) for s in field.sources))
+    return at_times(field, positions)
 
 
 def joint_run(left: Run, right: Run, seconds: float, counts: dict[str, int]) -> Run:

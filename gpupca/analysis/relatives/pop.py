@@ -10,7 +10,6 @@ from gpupca.analysis.relatives.combination import (
     Combination,
     WaveResult,
     leading_pcs,
-    write_numbers,
 )
 from gpupca.analysis.relatives.implicit import real_field
 from gpupca.analysis.relatives.times import require_even_steps, require_no_holes
@@ -20,6 +19,7 @@ from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Rendering
+from gpupca.results.reports import write_numbers
 
 METHOD = "pop"
 

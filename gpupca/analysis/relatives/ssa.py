@@ -18,6 +18,7 @@ from gpupca.backend import CPU, resources
 from gpupca.errors import BudgetError, InputError
 from gpupca.field.labels import Labelled, label_modes, mode_coordinate
 from gpupca.results.archive import Writer
+from gpupca.results.indices import open_series
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.settings import whole_number
 
@@ -168,8 +169,8 @@ def ssa(
     """Split series into trends, oscillations and noise, by the SVD of their trajectory matrix.
 
     Args:
-        series: one series, or several with time on axis 0: a Field, or anything that
-            `open_field` takes, evenly spaced and without gaps.
+        series: one series, or several with time on axis 0: a Field, anything that
+            `open_field` takes, a pandas Series or a CSV file; evenly spaced and without gaps.
         window: the length of the patterns, in time steps.
         modes, tol, seed: as for `eof`.
 
@@ -178,7 +179,7 @@ def ssa(
         >>> result.components.shape, result.groups()
         ((2, 200), [[1, 2]])
     """
-    field, request = real_field(series, METHOD), request_for(modes, "auto", tol, seed)
+    field, request = real_field(open_series(series), METHOD), request_for(modes, "auto", tol, seed)
     window = whole_number("window", window, 2)
     check_record(field, window, METHOD)
     few = field.shape[1] <= min(FEW_SERIES, window) and field.samples.members == 1

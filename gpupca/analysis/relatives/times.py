@@ -5,13 +5,11 @@ import numpy as np
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Samples
-
-UNEVENNESS = 0.25
-"""By how much a step may differ from the usual one, as months and pentads do."""
+from gpupca.results.times import UNEVENNESS, clock_of
 
 
 def require_even_steps(field: Field, method: str) -> None:
-    clock = field.samples.clock
+    clock = clock_of(field.samples)
     steps = np.diff(clock.values)
     if not len(steps):
         return
@@ -36,8 +34,9 @@ def require_no_holes(field: Field, filled: np.ndarray, method: str) -> None:
     """`filled` says which samples hold data."""
     if (empty := empty_times(field.samples, filled)).size:
         others = f" and at {empty.size - 1} more times" * (empty.size > 1)
+        values = "every value" + " of a member" * (field.samples.members > 1)
         raise InputError(
-            f"{field.label}: {method} needs an unbroken record, and every value is missing at "
+            f"{field.label}: {method} needs an unbroken record, and {values} is missing at "
             f"{field.samples.clock.describe(empty[0])}{others}; select a period without holes"
         )
 
