@@ -33,7 +33,7 @@ def on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
 
 def distinct_places(points: np.ndarray) -> np.ndarray:
     """One of each set of cells that share a place, as at a pole; they make a search tree slow."""
-    return np.unique(points.round(9) @ np.sqrt([1, 2, 3]), return_index=True)[1]
+    return np.unique(points.round(9) @ np.exp([0, 1, 2]), return_index=True)[1]
 
 
 def cells_at(space: Space, point: Mapping[str, Any]) -> np.ndarray:
