@@ -31,9 +31,8 @@ class Killed(BaseException):
 def test_a_job_stopped_after_every_pass_gives_the_same_result(
     solver, data, split, device, tmp_path, monkeypatch
 ):
-    field = (
-        gpupca.open_field(write_netcdf(tmp_path / "x.nc", data[:48, :10])).anomalies().standardize()
-    )
+    field = gpupca.open_field(write_netcdf(tmp_path / "x.nc", data[:48, :10])).standardize()
+    field = field.anomalies() if data is FIELD else field
     expected, run, ran = gpupca.eof(field, 2, solver=solver), executor.Threads.run, []
 
     def once(self, task, *arguments):
@@ -98,7 +97,8 @@ def test_a_damaged_checkpoint_is_never_used(tmp_path):
 
 SERVER = """
 import os, signal, sys, time
-import netCDF4, dask.array, dask.threaded, gpupca.analysis.eof, gpupca.cli, gpupca.engine.store as store
+import netCDF4, dask.array, dask.threaded
+import gpupca.analysis.eof, gpupca.cli, gpupca.engine.store as store
 
 visit = store.Store._visit
 store.Store._visit = lambda *arguments: (time.sleep(0.015), visit(*arguments))[1]

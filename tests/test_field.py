@@ -1,6 +1,7 @@
 """Field steps and weights against xarray and float64 NumPy, with panels of columns and of rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -8,8 +9,6 @@ from hypothesis import strategies as st
 
 import gpupca
 from gpupca import GpupcaError
-from gpupca.engine import products
-from gpupca.engine.matrix import open_matrix
 from tests.helpers import assert_contract, climate, coslat, write_netcdf
 
 FIELD = climate(96, 12, 16)
@@ -86,20 +85,6 @@ def test_all_steps_cost_at_most_one_more_pass(split, empty):
     plain, prepared = (gpupca.eof(source, 3, solver="exact") for source in (data, field))
     assert_contract(prepared, expected * coslat(FIELD))
     assert prepared.run.passes <= plain.run.passes + 1
-
-
-def test_steps_with_gaps_use_the_observed_values(split, device):
-    gappy = FIELD.where(np.random.default_rng(0).random(FIELD.shape) > 0.05)
-    field, expected = chained(["anomalies", "detrend", "season", "standardize"], gappy)
-    ours, theirs = gpupca.eof(field, 2), gpupca.eof(expected, 2)
-    with open_matrix(field) as matrix:
-        matrix.allow_gaps = True
-        matrix.adopt(products.thin_products(7, 1))
-        prepared = matrix.device.get(products.transposed_times(matrix, np.eye(7)))
-    weighted = (expected * coslat(FIELD)).fillna(0).values.reshape(7, -1)
-    np.testing.assert_allclose(prepared.T, weighted, atol=1e-4)
-    assert ours.run.counts["missing_fraction"] == theirs.run.counts["missing_fraction"]
-    assert ours.run.counts["unused_values"] > 0
 
 
 @pytest.mark.parametrize("calendar", ["standard", "noleap", "360_day"])
@@ -326,3 +311,32 @@ def test_several_variables_on_different_grids(standardize, split, device, tmp_pa
     assert gpupca.eof(field.balanced(False), 1).total > 100
     with pytest.raises(GpupcaError, match="same samples"):
         gpupca.eof([FIELD, other[1:]])
+
+
+def test_stations_that_share_or_lack_a_position_go_by_their_numbers():
+    places = {"lat": ("station", [10, 10, np.nan, 30.0]), "lon": ("station", [5, 5, 6, 7.0])}
+    coords = {"time": FIELD.time, "station": [100, 101, 102, 103], **places}
+    stations = xr.DataArray(
+        climate(96, 2, 2, land=False).values.reshape(96, 4), coords, ["time", "station"]
+    )
+    result = gpupca.eof(stations, 2)
+    np.testing.assert_allclose(result.project(stations[:, ::-1]), result.pcs, atol=1e-4)
+
+
+def test_variables_are_never_paired_by_position_against_their_labels():
+    members = xr.concat([FIELD, 2 * FIELD], "member").assign_coords(member=["r1", "r2"])
+    years = FIELD.assign_coords(time=np.arange(96))
+    for pair in ([members, members[::-1]], [years, years.assign_coords(time=years.time + 10)]):
+        with pytest.raises(GpupcaError, match="same samples"):
+            gpupca.eof(pair)
+
+
+def test_members_as_the_only_samples():
+    members = xr.concat(
+        [climate(12, 4, 5, seed=i, land=False) for i in range(5)],
+        pd.Index(list("abcde"), name="member"),
+    )
+    field = gpupca.open_field(members, sample_dim="member")
+    result = gpupca.eof(field.select(time=(members.time[2], "1980-06"), member=list("abcd")), 2)
+    assert result.eofs.shape == (2, 4, 4, 5)
+    np.testing.assert_allclose(result.project(members)[:4], result.pcs, atol=1e-4)

@@ -98,7 +98,7 @@ def test_one_missing_value_hardly_matters(split, device):
     result = gpupca.eof(holed)
     assert result.run.solver == "als" and "missing fraction" in repr(result)
     np.testing.assert_allclose(result.variances, gpupca.eof(field).variances, rtol=1e-3)
-    with pytest.raises(GpupcaError, match=r"has gaps .* use 'auto' or 'als'"):
+    with pytest.raises(GpupcaError, match=r"has gaps.* use 'auto' or 'als'"):
         gpupca.eof(holed, solver="exact")
 
 
@@ -205,3 +205,32 @@ def test_the_fill_command(cli, tmp_path):
     assert (written.sst.notnull() == CLEAN.notnull()).all()
     assert written.sst.units == written.sst_error.units == "K"
     assert gpupca.eof(tmp_path / "out.nc", 2).run.solver != "als"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda f: f.anomalies(),
+        lambda f: f.season("DJF"),
+        lambda f: f.anomalies().detrend().select(time=(1982, None)).season("JJA").standardize(),
+    ],
+)
+def test_gaps_are_filled_before_the_steps(steps, split, device, tmp_path):
+    cycle = (3 * np.cos(2 * np.pi * NOISY.time.dt.month / 12) * NOISY.lat / 80).astype("f4")
+    gappy, complete = GAPPY + cycle, gpupca.eof(steps(gpupca.open_field(NOISY + cycle)), 2)
+    gpupca.eof(steps(gpupca.open_field(gappy)), 2).save(tmp_path / "x.nc")
+    result = gpupca.load(tmp_path / "x.nc")
+    assert result.run.solver == "als" and result.run.counts["missing_fraction"] > 0.45
+    np.testing.assert_allclose(result.variances, complete.variances, rtol=0.02)
+    assert result.total == pytest.approx(complete.total, rel=0.02)
+    np.testing.assert_allclose(
+        result.project(gappy).sel(time=result.pcs.time), result.pcs, atol=5e-3
+    )
+
+
+def test_fill_leaves_no_gap_that_a_climatology_would():
+    gappy = GAPPY[:36].copy()
+    found = gpupca.fill(gpupca.open_field(gappy).anomalies())
+    gappy[:] = 0
+    assert np.sqrt(((found.filled - CLEAN[:36]) ** 2).mean()) < 0.12
+    assert (found.filled.notnull() == CLEAN[:36].notnull()).all() and found.result.run.steps

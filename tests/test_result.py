@@ -170,6 +170,7 @@ def test_results_save_and_load_whole(data, tmp_path):
         xr.testing.assert_identical(getattr(loaded, name), getattr(result, name))
         getattr(result, name).real.to_netcdf(tmp_path / f"{name}.nc")
     xr.testing.assert_identical(loaded.reconstruct(), result.reconstruct())
+    loaded.reconstruction().save(tmp_path / "field.nc", "history")
     np.testing.assert_allclose(loaded.project(data), result.pcs, atol=1e-3)
     assert loaded.summary() == result.summary()
 
@@ -217,6 +218,12 @@ def test_load_refuses_what_it_cannot_read(fit, tmp_path):
     for name, cause in causes.items():
         with pytest.raises(GpupcaError, match=rf"{name}\.nc.*{cause}"):
             gpupca.load(tmp_path / f"{name}.nc")
+
+
+def test_names_in_bytes_are_saved_as_text(tmp_path):
+    names = np.array(["Zürich".encode()] * 16)
+    gpupca.eof(FIELD.assign_coords(name=("lon", names)), 1).save(tmp_path / "x.nc")
+    assert gpupca.load(tmp_path / "x.nc").eofs["name"][0] == "Zürich"
 
 
 def test_a_name_stays_text_in_the_reprs():

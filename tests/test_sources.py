@@ -394,3 +394,25 @@ def test_another_level_is_refused_as_a_scalar_too(tmp_path):
     write_netcdf(tmp_path / "a.nc", high[:20]), write_netcdf(tmp_path / "b.nc", low[20:])
     with pytest.raises(GpupcaError, match="differ in pressure_level"):
         gpupca.open_field(tmp_path)
+
+
+def test_matlab_vectors(tmp_path):
+    with h5py.File(tmp_path / "x.mat", "w", userblock_size=512) as file:
+        file["sst"], file["lat"] = FIELD.values.T, FIELD.lat.values[None]
+        file["time"] = np.arange(40.0)[:, None]
+        for dataset in file.values():
+            dataset.attrs["MATLAB_class"] = np.bytes_("double")
+    assert_contract(gpupca.eof(tmp_path / "x.mat", 3), WEIGHTED.transpose("time", "lon", "lat"))
+
+
+def test_float32_decimal_years_keep_their_months():
+    years = np.float32(1999 + np.arange(40) / 12)
+    field = gpupca.open_field(
+        FIELD.assign_coords(time=("time", years, {"units": "years since 1-1-1"}))
+    )
+    np.testing.assert_array_equal(field.samples.clock.fields[1], np.arange(40) % 12 + 1)
+
+
+def test_the_summary_names_a_valid_range_that_drops_values(tmp_path):
+    path = write_netcdf(tmp_path / "x.nc", FIELD.assign_attrs(valid_max=291.0))
+    assert "valid range" in repr(gpupca.eof(path, 2))

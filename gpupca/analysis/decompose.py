@@ -90,7 +90,10 @@ class Decomposition:
 
 
 def decompose(matrix: Matrix, request: Request, gaps: GapFit | None = None) -> Decomposition:
-    """`gaps` is a model of the gaps that is fitted already."""
+    """`gaps` is a model of the gaps that is fitted already.
+
+    Raises GapsFound if the field's steps need its gaps filled first: see `eof`.
+    """
     problem, factors = request.problem, None
     problem = replace(problem, modes=min(problem.modes, max(1, matrix.rank_limit)))
     if request.solver != "als" and gaps is None:
@@ -99,10 +102,11 @@ def decompose(matrix: Matrix, request: Request, gaps: GapFit | None = None) -> D
         except GapsFound:
             if request.solver != "auto":
                 raise InputError(
-                    f"{matrix.field.label} has gaps ({matrix.surveyed().missing_fraction:.3%} of "
-                    f"its values), which the solver {request.solver!r} cannot handle; "
-                    "use 'auto' or 'als'"
+                    f"{matrix.field.label} has gaps, which the solver {request.solver!r} cannot "
+                    "handle; use 'auto' or 'als'"
                 ) from None
+            if matrix.field.mixes_times and not matrix.field.infill:
+                raise
     if factors is None:
         factors, gaps = _with_gaps(matrix, request, problem, gaps)
     survey = matrix.surveyed()

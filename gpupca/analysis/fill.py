@@ -8,12 +8,12 @@ import numpy as np
 
 from gpupca.analysis import gappy
 from gpupca.analysis.decompose import Request, decompose
-from gpupca.analysis.eof import result_of
+from gpupca.analysis.eof import eof, result_of
 from gpupca.analysis.holdout import Points, withhold
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import open_field
-from gpupca.field.steps import Season
+from gpupca.field.steps import Anomalies, Detrend, Season
 from gpupca.results.filled import FillResult, Uncertainty
 from gpupca.settings import whole_number
 from gpupca.solvers import als, normal
@@ -54,7 +54,9 @@ def fill(
         raise InputError(f"{field.label}: fill keeps observed values, so take seasons after it")
     if rank and rank > gappy.HIGHEST_RANK:
         raise InputError(f"fill uses at most {gappy.HIGHEST_RANK} modes, not {rank}")
-    with open_matrix(field) as matrix:
+    # The modes carry the seasonal cycle and the trend better than fits to the observed values do.
+    kept = tuple(step for step in field.steps if not isinstance(step, Anomalies | Detrend))
+    with open_matrix(replace(field, steps=kept)) as matrix:
         solver, _ = gappy.prepared_als(matrix, rank or RANKS[1], penalty, seed)
         request.check_rank(field, matrix.rank_limit, "the samples and cells that hold data")
         if not matrix.squared_norm:
@@ -64,15 +66,25 @@ def fill(
         count = len(trial.model.amplitudes)
         found = decompose(matrix, Request.of(count, "als", None, seed), gaps)
         root = matrix.gain**0.5
-        return FillResult(
-            field=field,
-            result=result_of(matrix, found, seed),
+        model = result_of(matrix, found, seed)
+        filled = FillResult(
+            field=matrix.field,
+            model=model,
+            result=model,
             weights=gaps.filled.by_sample / root,
             uncertainty=_uncertainty(matrix, gaps).scaled(trial.inflation, matrix.gain),
             curve=trial.curve,
             validation_error=trial.error,
             calibration=trial.calibration,
         )
+    if field.mixes_times:
+        filled = replace(
+            filled, result=eof(field, min(count, field.shape[0] - 1), seed=seed, penalty=penalty)
+        )
+    if all(source.parts[0].reader.in_memory for source in field.sources):
+        # Now, since the caller may go on to change the array.
+        _ = filled.filled, filled.flags
+    return filled
 
 
 def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:

@@ -31,7 +31,9 @@ class GapFit:
     normal: np.ndarray
     """Each sample's packed normal matrix, ending in its count."""
     squares: np.ndarray
-    """Each cell's sum of squares, with an allowance for what the gaps hide."""
+    """Each cell's sum of squares, `hidden` included."""
+    hidden: np.ndarray
+    """What the filled values lack of it."""
     residual_variances: np.ndarray
     iterations: int
 
@@ -132,7 +134,9 @@ def completed(matrix: Matrix, solver: als.Als, model: als.Model) -> GapFit:
     # The gaps are taken to exceed the model by as much as the observed values do.
     excess = (residuals + 2 * overlaps.clip(0)) / survey.cell_counts.clip(1)
     hidden = excess * (survey.shape[0] - survey.cell_counts)
-    return GapFit(filled, gap_model, means, normal, squares + hidden, variances, model.iterations)
+    return GapFit(
+        filled, gap_model, means, normal, squares + hidden, hidden, variances, model.iterations
+    )
 
 
 def _squares(

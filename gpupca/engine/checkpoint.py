@@ -60,12 +60,12 @@ class Checkpoint:
 
     def save(self, path: Path, outputs: Mapping[Hashable, Array]) -> None:
         arrays: dict[str, Any] = {f"output_{i}": CPU.get(v) for i, v in enumerate(outputs.values())}
-        labels = {
+        labels: dict[str, Any] = {
             "keys": json.dumps([path.name, list(outputs)]),
             "digest": digest([*arrays.values()]),
         }
         with atomic(path) as temporary, temporary.open("wb") as stream:
-            np.savez(stream, **arrays | labels)
+            np.savez(stream, **arrays, **labels)
 
 
 def digest(*values: Any) -> str:

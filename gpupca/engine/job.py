@@ -9,6 +9,7 @@ import numpy as np
 from gpupca.engine import layout
 from gpupca.engine.layout import CellBox, TimeBox
 from gpupca.engine.plan import Plan
+from gpupca.field.infill import Infill
 from gpupca.field.pipeline import Fitted, Pipeline
 from gpupca.seam import PanelFunction
 from gpupca.sources.source import Source
@@ -30,6 +31,7 @@ class Job:
     plan: Plan
     wanted_cells: np.ndarray | None
     """Given with coefficients from an earlier fit, which no sweep then changes."""
+    infill: Infill | None = None
 
     @property
     def cell_count(self) -> int:

@@ -85,7 +85,9 @@ class Matrix:
         self.pipeline = Pipeline.of(field.steps, samples.clock, samples.members, center, training)
         small = samples.size * field.shape[1] <= SMALL_VALUES
         self.dtype = np.result_type(field.dtype, dtype, np.float64 if small else np.float32)
-        self.planner = Planner(field.sources, self.pipeline, self.dtype, preparation is not None)
+        self.planner = Planner(
+            field.sources, self.pipeline, self.dtype, preparation is not None, bool(field.infill)
+        )
         self.passes = self.resumed_passes = 0
         self.allow_gaps = preparation is not None
         self._surveyor = Surveyor(field, self.pipeline, self.dtype, center)
@@ -95,7 +97,7 @@ class Matrix:
             self._given = Knowledge(preparation.fitted, self._wanted, scale=preparation.scale)
         self._checkpoint = None
         if options.checkpoint:
-            how = self.pipeline, self.dtype, self._given
+            how = self.pipeline, self.dtype, self._given, field.infill
             self._checkpoint = Checkpoint(options.checkpoint, field, *how)
         self._job: Job | None = None
         self.plan: Plan
@@ -262,7 +264,9 @@ class Matrix:
     def _open_job(self) -> Job:
         if self._job is None:
             sources = self.field.sources
-            self._job = Job(sources, self.pipeline, self.dtype, self.plan, self._wanted)
+            self._job = Job(
+                sources, self.pipeline, self.dtype, self.plan, self._wanted, self.field.infill
+            )
             if not self._job.strips or not self._job.strips[0].boxes:
                 raise InputError(f"{self.field.label}: the mask leaves no cell")
             self._executor.open(self._job)
@@ -282,6 +286,7 @@ class Matrix:
         """Panels of rows cannot fit the steps by themselves, so that takes passes of its own."""
         while not (self.cells_are_split or self._given or self._surveyor.steps_are_fitted):
             self._pass(None, ())
+            self._check_gaps()
 
     def _pass(self, function: PanelFunction | None, arguments: tuple[Any, ...]) -> Outputs:
         self.passes += 1
@@ -295,7 +300,9 @@ class Matrix:
             self._resumed_or_run(self._checkpoint, task) if self._checkpoint else self._run(task)
         )
         if surveying:
-            reports = {k: self.device.get(v) for k, v in found.items() if isinstance(k, tuple)}
+            reports: Outputs = {
+                k: self.device.get(v) for k, v in found.items() if isinstance(k, tuple)
+            }
             if self.cells_are_split:
                 surveyor.learn_from_columns(reports)
             else:
@@ -350,5 +357,6 @@ class Matrix:
         self.adopt(lambda shape: [demand], self.cells_are_split)
 
     def _check_gaps(self) -> None:
-        if self.survey and self.survey.missing_fraction and not self.allow_gaps:
+        gaps = self._surveyor.input_has_gaps or (self.survey and self.survey.missing_fraction)
+        if gaps and not self.allow_gaps:
             raise GapsFound

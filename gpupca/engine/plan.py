@@ -62,8 +62,14 @@ class Plan:
 
 class Planner:
     def __init__(
-        self, sources: Sequence[Source], pipeline: Pipeline, dtype: np.dtype, fixed: bool
+        self,
+        sources: Sequence[Source],
+        pipeline: Pipeline,
+        dtype: np.dtype,
+        fixed: bool,
+        fills: bool,
     ) -> None:
+        self.fills = fills
         self.sources, self.pipeline, self.dtype, self.fixed = sources, pipeline, dtype, fixed
         self.all_cells = sum(source.cell_count for source in sources)
         self.cells = max(
@@ -208,7 +214,7 @@ class Planner:
         least_tile = min(chunk, strip) * (across if not self.seekable else self.members)
         tile = min(self.data_bytes, max(capacity.tile_bytes, int(least_tile * item * self.spread)))
         reading = 0 if borrow else tile + int(2.5 * self.chunk_bytes)
-        gathers = pipeline.resamples or pipeline.terms > 20
+        gathers = pipeline.resamples or pipeline.terms > 20 or self.fills
         fitting = pipeline.terms * (min(panel, length) if cells_are_split else self.cells) * 32
         temporaries = (0.75 + gathers) * panel * line
         working = demand.lane_bytes + demand.panel_copies * panel * line

@@ -180,9 +180,13 @@ class Store:
         pipeline, by_cells = job.pipeline, job.plan.cells_are_split
         if not block.started:
             self.loader.find_missing(block)
-            if task.surveying and not by_cells and pipeline.regressions and not knowledge.fitted:
+            if job.infill:
+                job.infill.apply(block)
+            if task.surveying and not pipeline.changes_nothing and not knowledge.fitted:
                 add(("census", 0), Into(pipeline.input_rows, block.rows, block.row_counts()))
-                counts = block.column_counts()
+                counts = (
+                    self.device.xp.full(1, len(block.cells)) if by_cells else block.column_counts()
+                )
                 add(("census", 1, len(counts)), counts)
         elif len(cells := self.loader.row_layout(knowledge)[1]) < len(block.cells):
             block.keep_columns(np.flatnonzero(np.isin(block.cells, cells)))

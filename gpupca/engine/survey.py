@@ -56,6 +56,8 @@ class Surveyor:
         self.survey: Survey | None = None
         self.balance = np.ones(len(field.sources))
         self.gain = 1.0
+        self.input_has_gaps = False
+        """Before the steps, which may hide them."""
         self.cell_variances = np.zeros(0)
         self.squared_norm = 0.0
 
@@ -76,6 +78,10 @@ class Surveyor:
         fitted = {k[0]: v.T for k, v in found.items() if isinstance(k, tuple) and k[-1] == "fitted"}
         if not fitted:
             raise self._no_data()
+        if ("census", 0) in found:
+            self.input_has_gaps = not np.isin(
+                found["census", 0], (0, found["census", 1, 1][0])
+            ).all()
         counts = found[VARIANCE, "observed"]
         self._know(fitted, counts > 0)
         self._conclude(found, counts)
@@ -88,7 +94,8 @@ class Surveyor:
         if ("census", 0) in found:
             seen = np.broadcast_to(_counts(found, ("census", 1)), cells.shape) > 0
             row_counts = found["census", 0]
-            filled = row_counts > 0 if np.isin(row_counts, (0, seen.sum())).all() else None
+            self.input_has_gaps = not np.isin(row_counts, (0, seen.sum())).all()
+            filled = None if self.input_has_gaps else row_counts > 0
             present = np.zeros(job.cell_count, bool)
             present[places] = seen
         if not totals or (present is not None and not present.any()):
@@ -145,7 +152,8 @@ class Surveyor:
         self.for_columns = Knowledge(present=survey.cells, scale=field.weights)
 
     def _no_data(self) -> InputError:
-        return InputError(f"{self.field.label} has no valid cell: every value is missing")
+        limited = " or outside its valid range" * any(s.has_valid_range for s in self.field.sources)
+        return InputError(f"{self.field.label} has no valid cell: every value is missing{limited}")
 
 
 def _counts(found: Found, key: tuple[object, ...]) -> np.ndarray:

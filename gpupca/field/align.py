@@ -13,6 +13,7 @@ from gpupca.field.select import coordinate_for
 from gpupca.sources.coordinates import on_dimensions
 from gpupca.sources.reader import WithLeadingAxis
 from gpupca.sources.roles import role_of
+from gpupca.sources.series import same_values
 from gpupca.sources.source import Source
 from gpupca.sources.units import same_units
 
@@ -131,10 +132,9 @@ def _positions(source: Source, own: str, grid: Grid, dim: str) -> np.ndarray:
     if len(places) == 1:
         wanted, available, name = places[0]
         return _all_found(source, name, wanted, match(wanted, available, name == source.lon))
-    named = dim in grid.coords and own in source.coords and grid.coords[dim].dtype.kind not in "iu"
-    if places and not named:
+    if places and not _identifies(source, own, grid, dim, places):
         return _all_found(source, "latitude", places[0][0], _match_points(places))
-    if dim in grid.coords and (own in source.coords or length != size):
+    if dim in grid.coords and (own in source.coords or length != size or places):
         available = source.coords[own].values if own in source.coords else source.index[own]
         wanted = grid.coords[dim].values
         return _all_found(source, dim, wanted, match(wanted, available))
@@ -143,15 +143,30 @@ def _positions(source: Source, own: str, grid: Grid, dim: str) -> np.ndarray:
     return np.arange(size)
 
 
+def _identifies(source: Source, own: str, grid: Grid, dim: str, places: list[Any]) -> bool:
+    """Whether the dimension's labels name stations. Numbers may only count them."""
+    if dim not in grid.coords:
+        return False
+    available = source.coords[own].values if own in source.coords else source.index[own]
+    if grid.coords[dim].dtype.kind not in "iu":
+        return own in source.coords
+    found = match(grid.coords[dim].values, available)
+    return bool((found >= 0).all()) and all(same_values(w, a[found]).all() for w, a, _ in places)
+
+
 def _match_points(places: list[tuple[np.ndarray, np.ndarray, str]]) -> np.ndarray:
     from scipy.spatial import KDTree
 
-    if all(np.array_equal(wanted, available) for wanted, available, _ in places):
+    if all(same_values(wanted, available).all() for wanted, available, _ in places):
         return np.arange(len(places[0][0]))
     wanted, available = (
         (np.stack([places[0][side], places[1][side]], axis=1) + 360) % 360 for side in (0, 1)
     )
+    if not np.isfinite([*wanted.flat, *available.flat]).all():
+        raise InputError("stations without a position need names to be matched by")
     distance, found = KDTree(available, boxsize=360).query(wanted)
+    if len(np.unique(found[distance < 1e-3])) < (distance < 1e-3).sum():
+        raise InputError("stations that share a position need names to be matched by")
     return np.where(distance < 1e-3, found, -1)
 
 

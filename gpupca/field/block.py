@@ -49,6 +49,8 @@ class Block:
     """Whether `values` is the caller's own memory."""
     squares: Array | None = None
     """The columns' sums of squares, while `values` has not changed."""
+    allowance: Array | None = None
+    """For each cell, variance that `values` lack because some are estimates."""
     lost: int = 0
     """Observed values that the operations could not use."""
 
@@ -108,8 +110,8 @@ class Block:
         for rows in device.spans(len(values), values[:1].nbytes):
             packed[rows] = values[rows].take(index, axis=1)
         self.values, self.cells = packed, self.cells[columns]
-        if self.offset is not None:
-            self.offset = self.offset[index]
+        self.offset = None if self.offset is None else self.offset[index]
+        self.allowance = None if self.allowance is None else self.allowance[index]
         if self.observed is not None and self.observed.shape[1] > 1:
             self.observed = self.observed.take(index, axis=1)
         self.simplify_observed()

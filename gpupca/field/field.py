@@ -11,12 +11,14 @@ import xarray as xr
 from gpupca.errors import InputError
 from gpupca.field import select, weights
 from gpupca.field.align import on_grid
+from gpupca.field.infill import Infill
 from gpupca.field.labels import Grid, Samples, Space
 from gpupca.field.steps import Anomalies, Detrend, Keep, Season, Standardize, Step, surviving_times
 from gpupca.sources.clock import Clock
 from gpupca.sources.describe import SampleDim
 from gpupca.sources.opening import open_sources
 from gpupca.sources.roles import named_role
+from gpupca.sources.series import same_values
 from gpupca.sources.source import Source
 
 CLIMATOLOGIES = {"month": "month", "dayofyear": "day", "day-of-year": "day", "day": "day"}
@@ -62,8 +64,10 @@ class Field:
     weightings: tuple[weights.Weighting, ...]
     steps: tuple[Step, ...] = ()
     balance: bool = True
+    infill: Infill | None = None
+    """Set by an analysis that has modelled the gaps."""
 
-    def select(self, **ranges: Any) -> "Field":
+    def select(self, /, **ranges: Any) -> "Field":
         """Keep a closed range `(low, high)`, a list of values or one value of each coordinate.
 
         `time`, `lat`, `lon` and `level` stand for whatever the file calls them. A range of
@@ -137,6 +141,15 @@ class Field:
     def balanced(self, equal_variance: bool = True) -> "Field":
         """Whether several variables are each scaled to a total variance of 1, as by default."""
         return replace(self, balance=bool(equal_variance))
+
+    @property
+    def mixes_times(self) -> bool:
+        """Whether a step needs values at other times, so that gaps must be filled before it."""
+        return any(isinstance(step, Anomalies | Detrend | Season) for step in self.steps)
+
+    def before_mixing(self) -> "Field":
+        """The whole record, with only the steps that scale it."""
+        return replace(self, steps=(Standardize(),) if Standardize() in self.steps else ())
 
     def as_stored_matrix(self) -> "Field":
         """A 2-D field without weights, whose samples are its first axis whatever that is called."""
@@ -226,6 +239,7 @@ class Field:
             shapes = first.shape(first.sample_dims), other.shape(other.sample_dims)
             clocks = first.clock, other.clock
             dated = all(clock.calendar for clock in clocks)
+            _check_same_labels(first, other, skip_time=dated)
             if shapes[0] == shapes[1] and not dated:
                 continue
             # Monthly means of two variables may be stamped on different days of the month.
@@ -262,7 +276,8 @@ class Field:
     def _select(self, key: str, wanted: Any) -> "Field":
         names = [select.coordinate_for(source, key) for source in self.sources]
         first = self.sources[0]
-        if key == first.time_dim or (named_role(key) == "time" and key not in first.space_dims):
+        along_time = key == first.time_dim and named_role(key) != "member"
+        if along_time or (named_role(key) == "time" and key not in first.space_dims):
             try:
                 if self.steps:
                     return self._then(Keep.of(select.select_times(self.samples.clock, wanted)))
@@ -295,6 +310,19 @@ class Field:
         if unknown := set(value) - set(names):
             raise InputError(f"the field has no variable {unknown.pop()!r}, only {names}")
         return [(names.index(name), own) for name, own in value.items()]
+
+
+def _check_same_labels(first: Source, other: Source, skip_time: bool) -> None:
+    for ours, theirs in list(zip(first.sample_dims, other.sample_dims, strict=False))[skip_time:]:
+        labelled = ours in first.coords and theirs in other.coords
+        if (
+            labelled
+            and not same_values(first.coords[ours].values, other.coords[theirs].values).all()
+        ):
+            raise InputError(
+                f"{first.label} and {other.label} do not have the same samples: "
+                f"their {ours} differs in its values or their order"
+            )
 
 
 def _distinct(sources: list[Source]) -> tuple[Source, ...]:

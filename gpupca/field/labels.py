@@ -60,7 +60,7 @@ class Samples(Axes):
     @classmethod
     def of(cls, source: Source) -> "Samples":
         dims, coords = _visible(source, source.sample_dims)
-        return cls(dims, source.shape(dims), coords, clock=source.clock)
+        return cls(dims, source.shape(dims), _without_lost_bounds(coords, {}), clock=source.clock)
 
     @property
     def members(self) -> int:
@@ -106,10 +106,7 @@ class Grid(Axes):
             for name, extra in source.stored_extras.items()
             if name in described
         }
-        for name, coordinate in coords.items():
-            if "bounds" in coordinate.attrs and coordinate.attrs["bounds"] not in extras:
-                coords[name] = coordinate.copy(deep=False)
-                del coords[name].attrs["bounds"]
+        coords = _without_lost_bounds(coords, extras)
         attrs = {key: str(source.attrs[key]) for key in KEPT_ATTRIBUTES if key in source.attrs}
         if attrs.get("grid_mapping") not in extras:
             attrs.pop("grid_mapping", None)
@@ -192,6 +189,16 @@ class Namespace:
         self.variables |= renamed.coords | renamed.extras
         self.sizes |= {names.get(dim, dim): size for dim, size in sizes.items()}
         return names
+
+
+def _without_lost_bounds(
+    coords: dict[str, xr.Variable], extras: dict[str, xr.Variable]
+) -> dict[str, xr.Variable]:
+    for name, coordinate in coords.items():
+        if "bounds" in coordinate.attrs and coordinate.attrs["bounds"] not in extras:
+            coords[name] = coordinate.copy(deep=False)
+            del coords[name].attrs["bounds"]
+    return coords
 
 
 def mode_coordinate(count: int) -> dict[str, xr.Variable]:

@@ -156,7 +156,10 @@ class Variance:
     terms = 1
 
     def measure(self, block: Block) -> Moments:
-        return Moments(np.zeros(1, int), block.column_squares()[None], block.column_counts()[None])
+        squares, counts = block.column_squares(), block.column_counts()
+        if block.allowance is not None:
+            squares = squares + counts * block.allowance
+        return Moments(np.zeros(1, int), squares[None], counts[None])
 
     def solve(self, sums: Array, counts: Array) -> Array:
         """NaN for a cell that has no observation."""
@@ -189,6 +192,8 @@ class Resample:
                 whole = (monthly > 0).reshape(len(means), -1, counts.shape[1]).all(axis=1)
                 block.lost += int((counts * ~whole).sum()) * (means.shape[1] // counts.shape[1])
                 block.observed = whole
+            if block.allowance is not None and len(means):
+                block.allowance = block.allowance / sums.sizes.mean()
             block.values, block.rows = means, sums.groups
             block.zero_missing()
         block.borrowed, block.squares = False, None

@@ -1,10 +1,13 @@
 """A Field's steps as they were fitted, to be repeated on other data and undone."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.field.align import aligned
@@ -13,6 +16,7 @@ from gpupca.field.labels import Space
 from gpupca.field.pipeline import Fitted, Pipeline, without_selections
 from gpupca.field.steps import Anomalies, Season, Step
 from gpupca.sources.clock import Clock
+from gpupca.sources.roles import role_of
 from gpupca.sources.variables import NoSuchVariable
 
 
@@ -87,14 +91,14 @@ class Preparation:
 
 def open_like(data: Any, space: Space) -> Field:
     """By the fitted variables' names if the data has them, or else by its only field."""
-    named = (
-        isinstance(data, str | list | tuple)
-        or hasattr(data, "__fspath__")
-        or hasattr(data, "data_vars")
-    )
-    if named and not (isinstance(data, list | tuple) and isinstance(data[0], Field)):
-        try:
-            return open_field(data, [grid.name for grid in space.grids])
-        except NoSuchVariable:
-            pass
-    return open_field(data)
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if isinstance(first, Field):
+        return open_field(data)
+    grid = space.grids[0]
+    # Only a fit with time among its cells needs to be told which the samples are.
+    timed = any(role_of(dim, {}) == "time" for dim in grid.dims)
+    samples = [dim for dim in grid.order if dim not in grid.dims] if timed else None
+    if isinstance(first, str | os.PathLike | xr.Dataset):
+        with suppress(NoSuchVariable):
+            return open_field(data, [grid.name for grid in space.grids], sample_dim=samples)
+    return open_field(data, sample_dim=samples)

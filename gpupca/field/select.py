@@ -110,9 +110,12 @@ def _inside(values: np.ndarray, wanted: Any, circular: bool, slack: float) -> np
     """None if one of a list of values is not there."""
     ends = _ends(wanted)
     if values.dtype.kind not in "iuf":
+        if values.ndim == 1 and (clock := Clock.of(values)).calendar:
+            return np.isin(np.arange(len(values)), select_times(clock, wanted))
         if ends:
             raise TypeError
-        matches = [values.astype(str) == str(value) for value in _values(wanted)]
+        texts = np.array([str(value) for value in values.flat]).reshape(values.shape)
+        matches = [texts == str(value) for value in _values(wanted)]
     elif not ends:
         gaps = [values - float(value) for value in _values(wanted)]
         gaps = [(gap + 180) % 360 - 180 if circular else gap for gap in gaps]

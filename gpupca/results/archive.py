@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,7 @@ class Writer:
                     names, part.imag.reshape(shape), described
                 )
             stored.append(own)
+            self.layout[f"dims {own}"] = names
         self.value(f"array {name}", stored)
 
     def space(self, name: str, space: Space) -> None:
@@ -114,7 +116,9 @@ class Writer:
                 )
             if dim.rstrip("_").endswith("mode"):
                 numbers = mode_coordinate(length)["mode"]
-                self._names.variables[dim] = xr.Variable(dim, numbers.values, numbers.attrs)
+                # CDO skips a variable on which it finds no axis for the modes.
+                attrs = numbers.attrs | {"axis": "Z"}
+                self._names.variables[dim] = xr.Variable(dim, numbers.values, attrs)
             names.append(dim)
             shape.append(length)
         return names, shape
@@ -125,7 +129,9 @@ class Writer:
         renamed = dict(zip(axes.extras, stored.extras, strict=True))
         mapping = renamed.get(getattr(axes, "attrs", {}).get("grid_mapping", ""))
         found = {"grid_mapping": mapping} if mapping else {}
-        if auxiliary := [name for name in stored.coords if name not in stored.dims]:
+        if auxiliary := [
+            name for name, c in stored.coords.items() if c.dims and name not in stored.dims
+        ]:
             found["coordinates"] = " ".join([*attrs.get("coordinates", "").split(), *auxiliary])
         return found
 
@@ -177,6 +183,8 @@ class Reader:
         for own, grid in zip(
             self.value(f"array {name}"), space.grids if space else [None], strict=True
         ):
+            if list(self.dataset.variables[own].dims) != self.layout[f"dims {own}"]:
+                raise ValueError(f"the dimensions of {own} are not as they were written")
             values = self.dataset.variables[own].values
             if f"{own}_imag" in self.dataset:
                 values = values + 1j * self.dataset.variables[f"{own}_imag"].values
@@ -233,7 +241,9 @@ def write_netcdf(dataset: xr.Dataset, path: PathLike) -> None:
 def read_archive(path: PathLike) -> Reader:
     from gpupca.sources.hdf5_readers import open_hdf5
 
-    with reading(str(path)), open(path, "rb") as stream:  # noqa: PTH123
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder, not a result that gpupca saved")
+    with reading(str(path)), Path(path).open("rb") as stream:
         version = None
         if stream.read(4) == b"\x89HDF":
             with open_hdf5(str(path)) as handle:
@@ -265,8 +275,11 @@ def storable(variable: xr.Variable) -> xr.Variable:
             )
     elif values.dtype.kind == "S" and not values.ndim:
         values = np.zeros((), np.int32)
-    elif values.dtype.kind in "OS":
-        values = values.astype(str)
+    elif values.dtype.kind in "OST":
+        texts = [
+            v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.flat
+        ]
+        values = np.array(texts).reshape(values.shape)
     elif values.dtype == np.float16:
         values = values.astype(np.float32)
     if "since" in str(attrs.get("units", "")):

@@ -37,11 +37,13 @@ class Run:
     @classmethod
     def of(cls, matrix: Matrix, solver: str, seed: int, **more: Any) -> "Run":
         survey, source = matrix.surveyed(), matrix.field
+        limited = survey.missing_fraction and any(s.has_valid_range for s in source.sources)
         counts = {
             "masked_cells": len(survey.cells) - survey.shape[1],
             "constant_cells": int(np.count_nonzero(matrix.cell_variances() == 0)),
             "empty_samples": len(survey.rows) - survey.shape[0],
             "missing_fraction": survey.missing_fraction,
+            "note": limited and "values outside the file's valid range count as missing",
             "unused_values": survey.lost,
             "resumed_passes": matrix.resumed_passes,
         }

@@ -16,7 +16,6 @@ from gpupca.results.modes import Modes, mode_positions, some_modes
 from gpupca.results.projection import GapModel, project
 from gpupca.results.rendering import Layer, Rendering
 from gpupca.results.reports import summary_of, write_numbers
-from gpupca.solvers.normal import Ridge
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,16 +101,11 @@ class EofResult(ModeMaps):
         write_numbers(writer, self.eigenvalues, self.variance_fraction, self.total_variance)
         writer.preparation(self.preparation, self.space)
         if self.gap_model:
-            ridge = self.gap_model.ridge
-            writer.array("gap_loadings", self.gap_model.loadings, ["gap_term", self.space])
-            writer.value("gap_ridge", [ridge.fixed.tolist(), ridge.counted.tolist()])
+            self.gap_model.write(writer, self.space)
 
     @classmethod
     def read(cls, reader: Reader) -> Self:
-        space, samples, gap_model = reader.space("space"), reader.samples("samples"), None
-        if reader.has("gap_ridge"):
-            ridge = Ridge(*map(np.array, reader.value("gap_ridge")))
-            gap_model = GapModel(reader.array("gap_loadings", ["gap_term", space]), ridge)
+        space, samples = reader.space("space"), reader.samples("samples")
         return cls(
             run=Run.read(reader),
             space=space,
@@ -121,7 +115,7 @@ class EofResult(ModeMaps):
             scores=reader.array("pcs", [samples, "mode"]),
             variances=reader.array("eigenvalues", ["mode"]),
             total=float(reader.array("total_variance", [])),
-            gap_model=gap_model,
+            gap_model=GapModel.read(reader, space),
         )
 
 

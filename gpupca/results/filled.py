@@ -38,13 +38,15 @@ class Uncertainty:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FillResult:
-    """The arrays are computed from the input when they are first asked for."""
+    """Arrays of an input on disk are computed when they are first asked for."""
 
     field: Field
+    model: EofResult
+    """The EOFs of the filled field, without any anomalies or detrending."""
     result: EofResult
-    """The EOFs of the filled field."""
+    """The EOFs of the filled field, with all its steps."""
     weights: np.ndarray
-    """samples x modes: the factors that go with the loadings of `result.gap_model`."""
+    """samples x modes: the factors that go with the loadings of `model.gap_model`."""
     uncertainty: Uncertainty
     curve: np.ndarray
     validation_error: float
@@ -54,7 +56,7 @@ class FillResult:
 
     @property
     def modes(self) -> int:
-        return self.result.modes
+        return self.model.modes
 
     @cached_property
     def filled(self) -> Labelled:
@@ -79,20 +81,20 @@ class FillResult:
 
     def save(self, path: PathLike) -> None:
         """Stream the field, its flags and its errors to one NetCDF file."""
-        history = f"{self.result.run.history}, gaps filled with {self.modes} modes"
+        history = f"{self.model.run.history}, gaps filled with {self.modes} modes"
         self._rendering.save(path, history, self.field.paths)
 
     def summary(self) -> dict[str, Any]:
         chosen = {"modes": self.modes, "validation_error": self.validation_error}
         curve = {"validation_curve": self.curve.tolist()}
-        return self.result.run.summary() | chosen | self.calibration | curve
+        return self.model.run.summary() | chosen | self.calibration | curve
 
     def __repr__(self) -> str:
         return f"<gpupca filled field>\n{as_text(self.summary())}"
 
     @cached_property
     def _rendering(self) -> Rendering:
-        field, result, doubt = self.field, self.result, self.uncertainty
+        field, result, doubt = self.field, self.model, self.uncertainty
         assert result.gap_model is not None
         model = rendered(result, self.weights, result.gap_model.loadings.astype(field.dtype))
         packings = (part.packing for source in field.sources for part in source.parts)
@@ -110,7 +112,7 @@ class FillResult:
                 arrays[2] = np.where(gaps, result.preparation.in_data_units(weighted), np.nan)
             return [arrays[layer] for layer in layers]
 
-        flag = {"flag_values": np.int8([0, 1]), "flag_meanings": "not_filled filled"}
+        flag = {"flag_values": np.array([0, 1], np.int8), "flag_meanings": "not_filled filled"}
         layers = [
             Layer("", dtype),
             Layer("_filled", np.dtype(np.int8), {"long_name": "filled value", **flag}, False),

@@ -1,6 +1,6 @@
 """Scores of other data on fitted patterns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,10 @@ from gpupca.engine.gaps import Filled
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
+from gpupca.field.infill import Infill
+from gpupca.field.labels import Space
 from gpupca.field.preparation import Preparation
+from gpupca.results.archive import Reader, Writer
 from gpupca.seam import Panel, Product, Rows
 from gpupca.solvers import als, normal
 from gpupca.solvers.normal import Ridge
@@ -24,6 +27,31 @@ class GapModel:
     loadings: np.ndarray
     """terms x cells, in the weighted space; 0 at masked cells."""
     ridge: Ridge
+    before_steps: Preparation | None = None
+    """Given if the model is of the record before the steps, in this weighted space of its own."""
+
+    def infill(
+        self, weights: np.ndarray, rows: np.ndarray, allowance: np.ndarray | None = None
+    ) -> Infill:
+        raw = self.before_steps
+        assert raw is not None
+        loadings = np.nan_to_num(raw.in_data_units(self.loadings)).astype(self.loadings.dtype)
+        mean = np.where(raw.cells, np.ravel(raw.removed(slice(1))), np.nan)
+        return Infill(weights, loadings, mean, rows, allowance)
+
+    def write(self, writer: Writer, space: Space) -> None:
+        writer.array("gap_loadings", self.loadings, ["gap_term", space])
+        writer.value("gap_ridge", [self.ridge.fixed.tolist(), self.ridge.counted.tolist()])
+        if self.before_steps:
+            writer.nested("gap_").preparation(self.before_steps, space)
+
+    @classmethod
+    def read(cls, reader: Reader, space: Space) -> "GapModel | None":
+        if not reader.has("gap_ridge"):
+            return None
+        ridge, raw = Ridge(*map(np.array, reader.value("gap_ridge"))), reader.nested("gap_")
+        loadings = reader.array("gap_loadings", ["gap_term", space])
+        return cls(loadings, ridge, raw.preparation(space) if raw.has("preparation") else None)
 
 
 def project(
@@ -36,6 +64,8 @@ def project(
     """
     patterns = np.nan_to_num(patterns)
     dtype = np.result_type(patterns.dtype, field.dtype)
+    if gap_model and gap_model.before_steps:
+        field, gap_model = _filled(field, gap_model), None
     with open_matrix(
         field, center=preparation.center, dtype=dtype, preparation=preparation
     ) as matrix:
@@ -68,6 +98,13 @@ def project(
     # Cells that are not observed are taken to vary like those that are.
     total = (squares[seen] / counts[seen]).sum() * preparation.cells.sum() / seen.sum()
     return scores, (abs(present) ** 2).mean(axis=0) / (total if total > 0 else np.inf)
+
+
+def _filled(field: Field, model: GapModel) -> Field:
+    with open_matrix(field.before_mixing(), preparation=model.before_steps) as matrix:
+        matrix.adopt(lambda shape: als.sample_demands(len(model.loadings), shape))
+        weights, sums = sample_factors(matrix, model)
+    return replace(field, infill=model.infill(weights, sums[-1] > 0))
 
 
 def sample_factors(

@@ -1,7 +1,7 @@
 """A field that is computed some times at a time, so that it may be of any size."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,18 @@ class Rendering:
     def save(self, path: PathLike, history: str, inputs: Sequence[PathLike] = ()) -> None:
         import netCDF4
 
+        if (own := self.layers[0]).dtype.kind == "c":
+            real = np.finfo(own.dtype).dtype
+
+            def parts(rows: slice, _: Sequence[int]) -> list[np.ndarray]:
+                (values,) = self.compute(rows, [0])
+                return [values.real, values.imag]
+
+            layers = [
+                replace(own, dtype=real),
+                replace(own, suffix=f"{own.suffix}_imag", dtype=real),
+            ]
+            return replace(self, layers=layers, compute=parts).save(path, history, inputs)
         writer = Writer(
             [grid.name + layer.suffix for grid in self.space.grids for layer in self.layers]
         )
@@ -91,6 +103,7 @@ class Rendering:
                             dated = bool(self.samples.dims)
                             shape = (-1, *target.shape[1:]) if dated else target.shape
                             target[times if dated else ...] = values[:, cells].reshape(shape)
+        return None
 
     def _create(self, file: Any, writer: Writer, layer: Layer) -> list[Any]:
         variables = []

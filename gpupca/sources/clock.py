@@ -149,7 +149,15 @@ def decode_time(variable: xr.Variable, use_cftime: bool | None = None) -> xr.Var
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if months := {"month": 1, "year": 12}.get(step.removesuffix("s")):
-                numbers = _calendar_months(numbers.astype(float) * months, origin, calendar)
+                counted, slack = (
+                    numbers * float(months),
+                    2 * months * np.spacing(abs(variable.values)),
+                )
+                # A float32 year cannot hold a twelfth, and must not slip into the month before.
+                counted = np.where(
+                    abs(counted - counted.round()) <= slack, counted.round(), counted
+                )
+                numbers = _calendar_months(counted, origin, calendar)
                 units = EPOCH
             raw = xr.Variable(
                 variable.dims, numbers, {**attrs, "units": units, "calendar": calendar}
@@ -191,6 +199,7 @@ def _month_starts(months: np.ndarray, calendar: str) -> np.ndarray:
 def _stamp(moment: Any, padding: int) -> int:
     """A date as the number YYYYMMDDhhmmss, with `padding` for each part that it leaves out."""
     pattern = r"(-?\d{1,6})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)\.?\d*)?)?)?)?)?"
+    moment = moment.values[()] if isinstance(moment, xr.DataArray) else moment
     match = re.fullmatch(pattern, str(moment).strip().removesuffix(".0"))
     if not match or not 1 <= int(match[2] or 1) <= 12 or not 1 <= int(match[3] or 1) <= 31:
         raise InputError(f"{moment!r} is not a date: write 1990, 1990-06 or 1990-06-15")

@@ -62,7 +62,8 @@ def name_dimensions(catalog: Catalog, variable: Stored) -> tuple[list[str], dict
         elif len(free) > 1 and role == "lat":
             doubt = f"{axis.name} fits more than one axis of the shape {variable.shape}"
         matched[axis.short_name] = axis
-    names = [dim or (f"dim_{axis}" if axis else "sample") for axis, dim in enumerate(dims)]
+    timed = any(named_role(dim or "") == "time" for dim in dims)
+    names = [dim or (f"dim_{i}" if i or timed else "sample") for i, dim in enumerate(dims)]
     names = [f"input_{name}" if name in RESERVED else name for name in names]
     return [f"{n}_{i}" if n in names[:i] else n for i, n in enumerate(names)], matched, doubt
 
@@ -155,7 +156,8 @@ def on_dimensions(values: Any, sizes: dict[str, int], what: str) -> xr.Variable:
     if isinstance(values, xr.DataArray | xr.Variable) and set(values.dims) <= set(sizes):
         if any(sizes[str(dim)] != size for dim, size in values.sizes.items()):
             raise InputError(f"{what} has the shape {dict(values.sizes)}, and the grid {sizes}")
-        return xr.Variable(values.dims, values.to_numpy())
+        if values.dtype.kind in "biuf":
+            return xr.Variable(values.dims, values.to_numpy())
     try:
         host = values if isinstance(values, np.ndarray) else CPU.get(values)
         array: np.ndarray = np.ma.asarray(host, float).filled(np.nan)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from gpupca.errors import InputError
+from gpupca.sources.arrays import array_catalog
 from gpupca.sources.hdf5_readers import dataset_reader, open_hdf5
 from gpupca.sources.reader import Catalog, Reader, Stored, plain_attrs, reading
 
@@ -84,6 +86,10 @@ def _stored(name: str, dataset: h5py.Dataset, scales: dict[object, str], ours: b
         text = h5py.check_string_dtype(dataset.dtype) and dataset.dtype != "S1"
         return np.asarray((dataset.asstr("utf-8", "replace") if text else dataset)[()])
 
+    if "MATLAB_class" in names and len(shape) == 2 and min(shape) == 1:
+        # MATLAB has no vectors, only matrices of one row or column.
+        values = load().reshape(-1)
+        return replace(array_catalog(values).variables["data"], name=name)
     attrs = plain_attrs((key, dataset.attrs[key]) for key in sorted(names - BOOKKEEPING))
     return Stored(name, tuple(dims), tuple(shape), dataset.dtype, attrs, open_reader, load)
 

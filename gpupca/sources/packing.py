@@ -127,6 +127,14 @@ def _valid_range(
     if not given or dtype.kind in "bc":
         return None, None
     if dtype.kind == "f":
+        if (
+            offset
+            and len(given) == 2
+            and given[0] <= offset <= given[1]
+            and not given[0] <= 0 <= given[1]
+        ):
+            # Packed values lie around 0 and unpacked ones around the offset.
+            pair = np.sort((np.array(pair, float) - offset) / scale)
         low, high = (_as_stored(limit, stored, dtype) for limit in pair)
         return (None, None) if len(given) == 2 and given[0] >= given[1] else (low, high)
     limits = np.array(

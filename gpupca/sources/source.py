@@ -68,6 +68,12 @@ class Source:
     def cell_count(self) -> int:
         return math.prod(self.shape(self.space_dims))
 
+    @property
+    def has_valid_range(self) -> bool:
+        return any(
+            part.packing.low is not None or part.packing.high is not None for part in self.parts
+        )
+
     @cached_property
     def dtype(self) -> np.dtype:
         return np.result_type(*{float_type(part.packing.dtype) for part in self.parts})

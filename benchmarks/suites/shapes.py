@@ -1,0 +1,118 @@
+"""Shapes, spectra and kinds of storage that nothing was tuned to, with every solver."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from benchmarks import peers
+from benchmarks.fields import Spec
+from benchmarks.harness import Bench, Row
+from benchmarks.peers import Work
+from benchmarks.suites.engine import floor, measure_limits
+
+MEDIUM = Spec(900, 240, 480, seed=1)
+SHAPES = {
+    "small": (Spec(120, 60, 120, seed=1), 10),
+    "tall": (Spec(60_000, 36, 60, chunks=(100, 36, 60), daily=True, seed=1), 20),
+    "square": (Spec(9000, 90, 130, chunks=(10, 90, 130), daily=True, seed=1), 20),
+    "short-2GB": (Spec(480, 720, 1440, seed=1), 20),
+    "1-mode": (MEDIUM, 1),
+    "200-modes": (MEDIUM, 200),
+    "steep": (Spec(900, 240, 480, decay=2.0, seed=1), 20),
+    "flat": (Spec(900, 240, 480, decay=0.05, seed=1), 20),
+    "tiles": (Spec(900, 240, 480, True, (50, 60, 60), seed=1), 20),
+    "series": (Spec(900, 240, 480, True, (900, 10, 10), seed=1), 20),
+}
+PACKED = {"dtype": "i2", "scale_factor": 1e-3, "add_offset": 288.0, "_FillValue": -32767}
+STORAGES: dict[str, Callable[[xr.Dataset, Path], object]] = {
+    "contiguous": lambda data, path: data.to_netcdf(path),
+    "float64": lambda data, path: data.astype(float).to_netcdf(path),
+    "no-land": lambda data, path: data.fillna(data.sst.roll(lon=7).mean("lat")).to_netcdf(path),
+    "netcdf3": lambda data, path: data.to_netcdf(path, format="NETCDF3_64BIT", engine="netcdf4"),
+    "int16": lambda data, path: data.to_netcdf(path, encoding={"sst": PACKED}),
+    "zarr": lambda data, path: data.to_zarr(path, encoding={"sst": {"chunks": (20, 240, 480)}}),
+    "75-files": lambda data, path: [
+        data.isel(time=slice(t, t + 12)).to_netcdf(path / f"{t:04}.nc")
+        for t in range(0, len(data.time), 12)
+        if not path.mkdir(exist_ok=True)
+    ],
+}
+
+
+def run(bench: Bench) -> None:
+    limits = measure_limits(bench, MEDIUM.path(bench.folder))
+    for case, (spec, modes) in SHAPES.items():
+        if not bench.wants(case):
+            continue
+        path = spec.path(bench.folder)
+        ours = bench.measure(case, "gpupca", peers.ours, path, modes)
+        if ours and "seconds" in ours:
+            ours["over_floor"] = ours["seconds"] / floor(spec, modes, path.stat().st_size, limits)
+        short = min(spec.times, spec.lats * spec.lons) <= 3000
+        for solver in ("randomized", "exact")[: 1 + short]:
+            bench.measure(case, f"gpupca {solver}", peers.ours, path, modes, solver, runs=2)
+        bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, path, modes, runs=2)
+        if modes <= 20:
+            bench.measure(case, "SciPy svds", peers.scipy_svds, path, modes, runs=2)
+        if short:
+            bench.measure(case, "NumPy Gram script", peers.numpy_gram, path, modes, runs=2)
+        peers.score(bench, case, path, modes)
+    for case, write in STORAGES.items():
+        if not bench.wants(case):
+            continue
+        if not (path := bench.folder / f"storage-{case}").exists():
+            write(
+                xr.load_dataset(MEDIUM.path(bench.folder), decode_times=False).drop_encoding(), path
+            )
+        bench.measure(case, "gpupca", peers.ours, path, 20)
+        bench.measure(case, "xarray + SciPy svds", xarray_svds, path, 20, runs=2)
+    bench.measure("labelled-50x18x30", "gpupca", small_labelled, "gpupca", runs=30)
+    bench.measure("labelled-50x18x30", "eofs", small_labelled, "eofs", runs=30)
+    bench.measure("labelled-360x30x100", "gpupca", small_labelled, "gpupca", 360, 30, 100, runs=10)
+    bench.measure("labelled-360x30x100", "eofs", small_labelled, "eofs", 360, 30, 100, runs=10)
+
+
+def xarray_svds(path: str, modes: int) -> Work:
+    from scipy.sparse.linalg import svds
+
+    files = sorted(Path(path).glob("*.nc")) or [path]
+    engine = "zarr" if "zarr" in path else "netcdf4"
+
+    def work() -> Row:
+        parts = [xr.load_dataset(file, engine=engine, decode_times=False) for file in files]
+        maps = [part.sst.values.reshape(len(part.time), -1) for part in parts]
+        ocean = np.flatnonzero(~np.isnan(maps[0][0]))
+        dtype = float if "float64" in path else np.float32
+        values = np.concatenate([own.take(ocean, 1) for own in maps], dtype=dtype)
+        weights = np.sqrt(np.cos(np.radians(parts[0].lat.values))).repeat(len(parts[0].lon))
+        values -= values.mean(axis=0)
+        values *= weights[ocean].astype(dtype)
+        svds(values, modes, tol=1e-3, random_state=0)
+        return {}
+
+    return work
+
+
+def small_labelled(tool: str, times: int = 50, lats: int = 18, lons: int = 30) -> Work:
+    """From a DataArray in memory to labelled patterns, PCs and variance fractions."""
+    from eofs.xarray import Eof
+
+    from gpupca import eof
+
+    spec = Spec(times, lats, lons)
+    time = xr.date_range("1950", periods=times, freq="MS")
+    values = np.concatenate(list(spec.blocks(range(times)))).reshape(spec.shape)
+    field = xr.DataArray(values, {"time": time, "lat": spec.lat, "lon": np.arange(lons)})
+
+    def work() -> Row:
+        if tool == "gpupca":
+            result = eof(field, 4)
+            _ = result.eofs, result.pcs, result.variance_fraction
+        else:
+            solver = Eof(field, weights=np.sqrt(np.cos(np.radians(spec.lat)))[:, None])
+            _ = solver.eofs(neofs=4), solver.pcs(npcs=4), solver.varianceFraction(4)
+        return {}
+
+    return work
