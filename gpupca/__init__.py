@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gpupca import compat as compat
     from gpupca import plot as plot
     from gpupca import rings as rings
+    from gpupca.analysis.congruence import congruence as congruence
     from gpupca.analysis.eof import eof as eof
     from gpupca.analysis.fill import fill as fill
     from gpupca.analysis.load import load as load
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from gpupca.analysis.relatives.ssa import ssa as ssa
     from gpupca.analysis.retention import retain as retain
     from gpupca.analysis.robustness import bootstrap as bootstrap
-    from gpupca.analysis.robustness import congruence as congruence
     from gpupca.analysis.rotation import rotate as rotate
     from gpupca.analysis.svd import svd as svd
     from gpupca.compat.sklearn import PCA as PCA
@@ -41,7 +41,7 @@ _HOMES = {
     "TruncatedSVD": "compat.sklearn",
     "bootstrap": "analysis.robustness",
     "cca": "analysis.relatives.cca",
-    "congruence": "analysis.robustness",
+    "congruence": "analysis.congruence",
     "eof": "analysis.eof",
     "extended_eof": "analysis.relatives.extended",
     "fill": "analysis.fill",

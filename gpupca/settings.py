@@ -1,12 +1,13 @@
 """Where and how jobs run."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,14 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def real_number(name: str, value: Any, above: float, most: float = math.inf) -> float:
+    """Check an argument that measures something."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not above < float(value) <= most:
+        upper = f" and at most {most:g}" if most < math.inf else ""
+        raise InputError(f"{name} must be a number above {above:g}{upper}, not {value!r}")
+    return float(value)
 
 
 def _device(name: str) -> str:

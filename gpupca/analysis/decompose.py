@@ -14,7 +14,7 @@ from gpupca.field.field import Field
 from gpupca.seam import GapsFound
 from gpupca.settings import whole_number
 from gpupca.solvers import als, auto
-from gpupca.solvers.linalg import orthonormalize, reciprocal
+from gpupca.solvers.linalg import orthonormalize, without_round_off
 from gpupca.solvers.problem import DEFAULT_TOLERANCE, Factors, Problem
 
 SOLVERS = ("auto", "exact", "randomized", "als")
@@ -114,19 +114,25 @@ def decompose(matrix: Matrix, request: Request, gaps: GapFit | None = None) -> D
     request.check_rank(matrix.field, matrix.rank_limit, what)
 
     dtype = matrix.field.dtype
-    singular = np.where(reciprocal(factors.singular, dtype) > 0, factors.singular, 0)
+    singular = without_round_off(factors.singular, dtype)
     count = len(singular) if request.insists else max(1, int(np.count_nonzero(singular)))
     sides = matrix.from_whole(factors.whole[:count].T, factors.split[:count].T)
     by_sample, by_cell = (
         completed_rows(matrix.device, side.T, singular[:count], present).astype(dtype, copy=False)
         for side, present in zip(sides, (survey.rows, survey.cells), strict=True)
     )
-    turn = positive_turns(matrix.device, by_cell)
-    by_cell *= turn[:, None]
-    by_sample *= turn.conj()[:, None]
+    orient(matrix.device, by_sample, by_cell)
     solver = "als" if gaps else factors.solver
     counts = gaps.counts(count) if gaps else {}
     return Decomposition(by_sample, singular[:count] / matrix.gain, by_cell, solver, gaps, counts)
+
+
+def orient(device: Device, by_sample: Array | None, by_cell: Array) -> None:
+    """Make each pattern's largest entry positive, in place, and keep the factors' product."""
+    turn = positive_turns(device, by_cell)[:, None]
+    by_cell *= turn
+    if by_sample is not None:
+        by_sample *= turn.conj()
 
 
 def positive_turns(device: Device, patterns: Array) -> Array:

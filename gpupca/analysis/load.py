@@ -12,7 +12,7 @@ from gpupca.results.archive import read_archive
 KINDS = {
     "eof": ("results.eof", "EofResult"),
     "rotated": ("results.rotated", "RotatedResult"),
-    "pc_regression": ("analysis.regression", "RegressionResult"),
+    "pc_regression": ("results.regression", "RegressionResult"),
     "bootstrap": ("analysis.robustness", "BootstrapResult"),
     "extended_eof": ("analysis.relatives.extended", "ExtendedEofResult"),
     "ssa": ("analysis.relatives.ssa", "SsaResult"),

@@ -18,7 +18,7 @@ from gpupca.errors import InputError
 from gpupca.field.field import Field, open_field
 from gpupca.results.eof import EofResult
 from gpupca.results.indices import open_series
-from gpupca.results.regression import RegressionResult as RegressionResult
+from gpupca.results.regression import RegressionResult
 from gpupca.results.times import paired_rows, removed_terms
 from gpupca.settings import whole_number
 

@@ -4,7 +4,6 @@ import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from gpupca.results.base import as_text
 from gpupca.results.eof import EofResult
 from gpupca.results.filtered import generator_for
 from gpupca.results.times import lag_one
-from gpupca.settings import whole_number
+from gpupca.settings import real_number, whole_number
 
 
 class UndecidedWarning(UserWarning):
@@ -106,14 +105,6 @@ def decide(result: EofResult, rule: str, **settings: Any) -> Retention:
     if unknown := settings.keys() - set(known):
         raise InputError(f"the rule {rule!r} takes {', '.join(known)}, not {unknown.pop()!r}")
     return function(Spectrum(plain(result, "a truncation rule")), **settings)
-
-
-def real_number(name: str, value: Any, above: float, most: float = np.inf) -> float:
-    """Check a setting."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not above < float(value) <= most:
-        upper = f" and at most {most:g}" if most < np.inf else ""
-        raise InputError(f"{name} must be a number above {above:g}{upper}, not {value!r}")
-    return float(value)
 
 
 class Spectrum:

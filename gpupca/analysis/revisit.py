@@ -19,9 +19,7 @@ from gpupca.seam import Demand, Panel, Product
 
 def at_times(field: Field, positions: np.ndarray) -> Field:
     """The field at some positions of its input's time axis, which are all that its steps see."""
-    field.check_same_samples()
-    sources = tuple(source.take(source.time_dim, positions) for source in field.sources)
-    return replace(field, sources=sources, steps=without_selections(field.steps))
+    return replace(field.at_times(positions), steps=without_selections(field.steps))
 
 
 def by_cells(matrix: Matrix, name: str, flops: float, shared: int = 0, copies: float = 3) -> None:

@@ -1,4 +1,4 @@
-"""How much modes depend on the sample and on the domain."""
+"""How much modes depend on the sample."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,8 +7,7 @@ import numpy as np
 import xarray as xr
 
 from gpupca import settings
-from gpupca.analysis.congruence import congruence as congruence
-from gpupca.analysis.retention import Spectrum, real_number
+from gpupca.analysis.retention import Spectrum
 from gpupca.analysis.rotation import plain
 from gpupca.backend import select_device
 from gpupca.errors import InputError
@@ -138,7 +137,8 @@ def bootstrap(
     from scipy.special import stdtrit
 
     result, generator = plain(result, "bootstrap"), generator_for(draws, seed)
-    level, rank = real_number("level", level, 0, 0.9999), int(np.count_nonzero(result.variances))
+    level = settings.real_number("level", level, 0, 0.9999)
+    rank = int(np.count_nonzero(result.variances))
     count = min(rank, MOST_BY_DEFAULT) if modes is None else settings.whole_number("modes", modes)
     mode_positions(count, rank)
     if result.patterns.dtype.kind == "c":

@@ -100,9 +100,7 @@ class Field:
         if self.steps:
             return field
         # No other step needs the other months, so they are never read.
-        return field._at_times(
-            np.flatnonzero(step.groups(self.samples.clock)[1] < len(step.months))
-        )
+        return field.at_times(np.flatnonzero(step.groups(self.samples.clock)[1] < len(step.months)))
 
     def standardize(self) -> "Field":
         """Give each cell mean 0 and variance 1. Constant cells contribute nothing."""
@@ -269,7 +267,7 @@ class Field:
             raise InputError(f"{self.label}: {error}") from None
         return replace(self, steps=(*self.steps, step))
 
-    def _at_times(self, positions: np.ndarray) -> "Field":
+    def at_times(self, positions: np.ndarray) -> "Field":
         self.check_same_samples()
         return replace(self, sources=tuple(s.take(s.time_dim, positions) for s in self.sources))
 

@@ -7,7 +7,13 @@ import numpy as np
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint
 from gpupca.seam import Panel, Product, Rows, Sweepable
-from gpupca.solvers.linalg import inner_products, project_out, reciprocal, singular_pairs
+from gpupca.solvers.linalg import (
+    inner_products,
+    project_out,
+    reciprocal,
+    singular_pairs,
+    without_round_off,
+)
 from gpupca.solvers.problem import Factors, Problem, estimated_errors
 
 
@@ -56,7 +62,7 @@ def finish(
     squares = (rotation.conj() * (inner_products(device, remainder) @ rotation)).sum(axis=0).real
     errors = estimated_errors(ritz, np.sqrt(squares.clip(0)), beyond)
     errors *= half_step_gain(ritz, beyond) if matrix.cells_are_split else 1
-    singular = np.where(reciprocal(singular, dtype) > 0, singular, 0)
+    singular = without_round_off(singular, dtype)
     return Factors(whole, singular[:count], split, solver), float(errors[:count].max())
 
 

@@ -76,3 +76,7 @@ def reciprocal(singular: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """1 / singular values, with 0 for those that are round-off."""
     noise = 2e-6 if np.finfo(dtype).bits == 32 else 1e-12
     return np.divide(1, singular, np.zeros(len(singular)), where=singular > noise * singular[0])
+
+
+def without_round_off(singular: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.where(reciprocal(singular, dtype) > 0, singular, 0)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpupca.analysis.decompose import completed_rows, positive_turns
+from gpupca.analysis.decompose import completed_rows, orient
 from gpupca.backend import CPU, Array, Device
 from gpupca.results.projection import GapModel
-from gpupca.solvers.linalg import reciprocal
+from gpupca.solvers.linalg import without_round_off
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,7 @@ def conventional(modes: Modes, count: int, dtype: np.dtype, device: Device = CPU
     """`count` modes of that type, with largest loadings positive and null modes orthonormal."""
     found = min(count, len(modes.singular))
     singular = np.zeros(count)
-    singular[:found] = modes.singular[:found]
-    singular[reciprocal(singular, dtype) == 0] = 0
+    singular[:found] = without_round_off(modes.singular[:found], dtype)
 
     def filled(rows: Array, present: np.ndarray | None) -> Array:
         rows = rows[:count].astype(dtype, copy=False)
@@ -46,10 +45,7 @@ def conventional(modes: Modes, count: int, dtype: np.dtype, device: Device = CPU
         present = np.ones(rows.shape[1], bool) if present is None else present
         return completed_rows(device, device.xp.concatenate([rows, spare]), singular, present)
 
-    by_cell, by_sample = filled(modes.by_cell, modes.cells), modes.by_sample
-    turn = positive_turns(device, by_cell)[:, None]
-    by_cell *= turn
-    if by_sample is not None:
-        by_sample = filled(by_sample, modes.rows)
-        by_sample *= turn.conj()
+    by_cell = filled(modes.by_cell, modes.cells)
+    by_sample = None if modes.by_sample is None else filled(modes.by_sample, modes.rows)
+    orient(device, by_sample, by_cell)
     return replace(modes, by_sample=by_sample, singular=singular, by_cell=by_cell)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Decomposition, Request, completed_rows, positive_turns
+from gpupca.analysis.decompose import Decomposition, Request, completed_rows, orient
 from gpupca.analysis.relatives.times import require_no_holes
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint, widened
@@ -20,7 +20,7 @@ from gpupca.seam import Demand, GapsFound, PanelFunction, Pricing, Shape
 from gpupca.solvers import auto
 from gpupca.solvers.exact import gram_product
 from gpupca.solvers.finish import normal_product
-from gpupca.solvers.linalg import reciprocal
+from gpupca.solvers.linalg import without_round_off
 
 
 def real_field(data: Any, method: str) -> Field:
@@ -127,7 +127,7 @@ class Implicit:
         problem = replace(request.problem, modes=min(request.problem.modes, self.rank_limit))
         factors = auto.solve(self, problem, request.solver)
         request.check_rank(field, self.rank_limit, what)
-        singular = np.where(reciprocal(factors.singular, field.dtype) > 0, factors.singular, 0)
+        singular = without_round_off(factors.singular, field.dtype)
         if not request.insists:
             singular = singular[: max(1, int(np.count_nonzero(singular)))]
         sides = [
@@ -135,9 +135,7 @@ class Implicit:
             for side, present in zip((factors.whole, factors.split), self.present(), strict=True)
         ]
         by_sample, by_cell = sides if self.cells_are_split else sides[::-1]
-        turn = positive_turns(device, by_cell)
-        by_cell *= turn[:, None]
-        by_sample *= turn.conj()[:, None]
+        orient(device, by_sample, by_cell)
         return Decomposition(by_sample, singular / self.matrix.gain, by_cell, factors.solver)
 
 

@@ -11,7 +11,6 @@ import xarray as xr
 from gpupca.analysis.relatives.combination import Combination
 from gpupca.analysis.relatives.implicit import real_field
 from gpupca.analysis.relatives.times import empty_times
-from gpupca.analysis.revisit import at_times
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, label_modes
@@ -78,7 +77,7 @@ def _at_times(field: Field, positions: np.ndarray) -> Field:
         return field
     if field.steps:
         return replace(field, steps=(*field.steps, Keep.of(positions)))
-    return at_times(field, positions)
+    return field.at_times(positions)
 
 
 def joint_run(left: Run, right: Run, seconds: float, counts: dict[str, int]) -> Run:
