@@ -57,7 +57,7 @@ def test_exact_takes_two_passes_and_one_more_if_the_samples_are_split():
     assert [gpupca.eof(v, 3, solver="exact").run.passes for v in (values, values.T)] == [2, 3]
 
 
-def test_a_cell_that_is_empty_at_first_is_not_dropped(split):
+def test_a_cell_that_is_empty_at_first_is_not_dropped(split, device):
     field = climate(200, 12, 16)
     field[:150, 5:7] = np.nan
     result = gpupca.eof(field, 2)

@@ -10,7 +10,7 @@ from benchmarks import peers
 from benchmarks.fields import Spec
 from benchmarks.harness import Bench, Row
 from benchmarks.peers import Work
-from benchmarks.suites.engine import GPU_CASES, measure_limits
+from benchmarks.suites.engine import measure_limits
 
 CASES = {
     "1.3GB-maps": (Spec(1250, 360, 720), "600MB"),
@@ -25,9 +25,9 @@ QUARTER = Spec(8000, 180, 360, daily=True)
 
 def run(bench: Bench) -> None:
     if bench.device == "cuda":
-        path = GPU_CASES["plain-8GB"].path(bench.folder)
+        path = Spec(8000, 360, 720, daily=True).path(bench.folder)
         measure_limits(bench, path)
-        bench.measure("8GB-on-a-3GB-card", "gpupca", streamed_to_gpu, path, "3GB", runs=2)
+        bench.measure("8GB-on-a-5GB-card", "gpupca", streamed_to_gpu, path, "5GB", runs=2)
         return
     for case, (spec, memory) in CASES.items():
         if bench.wants(case):
@@ -135,7 +135,7 @@ def streamed_to_gpu(path: str, card: str) -> Work:
     def work() -> Row:
         rates.clear()
         with gpupca.options(memory=budget):
-            found = gpupca.eof(Path(path), 20).run
+            found = gpupca.eof(Path(path), 20, solver="randomized").run
         return {
             "passes": found.passes,
             "reads": found.reads,

@@ -19,7 +19,8 @@ class Lane:
 
     def __init__(self, number: int, device: Device, placed: Placed, stop: threading.Event) -> None:
         self.number, self._stop = number, stop
-        self.staging, self.scratch = device.staging(), device.scratch()
+        self.staging, self.other_staging = device.staging(), device.staging()
+        self.scratch = device.scratch()
         self.sums = Sums(device, placed)
 
     def check(self) -> None:

@@ -116,6 +116,7 @@ class Loader:
         selection: Selection
         panels: Array
         remainder: Array
+        verdicts: list[Array] = []
 
         def begin(times: TimeBox, lane: Lane) -> None:
             nonlocal selection, panels, remainder
@@ -132,7 +133,7 @@ class Loader:
 
         def deal(times: TimeBox, lane: Lane, raw: Array | None = None) -> None:
             raw = self._read(box, times, lane) if raw is None else raw
-            values = self._decode(box, times, selection, raw, lane)
+            values = self._decode(box, times, selection, raw, lane, verdicts)
             count, _, width = panels.shape
             dealt = values[:, : count * width].reshape(len(values), count, width)
             panels[:, times.rows] = dealt.transpose(1, 0, 2)
@@ -140,6 +141,7 @@ class Loader:
 
         each([first], begin)
         each(others, deal)
+        self._confirm(verdicts)
         blocks, start = [], 0
         for values in (*panels, remainder):
             cells = selection.cells[start : start + values.shape[1]]
@@ -179,6 +181,7 @@ class Loader:
         first, last = strip.times.start * self.job.members, strip.times.stop * self.job.members
         storage = allocate((last - first) * len(cells)).reshape(last - first, len(cells))
         tiles, start = [], 0
+        verdicts: list[Array] = []
         for box, selection in zip(strip.boxes, selections, strict=True):
             columns = slice(start, start + len(selection.cells))
             start = columns.stop
@@ -190,11 +193,12 @@ class Loader:
             box, times, selection, columns = tile
             place = storage[times.rows.start - first : times.rows.stop - first, columns]
             raw = self._read(box, times, lane)
-            values = self._decode(box, times, selection, raw, lane, place)
+            values = self._decode(box, times, selection, raw, lane, verdicts, place)
             if values is not place:
                 place[...] = values
 
         each(tiles, fill)
+        self._confirm(verdicts)
         cuts = self.job.row_cuts
         may_start = np.ones(last - first, bool) if cuts is None else cuts[first:last]
         # Equal panels: each costs a whole pass over the other factor, however few rows it has.
@@ -208,11 +212,18 @@ class Loader:
         lane.check()
         source = self.job.sources[box.variable]
         part = source.parts[times.part]
-        self.device.wait()
+        if self.device.is_gpu:
+            # The last tile is still being copied from the other buffer.
+            lane.staging, lane.other_staging = lane.other_staging, lane.staging
         raw = part.reader.read(layout.tile_box(source, times, box), lane.staging)
+        self.device.wait()
         raw = self.device.send(raw, lane.staging, lane.scratch) if send else raw
         raw = as_matrix(source, times, box, raw)
         return raw if times.picks is None else raw[self.device.put(times.picks)]
+
+    def _confirm(self, verdicts: list[Array]) -> None:
+        if verdicts and not bool(self.device.xp.stack(verdicts).all()):
+            raise GuessFailed
 
     def _missing(self, box: CellBox, times: TimeBox, raw: Array) -> Array:
         marked = self.job.sources[box.variable].parts[times.part].packing.missing(raw)
@@ -242,9 +253,13 @@ class Loader:
         selection: Selection,
         raw: Array,
         lane: Lane,
+        verdicts: list[Array],
         place: Array | None = None,
     ) -> Array:
-        """The selected cells' values, in `place` if that saves a copy."""
+        """The selected cells' values, in `place` if that saves a copy.
+
+        Adds to `verdicts` whether the cells that were taken to be empty are.
+        """
         device, dtype = self.device, self.bench.dtype
         packing = self.job.sources[box.variable].parts[times.part].packing
         self.tick(len(raw) * len(box.cells))
@@ -253,9 +268,11 @@ class Loader:
             out = lane.scratch("taken", (len(raw), len(columns)), raw.dtype) if out is None else out
             return device.take_columns(raw, columns, out) if len(columns) else out
 
-        doubtful = selection.doubtful
-        if doubtful is not None and not bool(self._missing(box, times, take(doubtful)).all()):
-            raise GuessFailed
+        if selection.doubtful is not None:
+            verdicts.append(self._missing(box, times, take(selection.doubtful)).all())
+            # Asking a GPU now would make this lane wait for the copy.
+            if not device.is_gpu and not verdicts[-1]:
+                raise GuessFailed
         in_place = selection.picks is not None and raw.dtype == dtype
         if selection.picks is not None:
             fits = in_place and place is not None and place.flags.c_contiguous

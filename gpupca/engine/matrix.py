@@ -176,7 +176,8 @@ class Matrix:
         if not stays or (old and old.panel_length > 2 * plan.panel_length):
             self._job = None
         # Idle BLAS threads spin, and would take the cores from the lanes.
-        brief = plan.lanes > 1 and plan.demand.serial_flops < 2e10
+        # A GPU leaves the host only small matrices, which threads slow down.
+        brief = self.device.is_gpu or (plan.lanes > 1 and plan.demand.serial_flops < 2e10)
         self._threads.close()
         self._threads.enter_context(blas_threads(1 if brief else self._executor.capacity.threads))
         if not old or old.demand.solver != plan.demand.solver:

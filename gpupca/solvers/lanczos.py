@@ -39,7 +39,8 @@ class Lanczos:
         """About the largest eigenvalue that the block does not hold."""
         return 0.0 if self.exhausted else float(self.values[min(self.width, len(self.values) - 1)])
 
-    def step(self) -> None:
+    def step(self, solve: bool = True) -> None:
+        """One product. Without `solve`, the Ritz pairs may be left as they were."""
         device, block = self.device, self._remainder
         if self.size - len(self._projected) < self.width:
             # What is left of the space is narrower than a block, so any basis of it will do.
@@ -53,12 +54,16 @@ class Lanczos:
         column = device.get(device.xp.concatenate(project_out(device, self._remainder, self.basis)))
         self._projected = np.pad(self._projected, (0, block.shape[1]))
         self._projected[:, -block.shape[1] :] = column
+        self.steps += 1
+        if solve or self.exhausted or len(self.basis) >= self.depth:
+            self._solve()
+
+    def _solve(self) -> None:
         values, vectors = np.linalg.eigh(self._projected, "U")
         self.values, self._coefficients = values[::-1].clip(0), vectors[:, ::-1]
-        last = self._coefficients[-block.shape[1] :]
-        squares = (last.conj() * (inner_products(device, self._remainder) @ last)).sum(axis=0).real
-        self.residuals = np.sqrt(squares.clip(0)) * (not self.exhausted)
-        self.steps += 1
+        last = self._coefficients[-self._remainder.shape[1] :]
+        squares = last.conj() * (inner_products(self.device, self._remainder) @ last)
+        self.residuals = np.sqrt(squares.sum(axis=0).real.clip(0)) * (not self.exhausted)
 
     def vectors(self, count: int) -> Array:
         """The leading Ritz vectors after one more power step, which the remainder gives free."""

@@ -42,11 +42,13 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
     sketch = min(2048, 2**24 // shape.whole, shape.split // 16, 12 * shape.panels)
     sketch *= sketch >= 8 * narrow and shape.whole >= 8 * narrow
     rough = shape.on_gpu and shape.itemsize == 4 and shape.whole <= shape.split
+    # Width is free in rough passes, and split samples do without the last half step.
+    widest = 2 if not rough else 2.5 if shape.cells_are_split else 3
     options = []
     for width, steps in (
         (narrow, 4.6),
         (-(-narrow * 5 // 32) * 8, 4),
-        (narrow * (2 + rough / 2), 3),
+        (narrow * widest, 3),
     ):
         width = min(int(width), shape.whole)
         steps = min(steps - bool(sketch), -(-shape.whole // width))
@@ -101,6 +103,9 @@ def solve(
             return Unfinished(problem.modes, math.inf)
     lanczos = Lanczos(apply, device, start, draw, demand.depth)
     target, previous, error, failures = problem.tolerance / 2, math.inf, math.inf, 0
+    # Rough passes are so fast that looking at the first ones costs more than it could save.
+    while rough and lanczos.steps < 2 and (lanczos.steps + 2) * width <= size:
+        lanczos.step(solve=False)
     for _ in range(MOST_PASSES):
         lanczos.step()
         count = problem.count(lanczos.values, matrix.squared_norm, matrix.rank_limit)
@@ -127,8 +132,8 @@ def solve(
                 error, rough = math.inf, False
             del factors, vectors
         elif lanczos.steps >= 3:
-            rate = min(error / previous, 0.9)
-            remaining = math.ceil(math.log(target / expected) / math.log(rate or 1e-9))
+            rate = min(error / previous or 0.01, 0.9)
+            remaining = math.ceil(math.log(target / expected) / math.log(rate))
             if remaining > 2 and not worthwhile(remaining):
                 return Unfinished(count, error)
     return Unfinished(count, error)
@@ -157,7 +162,7 @@ def _sketched_start(
 
     lanczos = Lanczos(apply, matrix.device, start, draw, 3)
     while lanczos.steps < 3 and not lanczos.exhausted:
-        lanczos.step()
+        lanczos.step(solve=lanczos.steps == 2)
     return lanczos.vectors(start.shape[1]), lanczos.values[: start.shape[1]]
 
 
