@@ -131,7 +131,9 @@ def test_svd(solver, shape, dtype, order, device, small_panels):
         np.repeat(values, 2, 1)[:, ::2] if order == "strided" else np.asarray(values, order=order)
     )
     values.flags.writeable = False
-    u, s, vh = gpupca.svd(values, 5, solver=solver)
+    # A budget sends even a small array through the engine.
+    with gpupca.options(memory="1GB" if order != "C" else None):
+        u, s, vh = gpupca.svd(values, 5, solver=solver)
     left, singular, right = np.linalg.svd(values.astype(complex), full_matrices=False)
     np.testing.assert_allclose(s, singular[:5], rtol=1e-5)
     np.testing.assert_allclose(u * s @ vh, left[:, :5] * singular[:5] @ right[:5], atol=2e-5)
@@ -160,3 +162,18 @@ def test_the_same_seed_gives_the_same_bits(small_panels):
     values = matrix_with(SPECTRA["falling"], 200, 900, "f4")
     first, second = (gpupca.eof(values, 5, solver="randomized", seed=3) for _ in range(2))
     np.testing.assert_array_equal(first.patterns, second.patterns)
+
+
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize("tall", [False, True])
+def test_a_sketched_start_misses_no_mode(spectrum, tall, small_panels, monkeypatch):
+    """Two modes live in one column each, with time series that nothing else has."""
+    values = matrix_with(SPECTRA[spectrum], 200, 3600)
+    values = np.pad(values, ((0, 20), (0, 2)))
+    values[200:210, -1], values[210:, -2] = SPECTRA[spectrum][[2, 6]] * 0.33
+    values, sketched = (values.T if tall else values).astype("f4"), []
+    start = randomized._sketched_start
+    monkeypatch.setattr(randomized, "_sketched_start", lambda *a: sketched.append(1) or start(*a))
+    with gpupca.options(device="cpu"):
+        assert_contract(gpupca.eof(values, 10, solver="randomized", center=False), values, False)
+    assert sketched

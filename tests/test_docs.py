@@ -1,0 +1,44 @@
+"""Every snippet and command in the manual runs, and every link leads somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import gpupca
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    "README.md",
+    *(f"docs/{n}.md" for n in ("recipes", "gaps", "hpc", "architecture", "interpretation")),
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_page_runs(page, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if page == "docs/hpc.md":
+        # Its budgets are for a fresh process on a CPU, and this one has run other tests.
+        monkeypatch.setattr(gpupca.settings, "_byte_count", lambda memory: 1 << 40)
+    assert cli("demo", ".")[0] == 0
+    blocks, names = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.S), {}
+    assert blocks
+    for language, text in blocks:
+        if language == "python":
+            exec(text, names)
+        for line in re.findall(r"^gpupca (.*)$", text, re.M) if language == "sh" else ():
+            status, _, err = cli(*shlex.split(line, comments=True))
+            assert status == 0, (line, err)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links(page):
+    for target, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)$", path.read_text(), re.M)
+            assert heading in [title.lower().replace(" ", "-") for title in titles]
