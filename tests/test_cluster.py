@@ -7,7 +7,6 @@ import threading
 import time
 from dataclasses import replace
 
-import dask
 import distributed
 import numpy as np
 import psutil
@@ -15,6 +14,7 @@ import pytest
 
 import gpupca
 from gpupca import settings
+from gpupca.backend import gpu_count
 from gpupca.engine import clients, cluster
 from tests.helpers import assert_contract, climate, coslat, write_netcdf
 
@@ -129,14 +129,12 @@ def held_back(panel, function, signals, *arguments):
 
 
 def test_a_worker_for_each_gpu_on_loopback_only(monkeypatch, tmp_path):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
-    monkeypatch.setenv("DASK_DISTRIBUTED__DIAGNOSTICS__NVML", "False")
-    with (
-        dask.config.set({"distributed.diagnostics.nvml": False}),
-        clients.worker_for_each_gpu(2, settings.Settings(memory=int(8e9))) as client,
-    ):
+    # Dask looks up the GPUs that its workers are given, if there are any.
+    names = ["0", "0"] if gpu_count() else ["3", "5"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(names))
+    with clients.worker_for_each_gpu(2, settings.Settings(memory=int(8e9))) as client:
         visible = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
-        assert sorted(visible.values()) == ["3", "5"]
+        assert sorted(visible.values()) == names
         processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
         listening = {
             c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"

@@ -7,7 +7,6 @@ and a job with other input or settings cannot find them.
 
 import hashlib
 import json
-import zipfile
 from collections.abc import Hashable, Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -55,7 +54,8 @@ class Checkpoint:
                 found = {key: stored[f"output_{i}"] for i, key in enumerate(keys)}
                 whole = name == path.name and str(stored["digest"]) == digest(list(found.values()))
                 return found if whole else None
-        except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+        except Exception:
+            # Damage can surface as nearly any error of the zip or the array's header.
             return None
 
     def save(self, path: Path, outputs: Mapping[Hashable, Array]) -> None:

@@ -115,6 +115,11 @@ class Matrix:
         return self._surveyor.survey
 
     @property
+    def has_gaps(self) -> bool:
+        """As far as the passes so far have shown."""
+        return bool(self._surveyor.input_has_gaps or (self.survey and self.survey.missing_fraction))
+
+    @property
     def gain(self) -> float:
         """A power of two on all panels, which keeps squares within the number type's range."""
         return self._surveyor.gain
@@ -358,6 +363,5 @@ class Matrix:
         self.adopt(lambda shape: [demand], self.cells_are_split)
 
     def _check_gaps(self) -> None:
-        gaps = self._surveyor.input_has_gaps or (self.survey and self.survey.missing_fraction)
-        if gaps and not self.allow_gaps:
+        if self.has_gaps and not self.allow_gaps:
             raise GapsFound

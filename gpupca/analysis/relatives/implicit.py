@@ -43,11 +43,11 @@ def complete_matrix(field: Field, method: str, **settings: Any) -> Iterator[Matr
         try:
             yield matrix
         except GapsFound:
-            if not (matrix.survey and matrix.survey.missing_fraction):
+            if not matrix.has_gaps:
                 raise
             raise InputError(
-                f"{field.label} has gaps ({matrix.survey.missing_fraction:.3%} of its values), "
-                f"which {method} cannot handle; fill them first with gpupca's fill"
+                f"{field.label} has gaps, which {method} cannot handle; "
+                "fill them first with gpupca's fill"
             ) from None
 
 
