@@ -211,15 +211,16 @@ def test_seasonal_means_and_pentads_are_even(method):
 
 
 @each_method
-def test_gaps_are_handled_or_refused(method):
-    field = climate(40, 5, 6, land=False)
+@pytest.mark.parametrize("lons", [6, 60])
+def test_gaps_are_handled_or_refused(method, lons):
+    field = climate(40, 5, lons, land=False)
     gappy = field.copy()
     gappy[3, 2, 2] = np.nan
     if method in ("cca", "pop", "ica"):
         assert "als" in fit(method, gappy, field).run.solver
         return
     for pair in ((gappy, field), (field, gappy))[: 1 + (method in PAIRED)]:
-        with pytest.raises(InputError, match=rf"has gaps \(0.08.% .* {method} cannot handle"):
+        with pytest.raises(InputError, match=f"has gaps, which {method} cannot handle"):
             fit(method, *pair)
 
 
