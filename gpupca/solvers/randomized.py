@@ -40,10 +40,10 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
     final = min(shape.whole, padded(modes))
     item = shape.itemsize if shape.whole > shape.split else max(8, shape.itemsize)
     sketch = min(2048, 2**24 // shape.whole, shape.split // 16, 12 * shape.panels)
-    sketch *= sketch >= 8 * narrow and shape.whole >= 8 * narrow
+    sketch *= 8 * narrow <= min(sketch, shape.whole) and shape.whole <= shape.split
     rough = shape.on_gpu and shape.itemsize == 4 and shape.whole <= shape.split
     # Width is free in rough passes, and split samples do without the last half step.
-    widest = 2 if not rough else 2.5 if shape.cells_are_split else 3
+    widest = 3 if not shape.cells_are_split else 2.5 if rough else 2
     options = []
     for width, steps in (
         (narrow, 4.6),
