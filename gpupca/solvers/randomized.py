@@ -43,7 +43,7 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
     sketch *= 8 * narrow <= min(sketch, shape.whole) and shape.whole <= shape.split
     rough = shape.on_gpu and shape.itemsize == 4 and shape.whole <= shape.split
     # Width is free in rough passes, and split samples do without the last half step.
-    widest = 3 if not shape.cells_are_split else 2.5 if rough else 2
+    widest = 2 if not rough else 2.5 if shape.cells_are_split else 3
     options = []
     for width, steps in (
         (narrow, 4.6),
