@@ -13,7 +13,7 @@ CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def resident_bytes() -> int:
-    return psutil.Process().memory_info().rss
+    return _process(os.getpid()).memory_info().rss
 
 
 def default_budget() -> int:
@@ -30,6 +30,9 @@ def thread_count() -> int:
     visible = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     counts = [len(visible) if visible else os.cpu_count() or 1, _number("SLURM_CPUS_PER_TASK")]
     return min(count for count in (*counts, *_cgroup_cpu_quotas()) if count)
+
+
+_process = cache(psutil.Process)
 
 
 def _number(variable: str) -> int:

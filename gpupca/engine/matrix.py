@@ -19,7 +19,7 @@ from gpupca.engine.clients import executor_for
 from gpupca.engine.executor import Executor
 from gpupca.engine.job import DeviceFull, GuessFailed, Job, Knowledge, Task
 from gpupca.engine.merge import compact
-from gpupca.engine.plan import Plan, Planner
+from gpupca.engine.plan import BYTES_FOR_A_THREAD, Plan, Planner
 from gpupca.engine.rows import read_times
 from gpupca.engine.survey import Survey, Surveyor
 from gpupca.errors import BudgetError, InputError
@@ -180,9 +180,10 @@ class Matrix:
         )
         if not stays or (old and old.panel_length > 2 * plan.panel_length):
             self._job = None
-        # Idle BLAS threads spin, and would take the cores from the lanes.
-        # A GPU leaves the host only small matrices, which threads slow down.
-        brief = self.device.is_gpu or (plan.lanes > 1 and plan.demand.serial_flops < 2e10)
+        # Idle BLAS threads spin and take the cores from the lanes. They also slow down small
+        # matrices, which are all that a GPU leaves to the host.
+        busy = plan.lanes > 1 or self.planner.data_bytes < BYTES_FOR_A_THREAD
+        brief = self.device.is_gpu or (busy and plan.demand.serial_flops < 2e10)
         self._threads.close()
         self._threads.enter_context(blas_threads(1 if brief else self._executor.capacity.threads))
         if not old or old.demand.solver != plan.demand.solver:
