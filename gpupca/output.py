@@ -51,9 +51,12 @@ def atomic(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
     except GpupcaError:
         raise
     except (OSError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
         # The netCDF library reports a full disk as "HDF error" or "Permission denied".
-        full = shutil.disk_usage(target.parent).free < 2**20
-        cause = "the disk is full" if full else getattr(error, "strerror", None) or error
+        if shutil.disk_usage(target.parent).free < 2**20:
+            cause = "the disk is full"
+        elif "HDF error" in cause:
+            cause += "; the disk, your quota or the limit on file size may be exhausted"
         raise OutputError(f"cannot write {path}: {cause}") from error
     finally:
         temporary.unlink(missing_ok=True)

@@ -184,16 +184,20 @@ def test_the_file_is_plain_cf(fit, tmp_path):
     assert dataset.gpupca_format == 1 and dataset.attrs["weights"] == "coslat"
 
 
-def test_an_earlier_result_survives_a_failed_save(fit, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [(OSError(28, "No space left"), "No space left"), (RuntimeError("NetCDF: HDF error"), "quota")],
+)
+def test_an_earlier_result_survives_a_failed_save(fit, tmp_path, monkeypatch, error, message):
     fit.save(tmp_path / "x.nc")
     before = (tmp_path / "x.nc").read_bytes()
 
     def disk_full(dataset, path):
         path.write_bytes(b"half")
-        raise OSError(28, "No space left on device")
+        raise error
 
     monkeypatch.setattr(base, "write_netcdf", disk_full)
-    with pytest.raises(GpupcaError, match=r"x\.nc: No space left"):
+    with pytest.raises(GpupcaError, match=rf"x\.nc: .*{message}"):
         fit.save(tmp_path / "x.nc")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 

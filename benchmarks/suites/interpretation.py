@@ -67,7 +67,9 @@ def rotate_gpupca(method):
 def rotate_xeofs(method):
     import xeofs
 
-    fit = xeofs.single.EOF(n_modes=10, solver="full").fit(blobs(40, 1000, 1000), "time")
+    # With its default iterations the last modes, and so the rotation, would differ by 4%.
+    model = xeofs.single.EOF(n_modes=10, solver_kwargs={"n_oversamples": 30})
+    fit = model.fit(blobs(40, 1000, 1000), "time")
 
     def work():
         rotator = xeofs.single.EOFRotator(10, power=4 if method == "promax" else 1).fit(fit)
