@@ -50,6 +50,12 @@ class Into(NamedTuple):
     values: Array
 
 
+class Stacked(NamedTuple):
+    """Output whose columns are all kept. The sweep returns a list of arrays that hold them."""
+
+    values: Array
+
+
 class Gram(NamedTuple):
     """Output values @ valuesᴴ, multiplied in `dtype` and summed in double precision."""
 
@@ -75,6 +81,8 @@ class Shape(NamedTuple):
     panels: int = 1
     """About how many there would be, if they are small enough to stay in a CPU's cache."""
     on_gpu: bool = False
+    may_stack: bool = False
+    """Whether `Stacked` outputs stay where they are made: not sent, and not saved."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +106,8 @@ class Demand:
     """How many blocks the memory holds."""
     sketch: int = 0
     """The width of a random sketch to start from, if any."""
+    group: int = 0
+    """How many neighbouring columns are compressed together to refine that start, if any."""
     rough: bool = False
     """Whether the iterations before the last pass use `Device.rough_products`."""
 

@@ -172,8 +172,8 @@ def test_a_sketched_start_misses_no_mode(spectrum, tall, small_panels, monkeypat
     values = np.pad(values, ((0, 20), (0, 2)))
     values[200:210, -1], values[210:, -2] = SPECTRA[spectrum][[2, 6]] * 0.33
     values, sketched = (values.T if tall else values).astype("f4"), []
-    start = randomized._sketched_start
-    monkeypatch.setattr(randomized, "_sketched_start", lambda *a: sketched.append(1) or start(*a))
+    start = randomized.sketched
+    monkeypatch.setattr(randomized, "sketched", lambda *a: sketched.append(1) or start(*a))
     with gpupca.options(device="cpu"):
         assert_contract(gpupca.eof(values, 10, solver="randomized", center=False), values, False)
     assert sketched

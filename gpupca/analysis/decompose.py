@@ -137,7 +137,15 @@ def orient(device: Device, by_sample: Array | None, by_cell: Array) -> None:
 
 def positive_turns(device: Device, patterns: Array) -> Array:
     """For each row, the sign or phase that makes its largest entry positive."""
-    largest = patterns[device.xp.arange(len(patterns)), abs(patterns).argmax(axis=1)]
+    xp = device.xp
+
+    def share(run: slice) -> Array:
+        own = patterns[run]
+        spans = device.spans(len(own), own[:1].nbytes)
+        return xp.concatenate([abs(own[rows]).argmax(axis=1) for rows in spans])
+
+    places = xp.concatenate(device.in_shares(share, len(patterns), patterns.nbytes))
+    largest = patterns[xp.arange(len(patterns)), places]
     return largest.conj() / abs(largest)
 
 

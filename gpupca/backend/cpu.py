@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpupca.backend import thin
+from gpupca.backend.parallel import shares, side_by_side
+
 Array = Any
 """A NumPy or a CuPy array."""
 PIVOT_FLOOR = 30
@@ -90,6 +93,10 @@ class Device:
         step = max(1, self.span_bytes // max(1, line_bytes))
         return (slice(start, start + step) for start in range(0, length, step))
 
+    def in_shares(self, work: Callable[[slice], Any], length: int, size: int) -> list[Any]:
+        """What `work` returns for runs of `length` lines that hold `size` bytes, side by side."""
+        return side_by_side(work, shares(length, size))
+
     def take_columns(self, values: Array, columns: Array, out: Array) -> Array:
         # The default mode checks each index and copies the output twice.
         return np.take(values, columns, axis=1, out=out, mode="wrap")
@@ -114,10 +121,22 @@ class Device:
             total[extreme] = self.column_squares(columns.astype(np.float64))
         return total
 
+    def product(self, left: Array, right: Array) -> Array:
+        """left @ right, for a `right` of few columns."""
+        return thin.product(left, right)
+
+    def left_product(self, left: Array, right: Array) -> Array:
+        """left @ right, for a `left` of few rows."""
+        return thin.left_product(left, right)
+
+    def by_column(self, operation: Any, values: Array, operands: Array) -> None:
+        """Apply one of `xp`'s ufuncs in place, with one operand for each column."""
+        thin.by_column(operation, values, operands)
+
     def add_product(self, total: Array, left: Array, right: Array) -> None:
         """total += left @ right, with no large temporary."""
         for rows in self.spans(len(total), total[0].nbytes):
-            total[rows] += left[rows] @ right
+            total[rows] += thin.product(left[rows], right)
 
     def gram(self, values: Array) -> Array:
         """values @ valuesᴴ."""

@@ -1,6 +1,6 @@
 """An NVIDIA GPU, through CuPy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -142,6 +142,17 @@ class CudaDevice(Device):
         steps = [stride // values.itemsize for stride in values.strides]
         _launch("column_squares", runs * columns, values, rows, columns, *steps, runs, sums)
         return cupy.ones(runs) @ sums
+
+    def product(self, left: Array, right: Array) -> Array:
+        return left @ right
+
+    left_product = product
+
+    def by_column(self, operation: Any, values: Array, operands: Array) -> None:
+        operation(values, operands, out=values)
+
+    def in_shares(self, work: Callable[[slice], Any], length: int, size: int) -> list[Any]:
+        return [work(slice(0, length))]
 
     def add_product(self, total: Array, left: Array, right: Array) -> None:
         total += left @ right

@@ -21,6 +21,7 @@ class Capacity:
     workers: int = 1
     """How many such processes share the job."""
     may_borrow: bool = True
+    may_stack: bool = False
     share: float = 1.0
     """The part of the free memory that is this matrix's, where several are open."""
 

@@ -1,6 +1,7 @@
 """Where a sweep's tasks run."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -35,7 +36,8 @@ class Threads:
 
     def __init__(self, device: Device, settings: Settings) -> None:
         self.device = device
-        self.capacity = Capacity.here(device, settings.memory, settings.threads)
+        here = Capacity.here(device, settings.memory, settings.threads)
+        self.capacity = replace(here, may_stack=not (device.is_gpu or settings.checkpoint))
         self.values_read = 0
         self._store: Store | None = None
 

@@ -33,7 +33,7 @@ class Job:
     """Given with coefficients from an earlier fit, which no sweep then changes."""
     infill: Infill | None = None
 
-    @property
+    @cached_property
     def cell_count(self) -> int:
         return sum(source.cell_count for source in self.sources)
 

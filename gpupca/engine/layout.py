@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -102,9 +103,8 @@ def runs(may_start: np.ndarray, target: int, must_start: np.ndarray | None = Non
     )
     result, start = [], 0
     while start < len(may_start):
-        following = starts[np.searchsorted(starts, start, side="right")]
-        furthest = starts[np.searchsorted(starts, start + target, side="right") - 1]
-        stop = min(max(following, furthest), forced[np.searchsorted(forced, start, side="right")])
+        following, beyond = starts.searchsorted((start, start + target), "right").tolist()
+        stop = min(starts[max(following, beyond - 1)], forced[forced.searchsorted(start, "right")])
         result.append(slice(start, int(stop)))
         start = int(stop)
     return result
@@ -122,7 +122,7 @@ def time_boxes(
     for run in runs(may_start, max(1, target_rows // members), own > 1):
         first, last = times.start + run.start, times.start + run.stop
         stored = source.index[source.time_dim][first:last]
-        part = int(np.searchsorted(source.part_starts, stored[0], side="right") - 1)
+        part = int(source.part_starts.searchsorted(stored[0], "right") - 1)
         sides, picks = _bounding_box(
             source.sample_dims, [stored - source.part_starts[part], *others]
         )
@@ -164,12 +164,13 @@ def _groups(
 def _bounding_box(
     dims: Sequence[str], stored: Sequence[np.ndarray]
 ) -> tuple[dict[str, slice], np.ndarray | None]:
+    sides: list[Any] = [as_slice(index) for index in stored]
+    if all(isinstance(side, slice) for side in sides):
+        return dict(zip(dims, sides, strict=True)), None
     sides = [slice(int(index.min()), int(index.max()) + 1) for index in stored]
     shape = [side.stop - side.start for side in sides]
-    picks = None
-    if any(len(i) != n or (i[1:] < i[:-1]).any() for i, n in zip(stored, shape, strict=True)):
-        inside = [index - side.start for index, side in zip(stored, sides, strict=True)]
-        picks = _flat(inside, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+    inside = [index - side.start for index, side in zip(stored, sides, strict=True)]
+    picks = _flat(inside, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
     return dict(zip(dims, sides, strict=True)), picks
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gpupca.backend import Array, Device
 from gpupca.backend.cpu import widened
 from gpupca.engine.layout import as_slice
-from gpupca.seam import Gram, Into, Product
+from gpupca.seam import Gram, Into, Product, Stacked
 
 GRAM_WIDTH = 4096
 """A narrower Gram product spends most of its time adding up the result."""
@@ -49,9 +49,11 @@ class Sums:
             if key in self.totals:
                 self.device.add_product(self.totals[key], *output)
             else:
-                self.totals[key] = output.left @ output.right
+                self.totals[key] = self.device.product(*output)
         elif isinstance(output, Gram):
             self._add_gram(key, output.values, output.dtype)
+        elif isinstance(output, Stacked):
+            self._stack(key, output.values)
         elif isinstance(output, Into):
             if key not in self.totals:
                 shape = (output.length, *output.values.shape[1:])
@@ -67,6 +69,15 @@ class Sums:
         while self.waiting:
             key, (buffer, filled) = self.waiting.popitem()
             self.add(key, self.device.gram(buffer[:, :filled]))
+
+    def _stack(self, key: Hashable, values: Array) -> None:
+        """Large arrays get huge pages, which are several times cheaper to touch."""
+        stack, (rows, width) = self.totals.setdefault(key, []), values.shape
+        if not stack or stack[-1].shape[1] + width > stack[-1].base.shape[1]:
+            count = max(1, self.device.strip_bytes // values.nbytes)
+            stack.append(self.device.xp.empty((rows, count * width), values.dtype)[:, :0])
+        stack[-1] = stack[-1].base[:, : stack[-1].shape[1] + width]
+        stack[-1][:, -width:] = values
 
     def _add_gram(self, key: Hashable, values: Array, dtype: np.dtype) -> None:
         rows, width = values.shape

@@ -112,7 +112,8 @@ class Planner:
             panels = min(self.data_bytes // capacity.panel_bytes, other // FEWEST_COLUMNS) + 1
             gpu = capacity.gpu_bytes is not None
             item = self.dtype.itemsize
-            demands = price(Shape(whole, other, item, cells_are_split, 1 if gpu else panels, gpu))
+            place = 1 if gpu else panels, gpu, capacity.may_stack
+            demands = price(Shape(whole, other, item, cells_are_split, *place))
             for demand in demands:
                 plans += own._plans(demand, cells_are_split, capacity)
             if plans and plans[0].cached == 1 and plans[0].demand is demands[0] and not self.fixed:
@@ -168,7 +169,7 @@ class Planner:
         wide_enough = (
             FEWEST_COLUMNS if length * self.dtype.itemsize >= line else max(32, demand.block)
         )
-        longest = min(length, LONGEST_PANEL, max(panel_bytes // line, wide_enough))
+        longest = min(length, LONGEST_PANEL, max(panel_bytes // line, wide_enough, demand.group))
         if borrow and gpu and not demand.panel_copies:
             # A GPU would copy a slice of columns for each product.
             longest = length
@@ -252,6 +253,8 @@ class Planner:
             loading = holders * strip * line
             if strip < max(fewest, panel // 2, 1):
                 return None
+        if min(panel, strip) < demand.group:
+            return None
         cut = strip < chunk
         strips = -(-share // strip)
         if together and strips >= 4 * lanes:

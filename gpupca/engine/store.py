@@ -234,8 +234,8 @@ class Store:
             product = factors[0]
             for factor in factors[1:]:
                 product = product * factor
-            values = block.writable()
-            values *= product.astype(self.bench.real)
+            product = product.astype(self.bench.real)
+            self.device.by_column(self.device.xp.multiply, block.writable(), product)
 
 
 def _flush(lane: Lane, _: Lane) -> None:

@@ -97,7 +97,7 @@ class Block:
             first = values[0].copy()
         else:
             first = values[self.observed.argmax(axis=0), xp.arange(values.shape[1])]
-        values -= first
+        self.bench.device.by_column(xp.subtract, values, first)
         self.zero_missing()
         wide = first.astype(widened(first.dtype))
         self.offset = wide if self.offset is None else wide + self.offset

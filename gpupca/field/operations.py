@@ -87,7 +87,7 @@ class GroupMeans:
             block.restrict(~unknown[places if self.terms > 1 else np.zeros(len(values), int)])
             means[unknown] = 0
         if self.terms == 1:
-            values -= means
+            device.by_column(device.xp.subtract, values, means)
         else:
             for rows in device.spans(len(values), values[:1].nbytes):
                 values[rows] -= means[places[rows]]

@@ -1,6 +1,6 @@
 """The last pass of a solver: from good vectors on the whole side to both factors, verified."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint
 from gpupca.seam import Panel, Product, Rows, Sweepable
 from gpupca.solvers.linalg import (
+    combinations,
     inner_products,
     project_out,
     reciprocal,
@@ -19,7 +20,7 @@ from gpupca.solvers.problem import Factors, Problem, estimated_errors
 
 def normal_product(panel: Panel, rows: Array, keep: bool) -> tuple[Any, ...]:
     """A Aᴴ Q for `rows` = Qᴴ, and with `keep` also Aᴴ Q: both while the panel is in cache."""
-    halfway = adjoint(rows @ panel.values)
+    halfway = adjoint(panel.device.left_product(rows, panel.values))
     return (Product(panel.values, halfway), Rows(halfway))[: 1 + keep]
 
 
@@ -34,15 +35,31 @@ def as_rows(matrix: Sweepable, vectors: Array) -> Array:
     return rows.astype(matrix.dtype, "C" if matrix.cells_are_split else "K", copy=False)
 
 
+class LastPass(NamedTuple):
+    """Q, A Aᴴ Q and Aᴴ Q."""
+
+    vectors: Array
+    image: Array
+    halfway: Array
+
+    @classmethod
+    def of(cls, matrix: Sweepable, vectors: Array) -> "LastPass":
+        return cls(vectors, *matrix.sweep(normal_product, as_rows(matrix, vectors), True))
+
+
 def finish(
     matrix: Sweepable, problem: Problem, vectors: Array, beyond: float, solver: str
 ) -> tuple[Factors, float]:
-    """The factors within the span of orthonormal `vectors`, and their estimated error.
+    """The factors within the span of orthonormal `vectors`, and their estimated error."""
+    return factors_of(matrix, problem, LastPass.of(matrix, vectors), beyond, solver)
 
-    The samples' factor is always the exact projection of the data on the cells' factor.
-    """
+
+def factors_of(
+    matrix: Sweepable, problem: Problem, last: LastPass, beyond: float, solver: str
+) -> tuple[Factors, float]:
+    """The samples' factor is always the exact projection of the data on the cells' factor."""
     device, dtype = matrix.device, matrix.dtype
-    image, halfway = matrix.sweep(normal_product, as_rows(matrix, vectors), True)
+    vectors, image, halfway = last
     singular, rotation = singular_pairs(inner_products(device, halfway))
     ritz = singular**2
     to_split = rotation * reciprocal(singular, dtype)
@@ -54,8 +71,8 @@ def finish(
     else:
         source, to_whole = vectors, rotation
     count = min(len(singular), problem.count(singular**2, matrix.squared_norm, matrix.rank_limit))
-    whole = (device.put(to_whole[:, :count].T, source.dtype) @ source.T).astype(dtype, copy=False)
-    split = device.put(adjoint(to_split[:, :count]), dtype) @ adjoint(halfway)
+    whole = combinations(device, to_whole[:, :count].T, source).astype(dtype, copy=False)
+    split = combinations(device, adjoint(to_split[:, :count]), adjoint(halfway).T)
 
     remainder = image.astype(vectors.dtype, copy=False)
     project_out(device, remainder, [vectors, vectors])

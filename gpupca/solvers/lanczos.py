@@ -1,5 +1,6 @@
 """Block Lanczos for the leading eigenpairs of a positive semidefinite operator."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -19,13 +20,17 @@ class Lanczos:
         start: Array,
         draw: Draw,
         depth: int,
+        image: Array | None = None,
     ) -> None:
-        """`apply` returns a new array. `start` sets the block's width and type, and is consumed."""
+        """`apply` returns a new array. `start` sets the block's width and type, and is consumed.
+
+        With its `image`, `start` must be orthonormal, and the first step needs no product.
+        """
         self.apply, self.device, self.draw, self.depth = apply, device, draw, max(3, depth)
         self.size, self.width = start.shape
         self.basis: list[Array] = []
         self.steps = 0
-        self._remainder = start
+        self._remainder, self._image = start, image
         self._projected = np.zeros((0, 0), widened(start.dtype))
         self.values = self.residuals = np.zeros(0)
         self._coefficients = self._projected
@@ -46,11 +51,14 @@ class Lanczos:
             # What is left of the space is narrower than a block, so any basis of it will do.
             block = device.put(self.draw(self.size - len(self._projected)), block.dtype)
             project_out(device, block, self.basis)
-        block = orthonormalize(device, block, self.basis, self.draw)
+        image, self._image = self._image, None
+        if image is None:
+            block = orthonormalize(device, block, self.basis, self.draw)
         if len(self.basis) >= self.depth and len(self._projected) + 2 * self.width <= self.size:
             self._restart()
         self.basis.append(block)
-        self._remainder = self.apply(block).astype(block.dtype, copy=False)
+        image = self.apply(block) if image is None else image
+        self._remainder = image.astype(block.dtype, copy=False)
         column = device.get(device.xp.concatenate(project_out(device, self._remainder, self.basis)))
         self._projected = np.pad(self._projected, (0, block.shape[1]))
         self._projected[:, -block.shape[1] :] = column
@@ -110,10 +118,16 @@ def leading_eigenpairs(
         start = device.put(draw(width), gram.dtype)
         lanczos = Lanczos(lambda block: adjoint(adjoint(block) @ gram), device, start, draw, 8)
         # After this many steps the dense solver would have been as fast.
-        while lanczos.steps < size // (2 * width):
+        most, excess = size // (2 * width), math.inf
+        while lanczos.steps < most:
             lanczos.step()
-            values = lanczos.values[:count]
-            if (lanczos.residuals[:count] <= accuracy * np.maximum(values, 1e-4 * values[0])).all():
+            values, previous = lanczos.values[:count], excess
+            allowed = accuracy * np.maximum(values, 1e-4 * values[0]) + np.finfo(float).tiny
+            if (excess := float((lanczos.residuals[:count] / allowed).max())) <= 1:
                 return values, lanczos.vectors(count)
+            # Convergence speeds up, though hardly to twice its present rate.
+            needed = math.log(excess) / max(2 * math.log(previous / excess), 1e-9)
+            if lanczos.steps >= 4 and lanczos.steps + needed > most:
+                break
     values, vectors = device.xp.linalg.eigh(gram)
     return device.get(values)[::-1][:count].clip(0), vectors[:, ::-1][:, :count].copy()

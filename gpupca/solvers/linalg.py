@@ -14,11 +14,27 @@ Draw = Callable[[int], np.ndarray]
 def inner_products(device: Device, thin: Array) -> np.ndarray:
     """thinᴴ @ thin in double precision."""
     wide = widened(thin.dtype)
-    total = 0
-    for rows in device.spans(len(thin), thin.shape[1] * wide.itemsize):
-        part = thin[rows].astype(wide, copy=False)
-        total = total + adjoint(part) @ part
-    return device.get(total)
+
+    def share(run: slice) -> Array:
+        own, total = thin[run], 0
+        for rows in device.spans(len(own), thin.shape[1] * wide.itemsize):
+            part = own[rows].astype(wide, copy=False)
+            total = total + adjoint(part) @ part
+        return total
+
+    return sum(map(device.get, device.in_shares(share, len(thin), thin.nbytes)))
+
+
+def combinations(device: Device, weights: np.ndarray, thin: Array) -> Array:
+    """weights @ thinᵀ, in the type of `thin`."""
+    on_device = device.put(weights, thin.dtype)
+    rows = device.xp.empty((len(weights), len(thin)), thin.dtype)
+
+    def share(run: slice) -> None:
+        device.xp.matmul(on_device, thin[run].T, out=rows[:, run])
+
+    device.in_shares(share, len(thin), thin.nbytes)
+    return rows
 
 
 def project_out(device: Device, block: Array, basis: Sequence[Array]) -> list[Array]:

@@ -2,26 +2,28 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpupca.backend import Array
-from gpupca.backend.cpu import adjoint, widened
-from gpupca.seam import Demand, Into, Panel, Shape, Sweepable
+from gpupca.backend.cpu import widened
+from gpupca.seam import Demand, Shape, Sweepable
 from gpupca.solvers.finish import (
+    LastPass,
     as_rows,
+    factors_of,
     finish,
     half_step_gain,
     normal_product,
     rough_normal_product,
 )
 from gpupca.solvers.lanczos import Lanczos
-from gpupca.solvers.linalg import Draw
 from gpupca.solvers.problem import Factors, Problem, estimated_errors, padded
+from gpupca.solvers.start import refined, sketched
 
 MOST_PASSES = 200
+COMPRESSION = 10
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,23 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
                     rough=rough,
                 )
             )
+    if sketch and shape.may_stack and shape.cells_are_split and not problem.fraction:
+        options.append(_with_compression(options[0], shape))
     return options
+
+
+def _with_compression(plain: Demand, shape: Shape) -> Demand:
+    """A smooth field needs two passes after the sketch. Any other goes on as with `plain`."""
+    group = COMPRESSION * plain.block
+    compressed = shape.whole * shape.split * shape.itemsize * 5 // (4 * COMPRESSION)
+    return replace(
+        plain,
+        passes=3,
+        flops=4 * plain.block * 3 + 24,
+        shared_bytes=plain.shared_bytes + compressed,
+        panel_copies=2 / COMPRESSION,
+        group=group,
+    )
 
 
 def solve(
@@ -95,14 +113,26 @@ def solve(
             return matrix.sweep(rough_normal_product, as_rows(matrix, block))[0]
         return matrix.sweep(normal_product, as_rows(matrix, block), False)[0]
 
-    start = device.put(draw(width), dtype)
-    if demand.sketch:
-        start, values = _sketched_start(matrix, start, demand.sketch, problem.seed, draw)
-        needed = _passes_for(values[-1] / (values[min(problem.modes, width) - 1] or 1), problem)
-        if not problem.fraction and needed > demand.passes and not worthwhile(needed):
-            return Unfinished(problem.modes, math.inf)
-    lanczos = Lanczos(apply, device, start, draw, demand.depth)
+    def good(inner: Lanczos) -> bool:
+        gain = _final_gain(matrix, inner.values[: problem.modes], inner.beyond, 0)
+        return bool(_errors(inner, problem.modes).max() * gain <= target / 3)
+
+    start, last = device.put(draw(width), dtype), None
     target, previous, error, failures = problem.tolerance / 2, math.inf, math.inf, 0
+    if demand.sketch:
+        sketch = sketched(matrix, start, demand.sketch, problem.seed, draw)
+        start, least = sketch.vectors, sketch.values[min(problem.modes, width) - 1]
+        smooth = sketch.roughness < 0.3
+        if smooth and least > 2 * sketch.noise and demand.group:
+            last = LastPass.of(matrix, refined(matrix, start, demand.group, draw, good))
+            start = last.vectors
+        elif not problem.fraction:
+            # The sketch spreads out the eigenvalues of noise, which are really all alike.
+            in_noise = smooth and least < sketch.noise
+            needed = _passes_for(0.98 if in_noise else sketch.values[-1] / (least or 1), problem)
+            if needed >= demand.passes and not worthwhile(needed):
+                return Unfinished(problem.modes, math.inf)
+    lanczos = Lanczos(apply, device, start, draw, demand.depth, last and last.image.copy())
     # Rough passes are so fast that looking at the first ones costs more than it could save.
     while rough and lanczos.steps < 2 and (lanczos.steps + 2) * width <= size:
         lanczos.step(solve=False)
@@ -114,12 +144,18 @@ def solve(
                 return Unfinished(count if count <= len(lanczos.values) else 2 * count, error)
             continue
         values, beyond = lanczos.values[:count], lanczos.beyond
-        previous, error = error, estimated_errors(values, lanczos.residuals[:count], beyond).max()
+        previous, error = error, _errors(lanczos, count).max()
+        if last and error * half_step_gain(values, beyond)[-1] <= target:
+            factors, verified = factors_of(matrix, problem, last, beyond, "randomized")
+            if verified <= target:
+                return factors
+            del factors
         expected = error * _final_gain(matrix, values, beyond, error / (previous or 1))
-        if lanczos.exhausted or expected <= target * (1 if lanczos.steps > 1 else 1e-3):
+        trusted, last = lanczos.steps > 1 or last is not None, None
+        if lanczos.exhausted or expected <= target * (1 if trusted else 1e-3):
             vectors = lanczos.vectors(min(padded(count), len(lanczos.values)))
             factors, verified = finish(matrix, problem, vectors, beyond, "randomized")
-            if verified <= problem.tolerance / 2:
+            if verified <= target:
                 return factors
             failures += 1
             if failures > 3:
@@ -139,31 +175,8 @@ def solve(
     return Unfinished(count, error)
 
 
-def sketch_product(panel: Panel, width: int, seed: int) -> tuple[Any, ...]:
-    """The panel's share of a sketch: a few random combinations of all its columns."""
-    (first, length), columns = panel.place, panel.values.shape[1]
-    count = min(16, -(-width * columns // length))
-    mixing = np.random.default_rng([seed, first]).standard_normal((columns, count), np.float32)
-    mixed = panel.values @ panel.device.put(mixing * count**-0.5, panel.values.dtype)
-    return (Into(width + 16, width * first // length + np.arange(count), mixed.T),)
-
-
-def _sketched_start(
-    matrix: Sweepable, start: Array, width: int, seed: int, draw: Draw
-) -> tuple[Array, np.ndarray]:
-    """The leading eigenpairs of a wide sketch, which cost little and save more than a pass.
-
-    Every column of the matrix enters the sketch, so no mode can be absent from it.
-    """
-    sketch = matrix.sweep(sketch_product, width, seed)[0]
-
-    def apply(block: Array) -> Array:
-        return sketch.T @ adjoint(adjoint(block.astype(sketch.dtype)) @ sketch.T)
-
-    lanczos = Lanczos(apply, matrix.device, start, draw, 3)
-    while lanczos.steps < 3 and not lanczos.exhausted:
-        lanczos.step(solve=lanczos.steps == 2)
-    return lanczos.vectors(start.shape[1]), lanczos.values[: start.shape[1]]
+def _errors(lanczos: Lanczos, count: int) -> np.ndarray:
+    return estimated_errors(lanczos.values[:count], lanczos.residuals[:count], lanczos.beyond)
 
 
 def _passes_for(ratio: float, problem: Problem) -> int:

@@ -123,10 +123,11 @@ class ChunkReader(LibraryReader):
         self.stored, self.extent = dataset.dtype, dataset.shape
         self.storage = ("chunked", "deflate", "shuffle and deflate")[len(self.filters)]
         self.bytes_per_second = 8e8 if self.filters else 5e9
-        listed: list[Any] = []
-        dataset.id.chunk_iter(listed.append)
-        rows = [(*corner, offset, size, skipped) for corner, skipped, offset, size in listed]
-        table = np.array(rows, np.int64).reshape(-1, len(shape) + 3)
+        listed: list[int] = []
+        dataset.id.chunk_iter(
+            lambda c: listed.extend((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask))
+        )
+        table = np.array(listed, np.int64).reshape(-1, len(shape) + 3)
         grid = [-(-size // chunk) for size, chunk in zip(shape, self.chunks, strict=True)]
         # Offset, size and skipped filters of each chunk; size 0 if it was never written.
         self.index = np.zeros((*grid, 3), np.int64)

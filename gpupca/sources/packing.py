@@ -1,6 +1,7 @@
 """CF packing and missing values: from stored numbers to floats with NaN."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class Packing:
         low, high = _valid_range(attrs, stored, dtype, scale, offset)
         return cls(dtype, scale, offset, tuple(sorted(raw, key=str)), low, high)
 
-    @property
+    @cached_property
     def changes_nothing(self) -> bool:
         return self == Packing(self.dtype)
 

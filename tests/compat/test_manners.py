@@ -15,7 +15,7 @@ import scipy.sparse
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpupca
-from gpupca.analysis.plain import parallel
+from gpupca.backend import parallel
 from gpupca.errors import MissingPackageError
 from tests.helpers import matrix_with
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import gpupca
 from gpupca.analysis.decompose import Request
-from gpupca.analysis.plain import parallel, routes
+from gpupca.analysis.plain import routes
 from gpupca.analysis.plain.scores import scores_of, total_variance
+from gpupca.backend import parallel
 from gpupca.errors import InputError
 from tests.helpers import assert_contract, matrix_with
 

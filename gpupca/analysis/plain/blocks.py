@@ -6,9 +6,9 @@ from operator import iadd
 
 import numpy as np
 
-from gpupca.analysis.plain.parallel import shares, side_by_side
 from gpupca.backend import CPU
 from gpupca.backend.cpu import adjoint, widened
+from gpupca.backend.parallel import shares, side_by_side
 
 BLOCK_VALUES = 1 << 18
 

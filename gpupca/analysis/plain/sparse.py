@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.plain.parallel import shares, side_by_side
-from gpupca.backend import CPU
+from gpupca.backend import CPU, Device
 from gpupca.backend.cpu import adjoint, widened
+from gpupca.backend.parallel import shares, side_by_side
 from gpupca.errors import BudgetError
 from gpupca.seam import Demand, Gram, Panel, PanelFunction, Pricing, Product, Rows, Shape
 
@@ -46,6 +46,11 @@ class Shifted:
         return gram
 
 
+class _ShiftedDevice(Device):
+    def left_product(self, left: np.ndarray, right: Shifted) -> np.ndarray:
+        return left @ right
+
+
 class SparseMatrix:
     """Samples x cells with the longer side split among threads. Implements `seam.Sweepable`."""
 
@@ -68,7 +73,8 @@ class SparseMatrix:
             )
         parts = shares(self._split, PRODUCT_COST * stored.data.nbytes)
         self._panels = [
-            Panel(CPU, Shifted(stored[:, part], by_row, by_column[part]), part) for part in parts
+            Panel(_ShiftedDevice(), Shifted(stored[:, part], by_row, by_column[part]), part)
+            for part in parts
         ]
 
     def cheapest(self, price: Pricing) -> Demand | None:

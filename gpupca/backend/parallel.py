@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from gpupca import settings
-from gpupca.backend import CPU
 from gpupca.backend.resources import thread_count
 from gpupca.backend.threads import blas_threads
 
@@ -22,7 +23,7 @@ def shares(length: int, size: int) -> list[slice]:
 
 def side_by_side(function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
     def run(part: Any) -> Any:
-        with CPU.active():
+        with np.errstate(all="ignore"):
             return function(part)
 
     if len(parts) == 1:

@@ -1,0 +1,132 @@
+"""Good vectors to start from, found in small stand-ins for the matrix. These live on the host."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpupca.backend import CPU, thin
+from gpupca.backend.cpu import adjoint, widened
+from gpupca.seam import Into, Panel, Product, Stacked, Sweepable
+from gpupca.solvers.finish import as_rows
+from gpupca.solvers.lanczos import Lanczos
+from gpupca.solvers.linalg import Draw
+
+COMBINATIONS = 16
+"""Of one panel's columns in a sketch."""
+MOST_STEPS = 12
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """The leading eigenpairs of a random sketch, and what its pass saw of the matrix."""
+
+    vectors: np.ndarray
+    values: np.ndarray
+    roughness: float
+    """The share of the variance that neighbouring columns do not have in common."""
+    noise: float
+    """The largest eigenvalue that the sketch would show for that share alone, if it is white."""
+
+
+def sketch_product(panel: Panel, width: int, seed: int) -> tuple[Any, ...]:
+    """A few random combinations of all the panel's columns, and how much neighbours differ."""
+    (first, length), values = panel.place, panel.values
+    mixing = np.random.default_rng([seed, first]).random(
+        (values.shape[1], COMBINATIONS), np.float32
+    )
+    mixing = (mixing - 0.5) * (12 / COMBINATIONS) ** 0.5
+    mixed = thin.product(values, mixing.astype(values.dtype, copy=False))
+    places = width * first // length + np.arange(COMBINATIONS)
+    some = values[first % 8 * len(values) // 64 :: -(-len(values) // 8)]
+    steps = some[:, 1:] - some[:, :-1]
+    return (
+        Into(width + COMBINATIONS, places, mixed.T),
+        np.array([np.vdot(steps, steps).real / 2, np.vdot(some, some).real]),
+    )
+
+
+def sketched(matrix: Sweepable, start: np.ndarray, width: int, seed: int, draw: Draw) -> Sketch:
+    """One cheap pass. Every column enters the sketch, so no mode can be absent from it."""
+    sketch, (differences, squares) = matrix.sweep(sketch_product, width, seed)
+    lanczos = Lanczos(_normal_product([sketch.T]), CPU, start, draw, 3)
+    while lanczos.steps < 3 and not lanczos.exhausted:
+        lanczos.step(solve=lanczos.steps == 2)
+    size, count = start.shape
+    roughness = float(differences / squares) if squares else 1.0
+    noise = roughness * matrix.squared_norm / size * (1 + math.sqrt(size / width)) ** 2
+    return Sketch(lanczos.vectors(count), lanczos.values[:count], roughness, noise)
+
+
+def compressed_product(panel: Panel, rows: np.ndarray, group: int) -> tuple[Any, ...]:
+    """Project each group of columns on its own part of Aᴴ Q, for `rows` = Qᴴ.
+
+    The outputs are the projections C, their sum of squares, and A Aᴴ Q, which equals C Cᴴ Q.
+    """
+    values, halfway = panel.values, thin.left_product(rows, panel.values)
+    width, columns = halfway.shape
+    count = max(1, round(columns / group))
+    size = -(-columns // count)
+    parts = np.zeros((width, count * size), widened(values.dtype))
+    parts[:, :columns] = halfway
+    parts = parts.reshape(width, count, size).transpose(1, 0, 2)
+    gram = parts @ parts.conj().transpose(0, 2, 1)
+    # The ridge lets a group have fewer directions than Q has columns.
+    diagonal = np.einsum("gii->gi", gram)
+    diagonal += 1e-12 * diagonal + 1e-300
+    lower = np.linalg.cholesky(gram)
+    bases = (np.linalg.inv(lower) @ parts).conj().astype(values.dtype)
+    compressed = np.empty((len(values), count * width), values.dtype)
+    for number, basis in enumerate(bases):
+        own = values[:, number * size : (number + 1) * size]
+        place = compressed[:, number * width : (number + 1) * width]
+        thin.product(own, basis[:, : own.shape[1]].T, place)
+    back = lower.conj().transpose(0, 2, 1).reshape(count * width, width).astype(values.dtype)
+    return Stacked(compressed), np.vdot(compressed, compressed).real, Product(compressed, back)
+
+
+def refined(
+    matrix: Sweepable, start: np.ndarray, group: int, draw: Draw, good: Callable[[Lanczos], bool]
+) -> np.ndarray:
+    """One pass that does the work of three, where neighbouring columns are alike.
+
+    A small region of a smooth field has few degrees of freedom. The parts of Aᴴ Q that lie in it
+    span most of them, also those of modes that the orthonormal Q = `start` lacks. So the iteration
+    can go on in the regions' projections, until it is `good`.
+    """
+    pieces, kept, image = matrix.sweep(compressed_product, as_rows(matrix, start), group)
+    size, width = start.shape
+    product = _normal_product(pieces)
+    # What the projections lose is orthogonal to Q, and taken to be white.
+    level = max(0.0, matrix.squared_norm - float(kept)) / (size - width)
+
+    def apply(block: np.ndarray) -> np.ndarray:
+        return product(block) + level * (block - start @ (adjoint(start) @ block))
+
+    lanczos = Lanczos(apply, CPU, start.copy(), draw, MOST_STEPS // 2, image)
+    lanczos.step()
+    while lanczos.steps < MOST_STEPS and not lanczos.exhausted and not good(lanczos):
+        lanczos.step()
+    return lanczos.vectors(width)
+
+
+def _normal_product(pieces: Sequence[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """Multiplies by C Cᴴ, where C is the pieces side by side."""
+    step = max(128, CPU.panel_bytes // pieces[0][:, 0].nbytes)
+    panels = [own[:, i : i + step] for own in pieces for i in range(0, own.shape[1], step)]
+    size = sum(own.nbytes for own in pieces)
+
+    def apply(block: np.ndarray) -> Any:
+        rows = adjoint(block).astype(pieces[0].dtype)
+
+        def share(run: slice) -> Any:
+            return sum(
+                thin.product(panel, adjoint(thin.left_product(rows, panel)))
+                for panel in panels[run]
+            )
+
+        return sum(CPU.in_shares(share, len(panels), size))
+
+    return apply

@@ -1,0 +1,134 @@
+"""The start from compressed regions, which smooth fields get on a CPU."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.fft import idct
+
+import gpupca
+from gpupca.backend import thin
+from gpupca.solvers import randomized
+from tests.helpers import assert_contract, matrix_with, write_hdf5
+
+TIMES, CELLS = 220, 6000
+SPECTRA = {
+    "falling": np.arange(1, 101) ** -0.6,
+    "steep": 10.0 ** (-np.arange(100) / 3.2),
+    "one giant": np.r_[900, np.linspace(1.5, 1, 99)],
+    "flat": np.linspace(1, 0.9, 100),
+    "repeated": np.repeat(np.arange(1, 21) ** -1.0, 5),
+    "rank 12": np.linspace(2, 1, 12),
+}
+
+
+def smooth(spectrum="falling", dtype="f4", noise=0.0, seed=0):
+    """These singular values, with patterns made of the 200 longest waves."""
+    values = idct(matrix_with(SPECTRA[spectrum], TIMES, 200, dtype, seed), n=CELLS, norm="ortho")
+    values += noise * values.std() * np.random.default_rng(seed).normal(size=values.shape)
+    return values
+
+
+@pytest.fixture
+def refinements(monkeypatch, small_panels):
+    calls, refined = [], randomized.refined
+    monkeypatch.setattr(randomized, "refined", lambda *a: calls.append(1) or refined(*a))
+    with gpupca.options(device="cpu"):
+        yield calls
+
+
+def fit(values, modes=10, **settings):
+    return gpupca.eof(values, modes, solver="randomized", **settings)
+
+
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_smooth_fields_meet_the_contract(spectrum, dtype, noise, refinements):
+    values = smooth(spectrum, dtype, noise)
+    assert_contract(fit(values), values)
+    assert refinements or spectrum in ("steep", "one giant")
+
+
+def test_a_smooth_field_takes_two_passes_after_the_sketch(refinements, tmp_path):
+    values = smooth(noise=0.1) * 1000 + 288
+    values[:, 1000:1700], values[:, ::97], values[5] = np.nan, np.nan, np.nan
+    result = fit(write_hdf5(tmp_path / "x.h5", values, chunks=(TIMES, 700)))
+    assert_contract(result, values)
+    assert refinements and result.run.passes == 3
+    anomalies = np.nan_to_num(values - np.nanmean(values[:, 1:], dtype=float))
+    anomalies = np.delete(anomalies, 5, axis=0)
+    projected = (anomalies - anomalies.mean(axis=0)) @ np.nan_to_num(result.patterns).T
+    np.testing.assert_allclose(np.delete(result.scores, 5, axis=0), projected, atol=2e-3)
+
+
+def test_modes_that_are_not_smooth_are_not_missed(refinements):
+    """A checkerboard, and an equal pair in two cells, with times that nothing else has."""
+    values = np.pad(smooth(), ((0, 30), (0, 0)))
+    values[-30:-20] = 0.35 * (-1.0) ** np.arange(CELLS) / (10 * CELLS) ** 0.5
+    values[-20:-10, 3000], values[-10:, 3001] = 0.1, 0.1
+    assert_contract(fit(values, center=False), values, center=False)
+    assert refinements
+
+
+def test_constant_regions_add_nothing(refinements):
+    values = smooth()
+    values[:, 2000:4000] = 1
+    assert_contract(fit(values), values)
+    assert refinements
+
+
+@pytest.mark.parametrize("factor", [1e-30, 1e30])
+def test_extreme_units(factor, refinements):
+    values = smooth() * np.float32(factor)
+    assert_contract(fit(values), values)
+    assert refinements
+
+
+def test_a_tight_tolerance_goes_on_from_the_refined_start(refinements):
+    values = smooth(dtype="f8", noise=0.3)
+    assert_contract(fit(values, tol=1e-11), values, tolerance=1e-11)
+    assert refinements
+
+
+def test_cells_in_no_order_are_not_compressed(refinements):
+    values = np.random.default_rng(0).permutation(smooth(), axis=1)
+    assert_contract(fit(values), values)
+    assert not refinements
+
+
+def test_a_checkpoint_never_holds_the_compressed_field(refinements, tmp_path):
+    with gpupca.options(checkpoint=tmp_path):
+        assert_contract(fit(smooth()), smooth())
+    assert not refinements
+
+
+def test_modes_in_the_noise_go_to_the_exact_solver_after_the_sketch(refinements, monkeypatch):
+    demands = randomized.demands
+    free = lambda *a: [randomized.replace(d, flops=0, serial_flops=0) for d in demands(*a)]  # noqa: E731
+    monkeypatch.setattr(randomized, "demands", free)
+    values = smooth("steep", noise=0.3)
+    result = gpupca.eof(values, 10)
+    assert_contract(result, values)
+    assert (result.run.solver, result.run.passes) == ("exact", 3)
+
+
+@given(
+    rows=st.integers(0, 150),
+    inner=st.integers(1, 60),
+    columns=st.integers(1, 9),
+    order=st.sampled_from("CF"),
+    skip=st.integers(1, 2),
+)
+def test_thin_operations_agree_with_numpy(rows, inner, columns, order, skip):
+    generator = np.random.default_rng(rows)
+    tall = np.asarray(generator.normal(size=(rows * skip, inner)), order=order)[::skip]
+    right, left = generator.normal(size=(inner, columns)), generator.normal(size=(columns, rows))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(thin, "SMALL_PRODUCT", 24 * inner * columns)
+        patch.setattr(thin, "LONG_ROW", 100)
+        np.testing.assert_allclose(thin.product(tall, right), tall @ right, atol=1e-12)
+        np.testing.assert_allclose(thin.left_product(left, tall), left @ tall, atol=1e-12)
+        expected = tall - right[:, 0]
+        thin.by_column(np.subtract, tall, right[:, 0])
+    np.testing.assert_array_equal(tall, expected)
