@@ -30,6 +30,9 @@ class Spec:
     decay: float = 0.6
     daily: bool = False
     seed: int = 0
+    texture: str = ""
+    """With "unordered" the modes' cells are shuffled. With "turbulent" there are no modes and no
+    noise: every wave varies by itself, with a power that falls as its number to the -8/3."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -41,7 +44,7 @@ class Spec:
 
     @property
     def name(self) -> str:
-        return "x".join(map(str, self.shape)) + f"-{self.decay}-{self.seed}"
+        return "x".join(map(str, self.shape)) + f"-{self.decay}-{self.seed}{self.texture}"
 
     @cached_property
     def land(self) -> np.ndarray:
@@ -65,11 +68,21 @@ class Spec:
         land = xp.asarray(np.where(self.land.reshape(-1), np.nan, 288).astype(np.float32))
         step = max(1, 2**25 // land.size)
         for start in range(times.start, times.stop, step):
-            block = series[start : min(start + step, times.stop)] @ patterns
-            noise = xp.random.default_rng(self.seed * 10**7 + start)
-            block += 0.5 * noise.standard_normal(block.shape, dtype=np.float32)
+            own = series[start : min(start + step, times.stop)]
+            generator = xp.random.default_rng(self.seed * 10**7 + start)
+            noise = generator.standard_normal((len(own), land.size), dtype=np.float32)
+            turbulent = self.texture == "turbulent"
+            block = self._eddies(noise) if turbulent else own @ patterns + 0.5 * noise
             block += land
             yield block
+
+    def _eddies(self, noise: np.ndarray) -> np.ndarray:
+        from scipy.fft import idctn
+
+        wavenumbers = np.hypot(2 * np.arange(self.lats)[:, None], np.arange(self.lons))
+        amplitudes = (1 + (wavenumbers / 4) ** 2).astype(np.float32) ** (-2 / 3)
+        waves = noise.reshape(-1, self.lats, self.lons) * amplitudes
+        return idctn(waves, axes=(1, 2), norm="forward").reshape(noise.shape) / 2
 
     @cached_property
     def _modes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +90,10 @@ class Spec:
         series = (
             generator.standard_normal((self.times, count)) * np.arange(1, count + 1) ** -self.decay
         )
-        return self._smooth(generator, count).reshape(count, -1), series.astype(np.float32)
+        patterns = self._smooth(generator, count).reshape(count, -1)
+        if self.texture == "unordered":
+            patterns = generator.permutation(patterns, axis=1)
+        return patterns, series.astype(np.float32)
 
     def _smooth(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """Random maps of unit variance, made of the longest waves."""

@@ -58,13 +58,14 @@ def measure_limits(bench: Bench, path: object) -> Row:
     return rates
 
 
-def floor(spec: Spec, modes: int, file_bytes: int, limits: Row) -> float:
+def floor(spec: Spec, modes: int, file_bytes: int, limits: Row, weight: float = 1) -> float:
     """Seconds to read, inflate and store the field, and to multiply it as the cheaper method must.
 
     That is the Gram matrix, or five passes of two products with 12 more vectors than modes.
+    `weight` is the matrix's size over that of float32 with a quarter of land.
     """
     values = spec.times * spec.lats * spec.lons
-    valid = 0.75 * values
+    valid = 0.75 * values * weight
     operations = valid * min(20 * (modes + 12), min(spec.times, valid / spec.times) + 2 * modes)
     seconds = file_bytes / limits["read_GB/s"] + operations / limits["GFLOP/s"]
     seconds += spec.compressed * 4 * values / limits["inflate_GB/s"]

@@ -1,6 +1,7 @@
 """Shapes, spectra and kinds of storage that nothing was tuned to, with every solver."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +13,12 @@ from benchmarks.harness import Bench, Row
 from benchmarks.peers import Work
 from benchmarks.suites.engine import floor, measure_limits
 
-MEDIUM = Spec(900, 240, 480, seed=1)
-SHAPES = {
-    "small": (Spec(120, 60, 120, seed=1), 10),
-    "tall": (Spec(60_000, 36, 60, chunks=(100, 36, 60), daily=True, seed=1), 20),
-    "square": (Spec(9000, 90, 130, chunks=(10, 90, 130), daily=True, seed=1), 20),
-    "short-2GB": (Spec(480, 720, 1440, seed=1), 20),
-    "1-mode": (MEDIUM, 1),
-    "200-modes": (MEDIUM, 200),
-    "steep": (Spec(900, 240, 480, decay=2.0, seed=1), 20),
-    "flat": (Spec(900, 240, 480, decay=0.05, seed=1), 20),
-    "tiles": (Spec(900, 240, 480, True, (50, 60, 60), seed=1), 20),
-    "series": (Spec(900, 240, 480, True, (900, 10, 10), seed=1), 20),
+SIZES = {
+    "small": [(240, 48, 96), (3000, 12, 24), (900, 30, 40), (30, 120, 240)],
+    "medium": [(900, 240, 480), (60_000, 36, 60), (9000, 90, 130), (100, 720, 1440)],
+    "large": [(1500, 400, 900), (240_000, 36, 60), (20_000, 140, 190), (500, 720, 1440)],
 }
+"""Wide, tall, square and short."""
 PACKED = {"dtype": "i2", "scale_factor": 1e-3, "add_offset": 288.0, "_FillValue": -32767}
 STORAGES: dict[str, Callable[[xr.Dataset, Path], object]] = {
     "contiguous": lambda data, path: data.to_netcdf(path),
@@ -32,8 +26,10 @@ STORAGES: dict[str, Callable[[xr.Dataset, Path], object]] = {
     "no-land": lambda data, path: data.fillna(data.sst.roll(lon=7).mean("lat")).to_netcdf(path),
     "netcdf3": lambda data, path: data.to_netcdf(path, format="NETCDF3_64BIT", engine="netcdf4"),
     "int16": lambda data, path: data.to_netcdf(path, encoding={"sst": PACKED}),
-    "zarr": lambda data, path: data.to_zarr(path, encoding={"sst": {"chunks": (20, 240, 480)}}),
-    "75-files": lambda data, path: [
+    "zarr": lambda data, path: data.to_zarr(
+        path, encoding={"sst": {"chunks": (20, *data.sst.shape[1:])}}
+    ),
+    "many-files": lambda data, path: [
         data.isel(time=slice(t, t + 12)).to_netcdf(path / f"{t:04}.nc")
         for t in range(0, len(data.time), 12)
         if not path.mkdir(exist_ok=True)
@@ -41,37 +37,65 @@ STORAGES: dict[str, Callable[[xr.Dataset, Path], object]] = {
 }
 
 
+def shapes(size: str) -> dict[str, tuple[Spec, int]]:
+    wide, tall, square, short = (Spec(*shape, seed=1) for shape in SIZES[size])
+    return {
+        "wide": (wide, 20),
+        "tall": (replace(tall, chunks=(100, tall.lats, tall.lons), daily=True), 20),
+        "square": (replace(square, chunks=(10, square.lats, square.lons), daily=True), 20),
+        "short": (short, 20),
+        "1-mode": (wide, 1),
+        "200-modes": (wide, 200),
+        "steep": (replace(wide, decay=2.0), 20),
+        "flat": (replace(wide, decay=0.05), 20),
+        "turbulent": (replace(wide, texture="turbulent"), 20),
+        "unordered": (replace(wide, texture="unordered"), 20),
+        "tiles": (replace(wide, compressed=True, chunks=(50, wide.lats // 4, wide.lons // 6)), 20),
+        "series": (replace(wide, compressed=True, chunks=(wide.times, 8, 12)), 20),
+    }
+
+
 def run(bench: Bench) -> None:
-    limits = measure_limits(bench, MEDIUM.path(bench.folder))
-    for case, (spec, modes) in SHAPES.items():
-        if not bench.wants(case):
-            continue
-        path = spec.path(bench.folder)
-        ours = bench.measure(case, "gpupca", peers.ours, path, modes)
-        if ours and "seconds" in ours:
-            ours["over_floor"] = ours["seconds"] / floor(spec, modes, path.stat().st_size, limits)
-        short = min(spec.times, spec.lats * spec.lons) <= 3000
-        for solver in ("randomized", "exact")[: 1 + short]:
-            bench.measure(case, f"gpupca {solver}", peers.ours, path, modes, solver, runs=2)
-        bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, path, modes, runs=2)
-        if modes <= 20:
-            bench.measure(case, "SciPy svds", peers.scipy_svds, path, modes, runs=2)
-        if short:
-            bench.measure(case, "NumPy Gram script", peers.numpy_gram, path, modes, runs=2)
-        peers.score(bench, case, path, modes)
-    for case, write in STORAGES.items():
-        if not bench.wants(case):
-            continue
-        if not (path := bench.folder / f"storage-{case}").exists():
-            write(
-                xr.load_dataset(MEDIUM.path(bench.folder), decode_times=False).drop_encoding(), path
-            )
-        bench.measure(case, "gpupca", peers.ours, path, 20)
-        bench.measure(case, "xarray + SciPy svds", xarray_svds, path, 20, runs=2)
+    limits = measure_limits(bench, shapes("medium")["wide"][0].path(bench.folder))
+    for size in SIZES:
+        runs = 10 if size == "small" else 2
+        for name, (spec, modes) in shapes(size).items():
+            if bench.wants(case := f"{size}-{name}"):
+                _shape(bench, case, spec, modes, limits, runs)
+        wide = shapes(size)["wide"][0]
+        for name, write in STORAGES.items():
+            if not bench.wants(case := f"{size}-{name}"):
+                continue
+            if not (path := bench.folder / f"storage-{case}").exists():
+                data = xr.load_dataset(wide.path(bench.folder), decode_times=False)
+                write(data.drop_encoding(), path)
+                del data
+            ours = bench.measure(case, "gpupca", peers.ours, path, 20, runs=runs + 1)
+            if ours and "seconds" in ours and name != "zarr":
+                stored = sum(file.stat().st_size for file in (*path.glob("*.nc"), path))
+                weight = {"float64": 2, "no-land": 4 / 3}.get(name, 1)
+                ours["over_floor"] = ours["seconds"] / floor(wide, 20, stored, limits, weight)
+            bench.measure(case, "xarray + SciPy svds", xarray_svds, path, 20, runs=runs)
     bench.measure("labelled-50x18x30", "gpupca", small_labelled, "gpupca", runs=30)
     bench.measure("labelled-50x18x30", "eofs", small_labelled, "eofs", runs=30)
     bench.measure("labelled-360x30x100", "gpupca", small_labelled, "gpupca", 360, 30, 100, runs=10)
     bench.measure("labelled-360x30x100", "eofs", small_labelled, "eofs", 360, 30, 100, runs=10)
+
+
+def _shape(bench: Bench, case: str, spec: Spec, modes: int, limits: Row, runs: int) -> None:
+    path = spec.path(bench.folder)
+    ours = bench.measure(case, "gpupca", peers.ours, path, modes, runs=runs + 1)
+    if ours and "seconds" in ours:
+        ours["over_floor"] = ours["seconds"] / floor(spec, modes, path.stat().st_size, limits)
+    short = min(spec.times, spec.lats * spec.lons) <= 3000
+    for solver in ("randomized", "exact")[: 1 + short]:
+        bench.measure(case, f"gpupca {solver}", peers.ours, path, modes, solver, runs=runs)
+    bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, path, modes, runs=runs)
+    if modes <= 20:
+        bench.measure(case, "SciPy svds", peers.scipy_svds, path, modes, runs=runs)
+    if short:
+        bench.measure(case, "NumPy Gram script", peers.numpy_gram, path, modes, runs=runs)
+    peers.score(bench, case, path, modes)
 
 
 def xarray_svds(path: str, modes: int) -> Work:
