@@ -1,5 +1,6 @@
 """The errors that a user can cause."""
 
+import sys
 from importlib import import_module
 from types import ModuleType
 
@@ -30,6 +31,11 @@ class ConvergenceError(GpupcaError, RuntimeError):
 
 class MissingPackageError(GpupcaError, ImportError):
     """An optional package is not installed."""
+
+
+def in_use(module: str) -> ModuleType | None:
+    """The module if the program has imported it. Waits for a thread that is still doing so."""
+    return import_module(module) if sys.modules.get(module) else None
 
 
 def require(module: str, purpose: str, package: str | None = None) -> ModuleType:

@@ -1,12 +1,11 @@
 """Devices and the machine's resources. Only this package imports CuPy."""
 
 import ctypes
-import sys
 from functools import cache
 from typing import Any
 
 from gpupca.backend.cpu import CPU, Array, Device
-from gpupca.errors import DeviceError
+from gpupca.errors import DeviceError, in_use
 
 __all__ = ["CPU", "Array", "Device", "gpu_count", "gpu_holding", "select_device"]
 
@@ -40,7 +39,7 @@ def gpu_count() -> int:
 
 def gpu_holding(array: Any) -> int | None:
     """The number of the GPU that a CuPy array is on; None for anything else."""
-    cupy = sys.modules.get("cupy")
+    cupy = in_use("cupy")
     return array.device.id if cupy and isinstance(array, cupy.ndarray) else None
 
 

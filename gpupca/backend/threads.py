@@ -1,6 +1,5 @@
 """BLAS threads, which are a setting of the whole process, shared among concurrent jobs."""
 
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+from gpupca.errors import in_use
 
 _lock = threading.Lock()
 _requests: list[int] = []
@@ -23,8 +24,9 @@ def _libraries(scipy_loaded: bool) -> list[Any]:
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
     """Use at most `count` BLAS threads. The last block to end restores the caller's setting."""
+    libraries = _libraries(bool(in_use("scipy.linalg")))
     with _lock:
-        for library in _libraries("scipy.linalg" in sys.modules):
+        for library in libraries:
             _original.setdefault(library.filepath, (library, library.num_threads))
         _requests.append(count)
         _apply()

@@ -1,7 +1,6 @@
 """Finds, joins or starts a Dask cluster."""
 
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +10,7 @@ from typing import Any
 
 from gpupca.backend import gpu_count, resources, select_device
 from gpupca.engine.executor import Executor, Threads
-from gpupca.errors import DeviceError
+from gpupca.errors import DeviceError, in_use
 from gpupca.field.field import Field
 from gpupca.settings import Settings
 
@@ -36,7 +35,7 @@ def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor
 
 def active_client() -> Any:
     """None inside a task, which would otherwise wait for the worker that it occupies."""
-    if distributed := sys.modules.get("distributed"):
+    if distributed := in_use("distributed"):
         with suppress(ValueError):
             distributed.get_worker()
             return None

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import sys
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import xarray as xr
 
 from gpupca.backend import CPU, Array, gpu_holding
 from gpupca.backend.cpu import Scratch
-from gpupca.errors import InputError
+from gpupca.errors import InputError, in_use
 from gpupca.sources.packing import float_type
 from gpupca.sources.reader import (
     Box,
@@ -63,7 +62,7 @@ class DaskReader(Reader):
         self.array, self.shape, self.chunks = array, array.shape, array.chunks
         self.dtype = float_type(array.dtype)
         self.gpu = gpu_holding(array._meta)
-        cluster = sys.modules.get("distributed")
+        cluster = in_use("distributed")
         self.on_cluster = bool(cluster and cluster.futures_of(array))
         self.entangled = _entangled(array)
         if self.entangled:

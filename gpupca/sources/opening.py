@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from gpupca.errors import InputError, require
+from gpupca.errors import InputError, in_use, require
 from gpupca.sources import series
 from gpupca.sources.arrays import array_catalog, xarray_catalog
 from gpupca.sources.describe import SampleDim, describe
@@ -115,7 +114,7 @@ def _object_catalog(data: Any) -> Catalog:
         data = xr.DataArray(data, dims=dims)
     if isinstance(data, xr.DataArray | xr.Dataset):
         return xarray_catalog(data)
-    if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
+    if (h5py := in_use("h5py")) and isinstance(data, h5py.Dataset):
         from gpupca.sources.hdf5 import dataset_catalog
 
         return dataset_catalog(data)

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpupca
 from gpupca.backend import parallel
-from gpupca.errors import MissingPackageError
+from gpupca.errors import MissingPackageError, in_use
 from tests.helpers import matrix_with
 
 SPECTRUM = np.arange(1.0, 21) ** -1
@@ -74,6 +74,18 @@ def test_threads_leave_no_trace(monkeypatch):
         found = list(pool.map(singular_values, range(12)))
         assert state() == before
     np.testing.assert_allclose(found, [SPECTRUM[:3]] * 12, rtol=1e-5)
+
+
+def test_a_module_that_another_thread_is_importing_is_waited_for(tmp_path, monkeypatch):
+    (tmp_path / "slow_module.py").write_text("import time\ntime.sleep(0.2)\nfinished = True\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert in_use("slow_module") is None
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(__import__, "slow_module")
+        while not (module := in_use("slow_module")):
+            pass
+        assert module.finished
+    del sys.modules["slow_module"]
 
 
 def test_one_solver_serves_many_threads(monkeypatch):

@@ -4,7 +4,6 @@ Planning, labels and starting a GPU take a few milliseconds, which is more than 
 small array. Whatever a short route cannot settle, gaps above all, goes to the engine.
 """
 
-import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -23,7 +22,7 @@ from gpupca.backend.cpu import widened
 from gpupca.backend.parallel import BYTES_FOR_A_THREAD
 from gpupca.backend.threads import blas_threads
 from gpupca.engine.matrix import SMALL_VALUES, open_matrix
-from gpupca.errors import InputError
+from gpupca.errors import InputError, in_use
 from gpupca.field.field import Field, open_field
 from gpupca.seam import Sweepable
 from gpupca.solvers import auto
@@ -39,7 +38,7 @@ WORTH_A_GPU = 2e10
 
 
 def is_sparse(matrix: Any) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(matrix)
+    return bool((sparse := in_use("scipy.sparse")) and sparse.issparse(matrix))
 
 
 def is_on_host(matrix: Any) -> bool:

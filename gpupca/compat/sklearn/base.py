@@ -1,6 +1,5 @@
 """What the two estimators share: checks of their input, and the way to scores and back."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
@@ -16,7 +15,7 @@ from gpupca.analysis.plain.scores import scores_of
 from gpupca.backend import CPU, Array, gpu_holding, select_device
 from gpupca.backend.dlpack import borrowed
 from gpupca.compat.requests import seed_of
-from gpupca.errors import InputError
+from gpupca.errors import InputError, in_use
 from gpupca.solvers.problem import DEFAULT_TOLERANCE
 
 SOLVERS = {
@@ -147,6 +146,6 @@ def as_input_error() -> Iterator[None]:
 
 
 def _stays_in_place(X: Any) -> bool:
-    in_file = "h5py" in sys.modules and isinstance(X, sys.modules["h5py"].Dataset)
+    in_file = (h5py := in_use("h5py")) and isinstance(X, h5py.Dataset)
     lazy = hasattr(X, "chunks") and hasattr(X, "__dask_graph__") and X.__dask_graph__() is not None
     return in_file or lazy or gpu_holding(X) is not None
