@@ -32,7 +32,8 @@ class Spec:
     seed: int = 0
     texture: str = ""
     """With "unordered" the modes' cells are shuffled. With "turbulent" there are no modes and no
-    noise: every wave varies by itself, with a power that falls as its number to the -8/3."""
+    noise: every wave varies by itself, with a power that falls as its number to the -8/3.
+    With "cloudy" about 30% of each map is missing."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -73,6 +74,9 @@ class Spec:
             noise = generator.standard_normal((len(own), land.size), dtype=np.float32)
             turbulent = self.texture == "turbulent"
             block = self._eddies(noise) if turbulent else own @ patterns + 0.5 * noise
+            if self.texture == "cloudy":
+                clouds = generator.standard_normal(own.shape, dtype=np.float32) @ patterns
+                block[clouds > 0.5 * len(patterns) ** 0.5] = np.nan
             block += land
             yield block
 
