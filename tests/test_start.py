@@ -2,12 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.fft import idct
 
 import gpupca
-from gpupca.backend import thin
 from gpupca.solvers import randomized
 from tests.helpers import assert_contract, matrix_with, write_hdf5
 
@@ -111,24 +108,3 @@ def test_modes_in_the_noise_go_to_the_exact_solver_after_the_sketch(refinements,
     result = gpupca.eof(values, 10)
     assert_contract(result, values)
     assert (result.run.solver, result.run.passes) == ("exact", 3)
-
-
-@given(
-    rows=st.integers(0, 150),
-    inner=st.integers(1, 60),
-    columns=st.integers(1, 9),
-    order=st.sampled_from("CF"),
-    skip=st.integers(1, 2),
-)
-def test_thin_operations_agree_with_numpy(rows, inner, columns, order, skip):
-    generator = np.random.default_rng(rows)
-    tall = np.asarray(generator.normal(size=(rows * skip, inner)), order=order)[::skip]
-    right, left = generator.normal(size=(inner, columns)), generator.normal(size=(columns, rows))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(thin, "SMALL_PRODUCT", 24 * inner * columns)
-        patch.setattr(thin, "LONG_ROW", 100)
-        np.testing.assert_allclose(thin.product(tall, right), tall @ right, atol=1e-12)
-        np.testing.assert_allclose(thin.left_product(left, tall), left @ tall, atol=1e-12)
-        expected = tall - right[:, 0]
-        thin.by_column(np.subtract, tall, right[:, 0])
-    np.testing.assert_array_equal(tall, expected)

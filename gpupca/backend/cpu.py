@@ -13,6 +13,8 @@ from gpupca.backend.parallel import shares, side_by_side
 
 Array = Any
 """A NumPy or a CuPy array."""
+LARGEST_GRAM = 8192
+"""With several threads, OpenBLAS crashes on symmetric products of some 20,000 rows."""
 PIVOT_FLOOR = 30
 """A pivot within this many rounding errors of zero is taken for zero."""
 
@@ -140,7 +142,14 @@ class Device:
 
     def gram(self, values: Array) -> Array:
         """values @ valuesᴴ."""
-        return values @ adjoint(values)
+        if len(values) <= LARGEST_GRAM:
+            return values @ adjoint(values)
+        half, gram = len(values) // 2, np.empty((len(values),) * 2, values.dtype)
+        gram[:half, :half] = self.gram(values[:half])
+        gram[half:, half:] = self.gram(values[half:])
+        np.matmul(values[:half], adjoint(values[half:]), out=gram[:half, half:])
+        gram[half:, :half] = adjoint(gram[:half, half:])
+        return gram
 
     def solve_positive(self, packed: Array, right: Array) -> Array:
         """Solve many positive definite systems, one in each column. Overwrites both arguments.

@@ -14,6 +14,8 @@ LONG_ROW = 12_288
 
 def product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """left @ right, for a `right` of few columns."""
+    if out is None and _by_columns(left):
+        return left_product(right.T, left.T).T
     step = SMALL_PRODUCT // max(1, right.size) // 8 * 8
     if not 16 <= step < len(left) or not right.size or left.strides[1] != left.itemsize:
         return np.matmul(left, right, out=out)
@@ -28,6 +30,8 @@ def product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) 
 
 def left_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """left @ right, for a `left` of few rows."""
+    if _by_columns(right):
+        return product(right.T, left.T).T
     step = SMALL_PRODUCT // max(1, len(left) * right.shape[1]) // 8 * 8
     if not 0 < 2 * len(left) <= step < len(right) or right.strides[1] != right.itemsize:
         return left @ right
@@ -47,3 +51,7 @@ def by_column(operation: np.ufunc, values: np.ndarray, operands: np.ndarray) -> 
         operation(long_rows, np.tile(operands.reshape(-1), fold), out=long_rows)
         values = values[even:]
     operation(values, operands, out=values)
+
+
+def _by_columns(matrix: np.ndarray) -> bool:
+    return matrix.strides[0] == matrix.itemsize != matrix.strides[1]

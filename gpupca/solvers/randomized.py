@@ -90,7 +90,8 @@ def _with_compression(plain: Demand, shape: Shape) -> Demand:
         passes=3,
         flops=4 * plain.block * 3 + 24,
         shared_bytes=plain.shared_bytes + compressed,
-        panel_copies=2 / COMPRESSION,
+        lane_bytes=plain.block * shape.whole * shape.itemsize,
+        panel_copies=0.75,
         group=group,
     )
 
@@ -120,7 +121,9 @@ def solve(
     start, last = device.put(draw(width), dtype), None
     target, previous, error, failures = problem.tolerance / 2, math.inf, math.inf, 0
     if demand.sketch:
-        sketch = sketched(matrix, start, demand.sketch, problem.seed, draw)
+        sketch = sketched(
+            matrix, start, None if demand.group else demand.sketch, problem.seed, draw
+        )
         start, least = sketch.vectors, sketch.values[min(problem.modes, width) - 1]
         smooth = sketch.roughness < 0.3
         if smooth and least > 2 * sketch.noise and demand.group:

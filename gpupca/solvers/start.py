@@ -31,32 +31,36 @@ class Sketch:
     """The largest eigenvalue that the sketch would show for that share alone, if it is white."""
 
 
-def sketch_product(panel: Panel, width: int, seed: int) -> tuple[Any, ...]:
-    """A few random combinations of all the panel's columns, and how much neighbours differ."""
+def sketch_product(panel: Panel, width: int | None, seed: int) -> tuple[Any, ...]:
+    """A few random combinations of all the panel's columns, and how much neighbours differ.
+
+    The combinations are added into a sketch of that `width` or, without one, kept as they are.
+    """
     (first, length), values = panel.place, panel.values
-    mixing = np.random.default_rng([seed, first]).random(
-        (values.shape[1], COMBINATIONS), np.float32
-    )
-    mixing = (mixing - 0.5) * (12 / COMBINATIONS) ** 0.5
+    count = min(COMBINATIONS, values.shape[1] if width else -(-values.shape[1] // 16))
+    mixing = np.random.default_rng([seed, first]).random((values.shape[1], count), np.float32)
+    mixing = (mixing - 0.5) * (12 / count) ** 0.5
     mixed = thin.product(values, mixing.astype(values.dtype, copy=False))
-    places = width * first // length + np.arange(COMBINATIONS)
     some = values[first % 8 * len(values) // 64 :: -(-len(values) // 8)]
     steps = some[:, 1:] - some[:, :-1]
-    return (
-        Into(width + COMBINATIONS, places, mixed.T),
-        np.array([np.vdot(steps, steps).real / 2, np.vdot(some, some).real]),
-    )
+    texture = np.array([np.vdot(steps, steps).real / 2, np.vdot(some, some).real])
+    if not width:
+        return Stacked(mixed), texture
+    return Into(width + COMBINATIONS, width * first // length + np.arange(count), mixed.T), texture
 
 
-def sketched(matrix: Sweepable, start: np.ndarray, width: int, seed: int, draw: Draw) -> Sketch:
+def sketched(
+    matrix: Sweepable, start: np.ndarray, width: int | None, seed: int, draw: Draw
+) -> Sketch:
     """One cheap pass. Every column enters the sketch, so no mode can be absent from it."""
     sketch, (differences, squares) = matrix.sweep(sketch_product, width, seed)
-    lanczos = Lanczos(_normal_product([sketch.T]), CPU, start, draw, 3)
+    pieces = [sketch.T] if width else sketch
+    lanczos = Lanczos(_normal_product(pieces), CPU, start, draw, 3)
     while lanczos.steps < 3 and not lanczos.exhausted:
         lanczos.step(solve=lanczos.steps == 2)
-    size, count = start.shape
+    (size, count), columns = start.shape, sum(own.shape[1] for own in pieces)
     roughness = float(differences / squares) if squares else 1.0
-    noise = roughness * matrix.squared_norm / size * (1 + math.sqrt(size / width)) ** 2
+    noise = roughness * matrix.squared_norm / size * (1 + math.sqrt(size / columns)) ** 2
     return Sketch(lanczos.vectors(count), lanczos.values[:count], roughness, noise)
 
 

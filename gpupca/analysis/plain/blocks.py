@@ -65,7 +65,7 @@ def gram_of_columns(
     def sums(part: slice) -> np.ndarray:
         total = np.zeros((size + 1, size), wide)
         for _, block in shifted_rows(values[part], shift, dtype, step):
-            total[:size] += block.T @ (block.conj() if block.dtype.kind == "c" else block)
+            total[:size] += CPU.gram(block.T)
             if center:
                 total[size] += np.ones(len(block), dtype) @ block
         return total
