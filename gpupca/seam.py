@@ -111,6 +111,9 @@ class Demand:
     rough: bool = False
     """Whether the iterations before the last pass use `Device.rough_products`."""
 
+    def operations(self, values: int) -> float:
+        return self.flops * values + self.serial_flops
+
 
 Pricing = Callable[[Shape], list[Demand]]
 

@@ -115,7 +115,8 @@ def test_the_defaults_follow_cgroups_and_slurm(tmp_path, monkeypatch):
     (tmp_path / "job/cpu.max").write_text("100000 100000\n")
     monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(resources, "CGROUP_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(resources, "_cgroup_folders", resources._cgroup_folders.__wrapped__)
+    for cached in ("_cgroup_memory_limits", "_cgroup_cpu_quotas"):
+        monkeypatch.setattr(resources, cached, getattr(resources, cached).__wrapped__)
     monkeypatch.setattr(resources, "resident_bytes", lambda: 0)
     assert resources.default_budget() == pytest.approx(0.85 * 2e9) and resources.thread_count() == 1
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "1000")

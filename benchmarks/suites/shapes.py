@@ -76,10 +76,10 @@ def run(bench: Bench) -> None:
                 weight = {"float64": 2, "no-land": 4 / 3}.get(name, 1)
                 ours["over_floor"] = ours["seconds"] / floor(wide, 20, stored, limits, weight)
             bench.measure(case, "xarray + SciPy svds", xarray_svds, path, 20, runs=runs)
-    bench.measure("labelled-50x18x30", "gpupca", small_labelled, "gpupca", runs=30)
-    bench.measure("labelled-50x18x30", "eofs", small_labelled, "eofs", runs=30)
-    bench.measure("labelled-360x30x100", "gpupca", small_labelled, "gpupca", 360, 30, 100, runs=10)
-    bench.measure("labelled-360x30x100", "eofs", small_labelled, "eofs", 360, 30, 100, runs=10)
+    for shape in ((50, 18, 30), (65, 29, 49), (360, 30, 100)):
+        for tool in ("gpupca", "eofs"):
+            case = "labelled-" + "x".join(map(str, shape))
+            bench.measure(case, tool, small_labelled, tool, *shape, runs=30)
 
 
 def _shape(bench: Bench, case: str, spec: Spec, modes: int, limits: Row, runs: int) -> None:
@@ -119,7 +119,7 @@ def xarray_svds(path: str, modes: int) -> Work:
     return work
 
 
-def small_labelled(tool: str, times: int = 50, lats: int = 18, lons: int = 30) -> Work:
+def small_labelled(tool: str, times: int, lats: int, lons: int) -> Work:
     """From a DataArray in memory to labelled patterns, PCs and variance fractions."""
     from eofs.xarray import Eof
 

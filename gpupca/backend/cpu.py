@@ -97,7 +97,8 @@ class Device:
 
     def in_shares(self, work: Callable[[slice], Any], length: int, size: int) -> list[Any]:
         """What `work` returns for runs of `length` lines that hold `size` bytes, side by side."""
-        return side_by_side(work, shares(length, size))
+        runs = shares(length, size)
+        return side_by_side(work, runs) if runs[1:] else [work(runs[0])]
 
     def take_columns(self, values: Array, columns: Array, out: Array) -> Array:
         # The default mode checks each index and copies the output twice.

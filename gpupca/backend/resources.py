@@ -10,6 +10,7 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+NO_LIMIT = 1 << 60
 
 
 def resident_bytes() -> int:
@@ -41,26 +42,36 @@ def _number(variable: str) -> int:
 
 
 def _cgroup_rooms() -> Iterator[int]:
+    for folder, limit in _cgroup_memory_limits():
+        # The page cache counts towards the limit too, but the kernel gives it up.
+        words = _words(folder / "memory.stat")
+        used = dict(zip(words[::2], words[1::2], strict=True))
+        pinned = ("anon", "shmem") if "anon" in used else ("total_rss", "total_shmem")
+        yield limit - sum(int(used.get(name, 0)) for name in pinned)
+
+
+@cache
+def _cgroup_memory_limits() -> list[tuple[Path, int]]:
+    limits = []
     for folder in _cgroup_folders("memory"):
-        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
-        if limit and limit[0].isdigit():
-            # The page cache counts towards the limit too, but the kernel gives it up.
-            words = _words(folder / "memory.stat")
-            used = dict(zip(words[::2], words[1::2], strict=True))
-            pinned = ("anon", "shmem") if "anon" in used else ("total_rss", "total_shmem")
-            yield int(limit[0]) - sum(int(used.get(name, 0)) for name in pinned)
+        words = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if words and words[0].isdigit() and int(words[0]) < NO_LIMIT:
+            limits.append((folder, int(words[0])))
+    return limits
 
 
-def _cgroup_cpu_quotas() -> Iterator[int]:
+@cache
+def _cgroup_cpu_quotas() -> list[int]:
+    quotas = []
     for folder in _cgroup_folders("cpu"):
         words = _words(folder / "cpu.max") or (
             _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
         )
         if len(words) == 2 and words[0].isdigit():
-            yield math.ceil(int(words[0]) / int(words[1]))
+            quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return quotas
 
 
-@cache
 def _cgroup_folders(controller: str) -> list[Path]:
     """This process's cgroup and those above it: SLURM sets the limit on an ancestor."""
     folders = []

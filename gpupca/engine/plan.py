@@ -114,8 +114,13 @@ class Planner:
             item = self.dtype.itemsize
             place = 1 if gpu else panels, gpu, capacity.may_stack
             demands = price(Shape(whole, other, item, cells_are_split, *place))
+            small = self.data_bytes < BYTES_FOR_A_THREAD
+            if small:
+                demands = sorted(demands, key=lambda demand: demand.operations(whole * other))
             for demand in demands:
                 plans += own._plans(demand, cells_are_split, capacity)
+                if small and plans and plans[0].cached == 1:
+                    break
             if plans and plans[0].cached == 1 and plans[0].demand is demands[0] and not self.fixed:
                 break
         return min(plans, key=lambda plan: plan.seconds, default=None)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -202,8 +202,14 @@ def _without_lost_bounds(
 
 
 def mode_coordinate(count: int) -> dict[str, xr.Variable]:
+    return {"mode": _mode_numbers(count)}
+
+
+@lru_cache(maxsize=8)
+def _mode_numbers(count: int) -> xr.Variable:
     numbers = np.arange(1, count + 1, dtype=np.int32)
-    return {"mode": xr.Variable("mode", numbers, {"long_name": "mode number"})}
+    numbers.flags.writeable = False
+    return xr.IndexVariable("mode", numbers, {"long_name": "mode number"})
 
 
 def label_modes(values: np.ndarray, name: str, **attrs: Any) -> xr.DataArray:

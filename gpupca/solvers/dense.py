@@ -32,7 +32,7 @@ class DenseMatrix:
     def adopt(self, price: Pricing) -> Demand:
         split = self.panel.values.shape[1]
         shape = Shape(self.whole, split, self.dtype.itemsize, self.cells_are_split)
-        return min(price(shape), key=lambda d: d.flops * self.panel.values.size + d.serial_flops)
+        return min(price(shape), key=lambda d: d.operations(self.panel.values.size))
 
     def random(self, generator: np.random.Generator, count: int) -> np.ndarray:
         return generator.standard_normal((self.whole, count))

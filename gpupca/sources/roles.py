@@ -1,6 +1,7 @@
 """What a variable or a dimension stands for, from CF attributes and usual names."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ def marked_role(attrs: dict[str, Any], dtype: np.dtype | None = None) -> str | N
     return "level" if "positive" in attrs else AXES.get(str(attrs.get("axis", "")).upper())
 
 
+@lru_cache
 def named_role(name: str) -> str | None:
     return next((role for role, names in NAMES.items() if re.fullmatch(names, name.lower())), None)
 

@@ -82,7 +82,7 @@ class SparseMatrix:
             if demand.solver == "exact":
                 thin = 4 * demand.block * self._stored * PRODUCT_COST
                 return thin + self._pairs * GRAM_COST + demand.serial_flops
-            return demand.flops * self._stored * PRODUCT_COST + demand.serial_flops
+            return demand.operations(self._stored * PRODUCT_COST)
 
         shape = Shape(self.whole, self._split, self.dtype.itemsize, self.cells_are_split)
         fitting = [demand for demand in price(shape) if demand.shared_bytes <= self._room]
