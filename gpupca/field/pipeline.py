@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpupca.backend import CPU, Array
 from gpupca.field.block import Block, Workbench
@@ -199,15 +200,15 @@ class Pipeline:
         deviation[~varies] = np.inf
         return 1 / deviation
 
-    def removed(self, fitted: Fitted, rows: slice) -> np.ndarray | float:
-        """What the operations took from some output rows, to be added back."""
+    def removed(self, fitted: Fitted, rows: slice, dtype: DTypeLike) -> np.ndarray | float:
+        """What the operations took from some output rows: a single row if all lost the same."""
         destination = np.arange(self.input_rows)
         for op in self.operations:
             if isinstance(op, Resample):
                 destination = np.where(destination < 0, -1, op.labels[destination])
         start, stop, _ = rows.indices(self.rows)
         sources = np.flatnonzero((destination >= start) & (destination < stop))
-        total: Any = 0.0
+        total: Any = None
         for position, op in enumerate(self.operations):
             if not isinstance(op, Regression):
                 continue
@@ -216,11 +217,16 @@ class Pipeline:
                     if isinstance(later, Resample):
                         later.apply(block)
                 used = np.flatnonzero(block.values.any(axis=0))
-                coefficients = fitted[op.name][terms][used]
-                total = total + block.values[:, used] @ np.nan_to_num(coefficients)
-                if (unknown := np.isnan(coefficients)).any():
-                    total[(block.values[:, used] != 0).astype(np.float32) @ unknown > 0] = np.nan
-        return total
+                basis = block.values[:, used]
+                basis = basis[:1] if (basis == basis[:1]).all() else basis
+                coefficients = fitted[op.name][terms][used].astype(dtype)
+                unknown = np.isnan(coefficients)
+                coefficients[unknown] = 0
+                part = basis.astype(dtype) @ coefficients
+                if unknown.any():
+                    part[(basis != 0).astype(np.float32) @ unknown > 0] = np.nan
+                total = part if total is None else total + part
+        return 0.0 if total is None else total
 
     def allowed_cuts(self) -> np.ndarray:
         """For each input row, whether a block may start there without splitting a season."""

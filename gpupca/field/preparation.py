@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import DTypeLike
 
 from gpupca.errors import InputError
 from gpupca.field.align import aligned
@@ -44,9 +45,10 @@ class Preparation:
         with np.errstate(divide="ignore"):
             return weighted * np.where(self.scale == 0, 0, 1 / self.scale)
 
-    def removed(self, rows: slice) -> np.ndarray | float:
-        """The mean, climatology and trend of some of the analysed samples: rows x cells."""
-        return self.pipeline.removed(self.fitted, rows)
+    def removed(self, rows: slice, dtype: DTypeLike = None) -> np.ndarray | float:
+        """The mean, climatology and trend of some analysed samples. Broadcasts to rows x cells."""
+        dtype = dtype or np.result_type(*self.fitted.values())
+        return self.pipeline.removed(self.fitted, rows, dtype)
 
     def field_for(self, data: Any, space: Space) -> Field:
         """Other data on the fitted cells, with the same steps."""

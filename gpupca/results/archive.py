@@ -6,11 +6,13 @@ import threading
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from gpupca.errors import InputError
 from gpupca.field.labels import Axes, Grid, Namespace, Samples, Space, mode_coordinate
@@ -234,8 +236,10 @@ class Reader:
 
 
 def write_netcdf(dataset: xr.Dataset, path: PathLike) -> None:
-    with NETCDF_LOCK:
-        dataset.to_netcdf(path, engine="netcdf4")
+    # `to_netcdf` would import dask.distributed to choose a lock, which takes longer than writing.
+    opening = partial(xr.backends.NetCDF4DataStore.open, str(path), "w", lock=NETCDF4_PYTHON_LOCK)
+    with NETCDF_LOCK, opening() as store:
+        dataset.dump_to_store(store)
 
 
 def read_archive(path: PathLike) -> Reader:

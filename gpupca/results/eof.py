@@ -123,12 +123,16 @@ def rendered(fit: EofResult, scores: np.ndarray, patterns: np.ndarray) -> Render
     """scores @ patterns, taken from the weighted space of `fit` back to the data's units."""
     preparation = fit.preparation
     maps = preparation.in_data_units(patterns).astype(patterns.dtype)
+    maps[:, ~preparation.cells] = np.nan
 
     def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
         values = scores[rows] @ maps
-        values += preparation.removed(rows)
-        values[:, ~preparation.cells] = np.nan
+        values += preparation.removed(rows, values.dtype)
+        if not len(maps):
+            values[:, ~preparation.cells] = np.nan
         values[np.isnan(fit.scores[rows, 0])] = np.nan
         return [values]
 
-    return Rendering(fit.samples, fit.space, [Layer("", patterns.dtype)], compute)
+    # With fewer times in a block, reading the maps would outweigh writing the block.
+    times = max(1, min(len(maps), 16) // fit.samples.members)
+    return Rendering(fit.samples, fit.space, [Layer("", patterns.dtype)], compute, times)

@@ -37,7 +37,7 @@ class Rendering:
     compute: Callable[[slice, Sequence[int]], list[np.ndarray]]
     """(rows, which layers) -> rows x cells for each. The rows are whole times."""
     preferred_times: int = 1
-    """The input's chunk length in time, if blocks are read from it."""
+    """Blocks are multiples of this where memory allows, as of an input's chunks."""
 
     def labelled(self, layer: int = 0) -> Labelled:
         """In memory if it fits easily, and otherwise as a lazy Dask array."""
@@ -92,6 +92,8 @@ class Rendering:
         with atomic(path, inputs) as temporary:
             write_netcdf(writer.dataset(), temporary)
             with NETCDF_LOCK, netCDF4.Dataset(temporary, "a") as file:
+                # Every value gets written, so filling first would only double the work.
+                file.set_fill_off()
                 variables = [self._create(file, writer, layer) for layer in self.layers]
                 for rows in blocks:
                     arrays = self.compute(rows, range(len(self.layers)))
