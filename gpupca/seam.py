@@ -5,6 +5,7 @@ the matrix as A, of shape whole x split: the field itself if its cells are split
 plain transpose if its samples are.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -69,6 +70,19 @@ PanelFunction = Callable[..., tuple[Any, ...]]
 
 class GapsFound(Exception):
     """The first sweep met missing values that move, and the solver needs a complete matrix."""
+
+
+def in_range(squares: float, dtype: np.dtype) -> bool:
+    """Whether a matrix with this sum of squares has fourth powers that `dtype` can hold."""
+    limit = 1e18 if np.finfo(dtype).bits == 32 else 1e60
+    return bool(1 / limit < squares < limit)
+
+
+def range_gain(squares: float, dtype: np.dtype) -> float:
+    """A factor that brings the matrix `in_range`. As a power of two, it changes no digit."""
+    return (
+        2.0 ** -round(math.log2(squares) / 2) if squares and not in_range(squares, dtype) else 1.0
+    )
 
 
 class Shape(NamedTuple):

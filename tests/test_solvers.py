@@ -60,6 +60,28 @@ def test_hard_spectra_in_float32(solver, shape, spectrum):
     assert_contract(gpupca.eof(values, 10, solver=solver), values)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_round_off_in_an_exhausted_space_is_noticed(seed):
+    values = matrix_with(SPECTRA["one giant"], 1500, 200, "f4")
+    assert_contract(gpupca.eof(values, 10, solver="randomized", seed=seed), values)
+
+
+@pytest.mark.parametrize("modes", [1, 2, 5])
+@pytest.mark.parametrize("size", [4, 7, 12])
+@pytest.mark.parametrize("tall", [False, True])
+def test_close_neighbours_of_the_last_mode_do_not_hide_its_error(modes, size, tall):
+    """Groups of almost equal eigenvalues, which the last pass and the block cut through."""
+    for seed in range(10):
+        generator = np.random.default_rng(seed)
+        spectrum = np.ceil(np.arange(1, 120) / size) ** -generator.uniform(0.8, 1.6)
+        spectrum *= 1 + 10 ** -generator.uniform(1, 4.5) * generator.random(119)
+        values = matrix_with(spectrum, *(120, 900)[:: -1 if tall else 1], "f4", seed)
+        result = gpupca.eof(values, modes, solver="randomized", center=False, seed=seed)
+        np.testing.assert_allclose(
+            result.variances * (len(values) - 1), np.sort(spectrum)[::-1][:modes] ** 2, 1e-5
+        )
+
+
 @pytest.mark.parametrize("shape", [(600, 900), (900, 600)])
 def test_exact_float64_keeps_ten_digits_down_a_steep_spectrum(shape):
     values = matrix_with(SPECTRA["steep"], *shape)

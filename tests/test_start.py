@@ -1,12 +1,14 @@
 """The start from compressed regions, which smooth fields get on a CPU."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.fft import idct
 
 import gpupca
 from gpupca.solvers import randomized
-from tests.helpers import assert_contract, matrix_with, write_hdf5
+from tests.helpers import assert_contract, matrix_with, oracle, write_hdf5
 
 TIMES, CELLS = 220, 6000
 SPECTRA = {
@@ -68,6 +70,15 @@ def test_modes_that_are_not_smooth_are_not_missed(refinements):
     assert refinements
 
 
+@pytest.mark.parametrize("fraction", [0.3, 0.7, 0.9])
+def test_a_variance_fraction(fraction, refinements):
+    values = smooth(noise=0.1)
+    (eigenvalues, _, total), result = oracle(values), fit(values, fraction)
+    assert result.modes == np.searchsorted(np.cumsum(eigenvalues), fraction * total) + 1
+    assert_contract(result, values)
+    assert refinements or fraction > 0.7
+
+
 def test_constant_regions_add_nothing(refinements):
     values = smooth()
     values[:, 2000:4000] = 1
@@ -102,7 +113,10 @@ def test_a_checkpoint_never_holds_the_compressed_field(refinements, tmp_path):
 
 def test_modes_in_the_noise_go_to_the_exact_solver_after_the_sketch(refinements, monkeypatch):
     demands = randomized.demands
-    free = lambda *a: [randomized.replace(d, flops=0, serial_flops=0) for d in demands(*a)]  # noqa: E731
+
+    def free(problem, shape):
+        return [replace(demand, flops=0, serial_flops=0) for demand in demands(problem, shape)]
+
     monkeypatch.setattr(randomized, "demands", free)
     values = smooth("steep", noise=0.3)
     result = gpupca.eof(values, 10)

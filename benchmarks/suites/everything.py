@@ -45,7 +45,10 @@ JOBS = {
         lambda j: gpupca.pc_regression(j.data, j.data, lead=1),
         "pc_regression {data} --target {data} --lead 1 -o {out}",
     ),
-    "plot": (lambda j: gpupca.plot.save_sheet(j.result, f"{j.out}.png"), "plot {saved} -o {out}.png"),
+    "plot": (
+        lambda j: gpupca.plot.save_sheet(j.result, f"{j.out}.png"),
+        "plot {saved} -o {out}.png",
+    ),
     "extended_eof": (
         lambda j: gpupca.extended_eof(j.data, 5),
         "extended_eof {data} --lags 5 -o {out}",

@@ -12,6 +12,7 @@ from gpupca.engine.layout import as_slice
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.pipeline import STANDARDIZING, VARIANCE, Fitted, Pipeline
+from gpupca.seam import range_gain
 
 Found = Mapping[Hashable, np.ndarray]
 
@@ -142,9 +143,7 @@ class Surveyor:
             for own, total in zip(by_variable, totals, strict=True):
                 own /= total
         squares = float(variances @ counts - variances.sum(where=counts > 1))
-        limit = 1e18 if np.finfo(self.dtype).bits == 32 else 1e60
-        if squares and not 1 / limit < squares < limit:
-            self.gain = 2.0 ** -round(math.log2(squares) / 2)
+        self.gain = range_gain(squares, self.dtype)
         for values in (*survey.fitted.values(), variances):
             values[..., masked] = np.nan
         self.survey, self.cell_variances = survey, variances

@@ -45,7 +45,7 @@ class Preparation:
         with np.errstate(divide="ignore"):
             return weighted * np.where(self.scale == 0, 0, 1 / self.scale)
 
-    def removed(self, rows: slice, dtype: DTypeLike = None) -> np.ndarray | float:
+    def removed(self, rows: slice, dtype: DTypeLike | None = None) -> np.ndarray | float:
         """The mean, climatology and trend of some analysed samples. Broadcasts to rows x cells."""
         dtype = dtype or np.result_type(*self.fitted.values())
         return self.pipeline.removed(self.fitted, rows, dtype)

@@ -7,6 +7,7 @@ import numpy as np
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint
 from gpupca.seam import Panel, Product, Rows, Sweepable
+from gpupca.solvers.lanczos import Lanczos
 from gpupca.solvers.linalg import (
     combinations,
     inner_products,
@@ -48,14 +49,27 @@ class LastPass(NamedTuple):
 
 
 def finish(
-    matrix: Sweepable, problem: Problem, vectors: Array, beyond: float, solver: str
+    matrix: Sweepable,
+    problem: Problem,
+    vectors: Array,
+    beyond: float,
+    solver: str,
+    origin: Lanczos | None = None,
 ) -> tuple[Factors, float]:
-    """The factors within the span of orthonormal `vectors`, and their estimated error."""
-    return factors_of(matrix, problem, LastPass.of(matrix, vectors), beyond, solver)
+    """The factors within the span of orthonormal `vectors`, and their estimated error.
+
+    `beyond` is the largest eigenvalue left out, apart from the other Ritz pairs of `origin`.
+    """
+    return factors_of(matrix, problem, LastPass.of(matrix, vectors), beyond, solver, origin)
 
 
 def factors_of(
-    matrix: Sweepable, problem: Problem, last: LastPass, beyond: float, solver: str
+    matrix: Sweepable,
+    problem: Problem,
+    last: LastPass,
+    beyond: Any,
+    solver: str,
+    origin: Lanczos | None = None,
 ) -> tuple[Factors, float]:
     """The samples' factor is always the exact projection of the data on the cells' factor."""
     device, dtype = matrix.device, matrix.dtype
@@ -77,12 +91,31 @@ def factors_of(
     remainder = image.astype(vectors.dtype, copy=False)
     project_out(device, remainder, [vectors, vectors])
     squares = (rotation.conj() * (inner_products(device, remainder) @ rotation)).sum(axis=0).real
-    errors = estimated_errors(ritz, np.sqrt(squares.clip(0)), beyond)
-    errors *= half_step_gain(ritz, beyond) if matrix.cells_are_split else 1
+    if origin:
+        others = slice(len(ritz), origin.width)
+        parts = abs(origin.parts(remainder)[others] @ rotation) ** 2
+        at_most = origin.values[others] + origin.residuals[others]
+        beyond = _felt_beyond(ritz, squares, parts, at_most, beyond)
+    errors = estimated_errors(ritz, np.sqrt(squares.clip(0)), beyond, count)
+    errors *= half_step_gain(ritz, beyond)[:count] if matrix.cells_are_split else 1
     singular = without_round_off(singular, dtype)
-    return Factors(whole, singular[:count], split, solver), float(errors[:count].max())
+    return Factors(whole, singular[:count], split, solver), float(errors.max())
 
 
-def half_step_gain(values: np.ndarray, beyond: float) -> np.ndarray:
+def _felt_beyond(
+    values: np.ndarray, squares: np.ndarray, parts: np.ndarray, known: np.ndarray, beyond: float
+) -> np.ndarray:
+    """For each residual, the one eigenvalue at which it would do as much harm as it does.
+
+    `squares` are the residuals' squared lengths, of which `parts` belong to `known` eigenvalues.
+    """
+    least = 1e-12 * values[0] + 1e-200
+    shares = np.divide(parts, squares, np.zeros(parts.shape), where=squares > parts / 2)
+    near = shares / (values - known.clip(beyond)[:, None]).clip(least)
+    far = (1 - shares.sum(axis=0)).clip(0) / (values - beyond).clip(least)
+    return values - 1 / (near.sum(axis=0) + far)
+
+
+def half_step_gain(values: np.ndarray, beyond: float | np.ndarray) -> np.ndarray:
     """By how much one product with the matrix shrinks the eigenvalues' errors, at least."""
-    return np.divide(beyond, values, np.ones(len(values)), where=values > beyond).clip(0.1)
+    return np.divide(beyond, values, np.ones(len(values)), where=values > beyond).clip(0.25)

@@ -41,8 +41,13 @@ class Lanczos:
 
     @property
     def beyond(self) -> float:
-        """About the largest eigenvalue that the block does not hold."""
-        return 0.0 if self.exhausted else float(self.values[min(self.width, len(self.values) - 1)])
+        """About the largest eigenvalue that the block does not hold.
+
+        It is what the block's own last one may yet rise to: the next is found far more slowly.
+        """
+        last = min(self.width, len(self.values)) - 1
+        value, residual = float(self.values[last]), float(self.residuals[last])
+        return value + (residual if 2 * residual >= value else 2 * residual * (residual / value))
 
     def step(self, solve: bool = True) -> None:
         """One product. Without `solve`, the Ritz pairs may be left as they were."""
@@ -83,6 +88,11 @@ class Lanczos:
             last = self._coefficients[-self._remainder.shape[1] :, :count] * step
             self.device.add_product(vectors, self._remainder, self.device.put(last, vectors.dtype))
         return orthonormalize(self.device, vectors, (), self.draw)
+
+    def parts(self, vectors: Array) -> np.ndarray:
+        """The components of some vectors along all Ritz vectors."""
+        in_basis = self.device.xp.concatenate([adjoint(block) @ vectors for block in self.basis])
+        return adjoint(self._coefficients) @ self.device.get(in_basis)
 
     def _combine(self, coefficients: np.ndarray) -> Array:
         on_device = self.device.put(np.ascontiguousarray(coefficients), self.basis[0].dtype)

@@ -49,14 +49,22 @@ def padded(modes: int) -> int:
     return -(-(modes + 3 + modes // 20) // 8) * 8
 
 
-def estimated_errors(values: np.ndarray, residuals: np.ndarray, beyond: float) -> np.ndarray:
-    """The error of Ritz pairs, on the scale of an eigenvalue's relative error.
+def estimated_errors(
+    values: np.ndarray, residuals: np.ndarray, beyond: float | np.ndarray, count: int
+) -> np.ndarray:
+    """The error of the first `count` Ritz pairs, on the scale of an eigenvalue's relative error.
 
     `beyond` is the largest eigenvalue that the residuals can belong to.
     """
     size = np.maximum(values, max(NEGLIGIBLE * values[0], np.finfo(float).tiny))
     gap = np.maximum(values - beyond, residuals) + np.finfo(float).tiny
-    eigenvalue = (residuals / gap) * (residuals / size)
+    rise = residuals / gap * residuals
     # The contract allows a pattern's correlation ten times the eigenvalue's error.
     pattern = (residuals / np.maximum(gap, 0.01 * size)) ** 2 / 2 / 10
-    return np.maximum(eigenvalue, np.where(values < size, 0, pattern))
+    errors = np.maximum(rise / size, np.where(values < size, 0, pattern))[:count]
+    if count < len(values):
+        # A close neighbour that is further from converged may hold part of the last pair.
+        own, others = rise[count - 1] / size[count - 1], rise[count:] / size[count - 1]
+        apart = (values[count - 1] - values[count:]) / size[count - 1] + own - others
+        errors[-1] += (np.sqrt(apart**2 + 4 * own * others) - apart).max() / 2
+    return errors

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from gpupca.solvers.start import refined, sketched
 
 MOST_PASSES = 200
 COMPRESSION = 10
+"""How many times smaller than the matrix the regions' projections are."""
+ROUGHEST = 0.3
+"""Beyond this `Sketch.roughness`, compressing regions gains nothing."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
                     rough=rough,
                 )
             )
-    if sketch and shape.may_stack and shape.cells_are_split and not problem.fraction:
+    if sketch and shape.may_stack and shape.cells_are_split:
         options.append(_with_compression(options[0], shape))
     return options
 
@@ -114,50 +118,51 @@ def solve(
             return matrix.sweep(rough_normal_product, as_rows(matrix, block))[0]
         return matrix.sweep(normal_product, as_rows(matrix, block), False)[0]
 
-    def good(inner: Lanczos) -> bool:
-        gain = _final_gain(matrix, inner.values[: problem.modes], inner.beyond, 0)
-        return bool(_errors(inner, problem.modes).max() * gain <= target / 3)
-
     start, last = device.put(draw(width), dtype), None
-    target, previous, error, failures = problem.tolerance / 2, math.inf, math.inf, 0
     if demand.sketch:
-        sketch = sketched(
-            matrix, start, None if demand.group else demand.sketch, problem.seed, draw
-        )
-        start, least = sketch.vectors, sketch.values[min(problem.modes, width) - 1]
-        smooth = sketch.roughness < 0.3
+        added_into = None if demand.group else demand.sketch
+        sketch = sketched(matrix, start, added_into, problem.seed, draw)
+        count = problem.count(sketch.values, matrix.squared_norm, matrix.rank_limit)
+        if problem.fraction and padded(count) > width:
+            return Unfinished(min(count, 2 * width), math.inf)
+        start, least = sketch.vectors, sketch.values[min(count, width) - 1]
+        smooth = sketch.roughness < ROUGHEST
         if smooth and least > 2 * sketch.noise and demand.group:
+            good = partial(_good_start, matrix, count, problem.tolerance)
             last = LastPass.of(matrix, refined(matrix, start, demand.group, draw, good))
             start = last.vectors
         elif not problem.fraction:
             # The sketch spreads out the eigenvalues of noise, which are really all alike.
             in_noise = smooth and least < sketch.noise
-            needed = _passes_for(0.98 if in_noise else sketch.values[-1] / (least or 1), problem)
+            ratio = 0.98 if in_noise else sketch.values[width - 1] / (least or 1)
+            needed = _passes_for(ratio, problem)
             if needed >= demand.passes and not worthwhile(needed):
                 return Unfinished(problem.modes, math.inf)
+    target, previous, error, failures = problem.tolerance / 2, math.inf, math.inf, 0
     lanczos = Lanczos(apply, device, start, draw, demand.depth, last and last.image.copy())
     # Rough passes are so fast that looking at the first ones costs more than it could save.
     while rough and lanczos.steps < 2 and (lanczos.steps + 2) * width <= size:
         lanczos.step(solve=False)
     for _ in range(MOST_PASSES):
         lanczos.step()
+        first, last = last, None
         count = problem.count(lanczos.values, matrix.squared_norm, matrix.rank_limit)
         if padded(count) > width < size and problem.fraction:
             if lanczos.steps >= 3 or lanczos.exhausted:
                 return Unfinished(count if count <= len(lanczos.values) else 2 * count, error)
             continue
         values, beyond = lanczos.values[:count], lanczos.beyond
-        previous, error = error, _errors(lanczos, count).max()
-        if last and error * half_step_gain(values, beyond)[-1] <= target:
-            factors, verified = factors_of(matrix, problem, last, beyond, "randomized")
+        previous, error = error, _error(lanczos, count)
+        if first and error * half_step_gain(values, beyond)[-1] <= target:
+            factors, verified = factors_of(matrix, problem, first, beyond, "randomized")
             if verified <= target:
                 return factors
             del factors
+        trusted, first = lanczos.steps > 1 or first is not None, None
         expected = error * _final_gain(matrix, values, beyond, error / (previous or 1))
-        trusted, last = lanczos.steps > 1 or last is not None, None
         if lanczos.exhausted or expected <= target * (1 if trusted else 1e-3):
             vectors = lanczos.vectors(min(padded(count), len(lanczos.values)))
-            factors, verified = finish(matrix, problem, vectors, beyond, "randomized")
+            factors, verified = finish(matrix, problem, vectors, beyond, "randomized", lanczos)
             if verified <= target:
                 return factors
             failures += 1
@@ -178,8 +183,15 @@ def solve(
     return Unfinished(count, error)
 
 
-def _errors(lanczos: Lanczos, count: int) -> np.ndarray:
-    return estimated_errors(lanczos.values[:count], lanczos.residuals[:count], lanczos.beyond)
+def _error(lanczos: Lanczos, count: int) -> float:
+    values, residuals = lanczos.values[: lanczos.width], lanczos.residuals[: lanczos.width]
+    return float(estimated_errors(values, residuals, lanczos.beyond, count).max())
+
+
+def _good_start(matrix: Sweepable, count: int, tolerance: float, lanczos: Lanczos) -> bool:
+    """With room to spare, since one more step in the projections costs a tenth of a pass."""
+    gain = _final_gain(matrix, lanczos.values[:count], lanczos.beyond, 0)
+    return _error(lanczos, count) * gain <= tolerance / 6
 
 
 def _passes_for(ratio: float, problem: Problem) -> int:

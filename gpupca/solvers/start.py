@@ -25,6 +25,7 @@ class Sketch:
 
     vectors: np.ndarray
     values: np.ndarray
+    """Some more than the vectors, of which the last are too low."""
     roughness: float
     """The share of the variance that neighbouring columns do not have in common."""
     noise: float
@@ -61,7 +62,7 @@ def sketched(
     (size, count), columns = start.shape, sum(own.shape[1] for own in pieces)
     roughness = float(differences / squares) if squares else 1.0
     noise = roughness * matrix.squared_norm / size * (1 + math.sqrt(size / columns)) ** 2
-    return Sketch(lanczos.vectors(count), lanczos.values[:count], roughness, noise)
+    return Sketch(lanczos.vectors(count), lanczos.values, roughness, noise)
 
 
 def compressed_product(panel: Panel, rows: np.ndarray, group: int) -> tuple[Any, ...]:

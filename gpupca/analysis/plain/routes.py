@@ -16,7 +16,7 @@ from gpupca.analysis.eof import result_of
 from gpupca.analysis.plain.blocks import centred
 from gpupca.analysis.plain.modes import Modes, conventional
 from gpupca.analysis.plain.sparse import SparseMatrix, canonical, sparse_moments
-from gpupca.analysis.plain.unverified import from_gram, from_lapack, in_range
+from gpupca.analysis.plain.unverified import from_gram, from_lapack
 from gpupca.backend import CPU, gpu_count, gpu_holding, resources, select_device
 from gpupca.backend.cpu import widened
 from gpupca.backend.parallel import BYTES_FOR_A_THREAD
@@ -24,7 +24,7 @@ from gpupca.backend.threads import blas_threads
 from gpupca.engine.matrix import SMALL_VALUES, open_matrix
 from gpupca.errors import InputError, in_use
 from gpupca.field.field import Field, open_field
-from gpupca.seam import Sweepable
+from gpupca.seam import Sweepable, in_range, range_gain
 from gpupca.solvers import auto
 from gpupca.solvers.dense import DenseMatrix
 from gpupca.solvers.problem import DEFAULT_TOLERANCE
@@ -142,8 +142,7 @@ def _of_sparse(values: Any, request: Request, center: bool) -> Modes:
     if not squares:
         samples, cells = values.shape
         return Modes(np.zeros((1, samples)), np.zeros(1), np.zeros((1, cells)), mean, 0.0)
-    # A power of two keeps the solver's fourth powers within range, and changes no digit.
-    gain = 1 if in_range(squares, values.dtype) else 2.0 ** -round(np.log2(squares) / 2)
+    gain = range_gain(squares, values.dtype)
     scaled = values if gain == 1 else values * gain
     shift = mean * gain if center else None
     matrix = SparseMatrix(scaled, shift, squares * gain * gain, _free_bytes())

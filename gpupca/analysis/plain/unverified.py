@@ -10,6 +10,7 @@ from gpupca.analysis.plain.blocks import centred, gram_of_columns, projected
 from gpupca.analysis.plain.modes import Modes
 from gpupca.backend import CPU
 from gpupca.backend.cpu import widened
+from gpupca.seam import in_range
 from gpupca.solvers.lanczos import leading_eigenpairs
 from gpupca.solvers.linalg import reciprocal
 from gpupca.solvers.problem import NEGLIGIBLE, Problem
@@ -21,12 +22,6 @@ DOUBLE_ROUND_OFF = 1e-15
 """The error of an eigenvalue from float64 products, as a share of the first."""
 STEEPEST = 1e-9
 """Down to this share of the first eigenvalue, the long side's factor is orthonormal to 1e-6."""
-
-
-def in_range(squares: float, dtype: np.dtype) -> bool:
-    """False for gaps, infinities and squares that overflow or vanish, which the engine handles."""
-    limit = 1e18 if np.finfo(dtype).bits == 32 else 1e60
-    return bool(1 / limit < squares < limit)
 
 
 def from_gram(values: np.ndarray, problem: Problem, center: bool, scores: bool) -> Modes | None:
