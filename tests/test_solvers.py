@@ -67,7 +67,7 @@ def test_round_off_in_an_exhausted_space_is_noticed(seed):
 
 
 @pytest.mark.parametrize("modes", [1, 2, 5])
-@pytest.mark.parametrize("size", [4, 7, 12])
+@pytest.mark.parametrize("size", [4, 7, 12, 19, 27])
 @pytest.mark.parametrize("tall", [False, True])
 def test_close_neighbours_of_the_last_mode_do_not_hide_its_error(modes, size, tall):
     """Groups of almost equal eigenvalues, which the last pass and the block cut through."""

@@ -151,7 +151,7 @@ def solve(
             if lanczos.steps >= 3 or lanczos.exhausted:
                 return Unfinished(count if count <= len(lanczos.values) else 2 * count, error)
             continue
-        values, beyond = lanczos.values[:count], lanczos.beyond
+        values, beyond = lanczos.values[:count], _beyond(lanczos, count)
         previous, error = error, _error(lanczos, count)
         if first and error * half_step_gain(values, beyond)[-1] <= target:
             factors, verified = factors_of(matrix, problem, first, beyond, "randomized")
@@ -183,9 +183,16 @@ def solve(
     return Unfinished(count, error)
 
 
+def _beyond(lanczos: Lanczos, count: int) -> float:
+    """Where many eigenvalues all but equal the last wanted, more may hide from the block."""
+    values = lanczos.values
+    crowded = padded(count) < len(values) and values[padded(count)] > 0.995 * values[count - 1]
+    return max(lanczos.beyond, float(values[count - 1])) if crowded else lanczos.beyond
+
+
 def _error(lanczos: Lanczos, count: int) -> float:
     values, residuals = lanczos.values[: lanczos.width], lanczos.residuals[: lanczos.width]
-    return float(estimated_errors(values, residuals, lanczos.beyond, count).max())
+    return float(estimated_errors(values, residuals, _beyond(lanczos, count), count).max())
 
 
 def _good_start(matrix: Sweepable, count: int, tolerance: float, lanczos: Lanczos) -> bool:
