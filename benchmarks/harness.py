@@ -35,6 +35,16 @@ class Bench:
         """Whether it is worth making the data for a case."""
         return bool(re.search(self.only.partition(" ")[0], case))
 
+    def cache_only(self, path: Path) -> None:
+        """Put a file or folder in the page cache, alone: a full cache makes new memory slow."""
+        for file in filter(Path.is_file, self.folder.rglob("*")):
+            with file.open("rb", buffering=0) as stream:
+                if not file.is_relative_to(path):
+                    os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                    continue
+                while stream.read(1 << 22):
+                    pass
+
     def measure(
         self, case: str, name: str, contender: Callable[..., Any], *arguments: Any, runs: int = 0
     ) -> Row | None:

@@ -73,7 +73,10 @@ class GapsFound(Exception):
 
 
 def in_range(squares: float, dtype: np.dtype) -> bool:
-    """Whether a matrix with this sum of squares has fourth powers that `dtype` can hold."""
+    """Whether a matrix with this sum of squares has fourth powers that `dtype` can hold.
+
+    False for NaN and infinity too.
+    """
     limit = 1e18 if np.finfo(dtype).bits == 32 else 1e60
     return bool(1 / limit < squares < limit)
 

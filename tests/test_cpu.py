@@ -32,6 +32,7 @@ def test_thin_operations_agree_with_numpy(rows, inner, columns, order, skip):
         patch.setattr(thin, "LONG_ROW", 100)
         np.testing.assert_allclose(thin.product(tall, right), tall @ right, atol=1e-12)
         np.testing.assert_allclose(thin.left_product(left, tall), left @ tall, atol=1e-12)
+        np.testing.assert_allclose(thin.product(tall, right[:, 0]), tall @ right[:, 0], atol=1e-12)
         expected = tall - right[:, 0]
         thin.by_column(np.subtract, tall, right[:, 0])
     np.testing.assert_array_equal(tall, expected)

@@ -7,6 +7,7 @@ import pytest
 from scipy.fft import idct
 
 import gpupca
+from gpupca.engine.matrix import Matrix
 from gpupca.solvers import randomized
 from tests.helpers import assert_contract, matrix_with, oracle, write_hdf5
 
@@ -77,6 +78,26 @@ def test_a_variance_fraction(fraction, refinements):
     assert result.modes == np.searchsorted(np.cumsum(eigenvalues), fraction * total) + 1
     assert_contract(result, values)
     assert refinements or fraction > 0.7
+
+
+@pytest.mark.parametrize("chunk", [50, 250, 500, CELLS])
+@pytest.mark.parametrize(("threads", "modes"), [(1, 10), (4, 10), (4, 0.75)])
+def test_kept_outputs_stay_within_the_plan(
+    chunk, threads, modes, refinements, monkeypatch, tmp_path
+):
+    values, held, sweep = smooth(noise=0.1), [], Matrix.sweep
+
+    def watched(self, *arguments):
+        outputs = sweep(self, *arguments)
+        if isinstance(outputs[0], list):
+            held.append(sum(piece.base.nbytes for piece in outputs[0]))
+        return outputs
+
+    monkeypatch.setattr(Matrix, "sweep", watched)
+    path = write_hdf5(tmp_path / "x.h5", values, chunks=(TIMES, chunk))
+    with gpupca.options(threads=threads):
+        assert_contract(fit(path, modes), values)
+    assert 0 < max(held) <= values.nbytes / 6
 
 
 def test_constant_regions_add_nothing(refinements):

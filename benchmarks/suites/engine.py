@@ -30,6 +30,7 @@ def run(bench: Bench) -> None:
         if not bench.wants(case):
             continue
         path = spec.path(bench.folder)
+        bench.cache_only(path)
         limits = limits or measure_limits(bench, path)
         ours = bench.measure(case, "gpupca", peers.ours, path, MODES)
         if ours and "seconds" in ours:

@@ -70,6 +70,7 @@ def run(bench: Bench) -> None:
                 data = xr.load_dataset(wide.path(bench.folder), decode_times=False)
                 write(data.drop_encoding(), path)
                 del data
+            bench.cache_only(path)
             ours = bench.measure(case, "gpupca", peers.ours, path, 20, runs=runs + 1)
             if ours and "seconds" in ours and name != "zarr":
                 stored = sum(file.stat().st_size for file in (*path.glob("*.nc"), path))
@@ -83,7 +84,7 @@ def run(bench: Bench) -> None:
 
 
 def _shape(bench: Bench, case: str, spec: Spec, modes: int, limits: Row, runs: int) -> None:
-    path = spec.path(bench.folder)
+    bench.cache_only(path := spec.path(bench.folder))
     ours = bench.measure(case, "gpupca", peers.ours, path, modes, runs=runs + 1)
     if ours and "seconds" in ours:
         ours["over_floor"] = ours["seconds"] / floor(spec, modes, path.stat().st_size, limits)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpupca.backend import thin
-from gpupca.backend.parallel import shares, side_by_side
+from gpupca.backend.parallel import BYTES_FOR_A_THREAD, shares, side_by_side
 
 Array = Any
 """A NumPy or a CuPy array."""
@@ -97,7 +97,8 @@ class Device:
 
     def in_shares(self, work: Callable[[slice], Any], length: int, size: int) -> list[Any]:
         """What `work` returns for runs of `length` lines that hold `size` bytes, side by side."""
-        runs = shares(length, size)
+        # No plan counts these threads' buffers, so beyond two they must have much to do.
+        runs = shares(length, max(min(size, 2 * BYTES_FOR_A_THREAD), size // 4))
         return side_by_side(work, runs) if runs[1:] else [work(runs[0])]
 
     def take_columns(self, values: Array, columns: Array, out: Array) -> Array:

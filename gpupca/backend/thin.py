@@ -14,6 +14,8 @@ LONG_ROW = 12_288
 
 def product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """left @ right, for a `right` of few columns."""
+    if right.ndim == 1:
+        return np.matmul(left, right, out=out)
     if out is None and _by_columns(left):
         return left_product(right.T, left.T).T
     step = SMALL_PRODUCT // max(1, right.size) // 8 * 8

@@ -17,11 +17,10 @@ class Cancelled(Exception):
 class Lane:
     """One thread's buffers and partial sums during one pass."""
 
-    def __init__(self, number: int, device: Device, placed: Placed, stop: threading.Event) -> None:
-        self.number, self._stop = number, stop
+    def __init__(self, number: int, device: Device, sums: Sums, stop: threading.Event) -> None:
+        self.number, self.sums, self._stop = number, sums, stop
         self.staging, self.other_staging = device.staging(), device.staging()
         self.scratch = device.scratch()
-        self.sums = Sums(device, placed)
 
     def check(self) -> None:
         if self._stop.is_set():
@@ -30,12 +29,22 @@ class Lane:
 
 class Lanes:
     def __init__(
-        self, count: int, device: Device, threads: int, stop: threading.Event, inline: bool = False
+        self,
+        count: int,
+        device: Device,
+        threads: int,
+        stop: threading.Event,
+        inline: bool = False,
+        data_bytes: int = 0,
     ) -> None:
         """A failure or the caller sets `stop`. With `inline`, the one lane is this thread."""
         self.device, self.threads, self.inline = device, threads, inline
         self.stop, self.placed = stop, Placed(device, count > 1)
-        self.all = [Lane(number, device, self.placed, self.stop) for number in range(count)]
+        stack_bytes = min(device.strip_bytes, data_bytes // (64 * count))
+        self.all = [
+            Lane(number, device, Sums(device, self.placed, stack_bytes), stop)
+            for number in range(count)
+        ]
 
     def each(self, items: Sequence[Any], work: Callable[[Any, Lane], None], most: int = 0) -> None:
         """Deal out the items in turn, so that every run sums in the same order."""

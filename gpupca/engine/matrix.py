@@ -1,6 +1,7 @@
 """A prepared field as a matrix that can be swept."""
 
 import itertools
+import math
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -157,7 +158,13 @@ class Matrix:
 
     def planned(self, price: Pricing, cells_are_split: bool | None = None) -> Plan:
         """The plan that `adopt` would start with. Reads nothing."""
-        plan = self.planner.best(price, self._executor.capacity, cells_are_split)
+        # Panels that are loaded already may be too narrow to compress.
+        widest = self._job.plan.panel_length if self._job else math.inf
+        plan = self.planner.best(
+            lambda shape: [demand for demand in price(shape) if demand.group <= widest],
+            self._executor.capacity,
+            cells_are_split,
+        )
         if plan is None:
             raise self.planner.refusal(price, self._executor.capacity, self.field.label)
         return plan

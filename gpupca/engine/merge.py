@@ -38,8 +38,9 @@ class Placed:
 class Sums:
     """One lane's running sums."""
 
-    def __init__(self, device: Device, placed: Placed) -> None:
-        self.device, self.placed = device, placed
+    def __init__(self, device: Device, placed: Placed, stack_bytes: int) -> None:
+        """Room for `Stacked` outputs is taken `stack_bytes` at a time."""
+        self.device, self.placed, self.stack_bytes = device, placed, stack_bytes
         self.totals: dict[Hashable, Array] = {}
         self.waiting: dict[Hashable, tuple[Array, int]] = {}
 
@@ -74,7 +75,7 @@ class Sums:
         """Large arrays get huge pages, which are several times cheaper to touch."""
         stack, (rows, width) = self.totals.setdefault(key, []), values.shape
         if not stack or stack[-1].shape[1] + width > stack[-1].base.shape[1]:
-            count = max(1, self.device.strip_bytes // values.nbytes)
+            count = max(1, self.stack_bytes // values.nbytes)
             stack.append(self.device.xp.empty((rows, count * width), values.dtype)[:, :0])
         stack[-1] = stack[-1].base[:, : stack[-1].shape[1] + width]
         stack[-1][:, -width:] = values

@@ -48,6 +48,7 @@ class Plan:
     """Whether all lanes load one strip at a time, as they must when strips are few."""
     borrow: bool
     """Whether panels may be views of the caller's array."""
+    data_bytes: int
     cache_bytes: int
     host_cache_bytes: int
     """A second cache, behind a GPU's."""
@@ -209,7 +210,8 @@ class Planner:
         line = self.data_bytes // length
         share = -(-length // capacity.workers)
         chunk = min(length, self.chunk_cells if cells_are_split else self.chunk_rows)
-        fewest = 1 if cells_are_split else self.fewest_rows
+        # A strip's last panel is narrow, and compresses to as much as a whole group.
+        fewest = max(1, 4 * demand.group) if cells_are_split else self.fewest_rows
         wanted = max(capacity.strip_bytes // line, length // MOST_STRIPS, panel, fewest)
         if lanes > 1 and not together and not gpu:
             wanted = max(min(wanted, share // (8 * lanes)), panel, fewest)
@@ -298,6 +300,7 @@ class Planner:
             lanes=lanes,
             together=together,
             borrow=borrow,
+            data_bytes=self.data_bytes,
             cache_bytes=cache,
             host_cache_bytes=host_cache,
             cached=cached,

@@ -48,7 +48,8 @@ class Store:
         absent = [strip for strip in strips if strip not in self.cache.strips]
         resident = not any(held.on_host for held in cached) and (not absent or self.job.plan.borrow)
         inline = self.device.is_gpu and resident
-        lanes = Lanes(1 if inline else task.lanes, self.device, self.threads, self.stop, inline)
+        count = 1 if inline else task.lanes
+        lanes = Lanes(count, self.device, self.threads, self.stop, inline, self.job.plan.data_bytes)
         if not self.job.plan.cells_are_split and not self.job.plan.borrow:
             self.loader.row_layout(knowledge)
         arguments = [

@@ -20,6 +20,7 @@ from gpupca.solvers.finish import (
     rough_normal_product,
 )
 from gpupca.solvers.lanczos import Lanczos
+from gpupca.solvers.linalg import Draw
 from gpupca.solvers.problem import Factors, Problem, estimated_errors, padded
 from gpupca.solvers.start import refined, sketched
 
@@ -88,7 +89,8 @@ def demands(problem: Problem, shape: Shape) -> list[Demand]:
 def _with_compression(plain: Demand, shape: Shape) -> Demand:
     """A smooth field needs two passes after the sketch. Any other goes on as with `plain`."""
     group = COMPRESSION * plain.block
-    compressed = shape.whole * shape.split * shape.itemsize * 5 // (4 * COMPRESSION)
+    # Narrow panels and the room that is taken ahead add up to two thirds.
+    compressed = shape.whole * shape.split * shape.itemsize * 5 // (3 * COMPRESSION)
     return replace(
         plain,
         passes=3,
@@ -104,21 +106,57 @@ def solve(
     matrix: Sweepable, problem: Problem, demand: Demand, worthwhile: Callable[[int], bool]
 ) -> Factors | Unfinished:
     """`worthwhile` says whether to go on, given how many more passes that seems to take."""
-    device, generator = matrix.device, np.random.default_rng(problem.seed)
-    size = matrix.whole
-    width, rough = min(demand.block, size), demand.rough
+    lanczos = _begun(matrix, problem, demand, worthwhile)
+    if not isinstance(lanczos, Lanczos):
+        return lanczos
+    width, rough, target = lanczos.width, demand.rough, problem.tolerance / 2
+    previous, error, failures = math.inf, math.inf, 0
+    for _ in range(MOST_PASSES):
+        count = problem.count(lanczos.values, matrix.squared_norm, matrix.rank_limit)
+        if padded(count) > width < lanczos.size and problem.fraction:
+            if lanczos.steps >= 3 or lanczos.exhausted:
+                return Unfinished(count if count <= len(lanczos.values) else 2 * count, error)
+            lanczos.step()
+            continue
+        values, beyond = lanczos.values[:count], _beyond(lanczos, count)
+        previous, error = error, _error(lanczos, count)
+        expected = error * _final_gain(matrix, values, beyond, error / (previous or 1))
+        # One step from a poor start says little about the spectrum.
+        trusted = lanczos.steps > 1 or lanczos.began_with_image
+        if lanczos.exhausted or expected <= target * (1 if trusted else 1e-3):
+            vectors = lanczos.vectors(min(padded(count), len(lanczos.values)))
+            factors, verified = finish(matrix, problem, vectors, beyond, "randomized", lanczos)
+            if verified <= target:
+                return factors
+            del factors, vectors
+            failures += 1
+            if failures > 3:
+                return Unfinished(count, verified)
+            if (rough and failures > 1) or lanczos.exhausted or verified > 30 * expected:
+                # Round-off from the random start hides a steep spectrum's tail. Ritz vectors are
+                # orthogonal to the large modes, so a start from them does not suffer that.
+                start = lanczos.vectors(min(width, len(lanczos.values)))
+                apply = partial(_product, matrix, False)
+                lanczos = Lanczos(apply, matrix.device, start, lanczos.draw, demand.depth)
+                error, rough = math.inf, False
+        elif lanczos.steps >= 3:
+            rate = min(error / previous or 0.01, 0.9)
+            remaining = math.ceil(math.log(target / expected) / math.log(rate))
+            if remaining > 2 and not worthwhile(remaining):
+                return Unfinished(count, error)
+        lanczos.step()
+    return Unfinished(count, error)
+
+
+def _begun(
+    matrix: Sweepable, problem: Problem, demand: Demand, worthwhile: Callable[[int], bool]
+) -> Lanczos | Factors | Unfinished:
+    """The iteration with its first Ritz pairs, unless finding a start has settled the matter."""
+    draw = partial(matrix.random, np.random.default_rng(problem.seed))
+    size, width = matrix.whole, min(demand.block, matrix.whole)
     # The basis is in double precision unless it lies on the long side, where it is large.
     dtype = widened(matrix.dtype) if size * width <= 2**21 else matrix.dtype
-
-    def draw(count: int) -> np.ndarray:
-        return matrix.random(generator, count)
-
-    def apply(block: Array) -> Array:
-        if rough:
-            return matrix.sweep(rough_normal_product, as_rows(matrix, block))[0]
-        return matrix.sweep(normal_product, as_rows(matrix, block), False)[0]
-
-    start, last = device.put(draw(width), dtype), None
+    start, apply = matrix.device.put(draw(width), dtype), partial(_product, matrix, demand.rough)
     if demand.sketch:
         added_into = None if demand.group else demand.sketch
         sketch = sketched(matrix, start, added_into, problem.seed, draw)
@@ -129,58 +167,42 @@ def solve(
         smooth = sketch.roughness < ROUGHEST
         if smooth and least > 2 * sketch.noise and demand.group:
             good = partial(_good_start, matrix, count, problem.tolerance)
-            last = LastPass.of(matrix, refined(matrix, start, demand.group, draw, good))
-            start = last.vectors
-        elif not problem.fraction:
-            # The sketch spreads out the eigenvalues of noise, which are really all alike.
-            in_noise = smooth and least < sketch.noise
-            ratio = 0.98 if in_noise else sketch.values[width - 1] / (least or 1)
-            needed = _passes_for(ratio, problem)
-            if needed >= demand.passes and not worthwhile(needed):
-                return Unfinished(problem.modes, math.inf)
-    target, previous, error, failures = problem.tolerance / 2, math.inf, math.inf, 0
-    lanczos = Lanczos(apply, device, start, draw, demand.depth, last and last.image.copy())
+            start = refined(matrix, start, demand.group, draw, good)
+            return _tried(matrix, problem, demand, start, draw)
+        # The sketch spreads out the eigenvalues of noise, which are really all alike.
+        in_noise = smooth and least < sketch.noise
+        needed = _passes_for(0.98 if in_noise else sketch.values[width - 1] / (least or 1), problem)
+        if not problem.fraction and needed >= demand.passes and not worthwhile(needed):
+            return Unfinished(problem.modes, math.inf)
+    lanczos = Lanczos(apply, matrix.device, start, draw, demand.depth)
     # Rough passes are so fast that looking at the first ones costs more than it could save.
-    while rough and lanczos.steps < 2 and (lanczos.steps + 2) * width <= size:
+    while demand.rough and lanczos.steps < 2 and (lanczos.steps + 2) * width <= size:
         lanczos.step(solve=False)
-    for _ in range(MOST_PASSES):
-        lanczos.step()
-        first, last = last, None
-        count = problem.count(lanczos.values, matrix.squared_norm, matrix.rank_limit)
-        if padded(count) > width < size and problem.fraction:
-            if lanczos.steps >= 3 or lanczos.exhausted:
-                return Unfinished(count if count <= len(lanczos.values) else 2 * count, error)
-            continue
-        values, beyond = lanczos.values[:count], _beyond(lanczos, count)
-        previous, error = error, _error(lanczos, count)
-        if first and error * half_step_gain(values, beyond)[-1] <= target:
-            factors, verified = factors_of(matrix, problem, first, beyond, "randomized")
-            if verified <= target:
-                return factors
-            del factors
-        trusted, first = lanczos.steps > 1 or first is not None, None
-        expected = error * _final_gain(matrix, values, beyond, error / (previous or 1))
-        if lanczos.exhausted or expected <= target * (1 if trusted else 1e-3):
-            vectors = lanczos.vectors(min(padded(count), len(lanczos.values)))
-            factors, verified = finish(matrix, problem, vectors, beyond, "randomized", lanczos)
-            if verified <= target:
-                return factors
-            failures += 1
-            if failures > 3:
-                return Unfinished(count, verified)
-            if (rough and failures > 1) or lanczos.exhausted or verified > 30 * expected:
-                # Round-off from the random start hides a steep spectrum's tail. Ritz vectors are
-                # orthogonal to the large modes, so a start from them does not suffer that.
-                start = lanczos.vectors(min(width, len(lanczos.values)))
-                lanczos = Lanczos(apply, device, start, draw, demand.depth)
-                error, rough = math.inf, False
-            del factors, vectors
-        elif lanczos.steps >= 3:
-            rate = min(error / previous or 0.01, 0.9)
-            remaining = math.ceil(math.log(target / expected) / math.log(rate))
-            if remaining > 2 and not worthwhile(remaining):
-                return Unfinished(count, error)
-    return Unfinished(count, error)
+    lanczos.step()
+    return lanczos
+
+
+def _tried(
+    matrix: Sweepable, problem: Problem, demand: Demand, start: Array, draw: Draw
+) -> Lanczos | Factors:
+    """One pass, which is the last if `start` is good enough, or else the iteration's first."""
+    last, apply = LastPass.of(matrix, start), partial(_product, matrix, False)
+    lanczos = Lanczos(apply, matrix.device, start, draw, demand.depth, last.image.copy())
+    lanczos.step()
+    count = problem.count(lanczos.values, matrix.squared_norm, matrix.rank_limit)
+    if padded(count) > lanczos.width:
+        return lanczos
+    beyond, target = _beyond(lanczos, count), problem.tolerance / 2
+    if _error(lanczos, count) * half_step_gain(lanczos.values[:count], beyond)[-1] > target:
+        return lanczos
+    factors, verified = factors_of(matrix, problem, last, beyond, "randomized")
+    return factors if verified <= target else lanczos
+
+
+def _product(matrix: Sweepable, rough: bool, block: Array) -> Array:
+    if rough:
+        return matrix.sweep(rough_normal_product, as_rows(matrix, block))[0]
+    return matrix.sweep(normal_product, as_rows(matrix, block), False)[0]
 
 
 def _beyond(lanczos: Lanczos, count: int) -> float:

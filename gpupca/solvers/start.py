@@ -72,7 +72,7 @@ def compressed_product(panel: Panel, rows: np.ndarray, group: int) -> tuple[Any,
     """
     values, halfway = panel.values, thin.left_product(rows, panel.values)
     width, columns = halfway.shape
-    count = max(1, round(columns / group))
+    count = max(1, columns // group)
     size = -(-columns // count)
     parts = np.zeros((width, count * size), widened(values.dtype))
     parts[:, :columns] = halfway
