@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from gpupca.compat.sklearn import PCA as PCA
     from gpupca.compat.sklearn import TruncatedSVD as TruncatedSVD
     from gpupca.field.field import Field as Field
-    from gpupca.field.field import open_field as open_field
+    from gpupca.field.opening import open_field as open_field
     from gpupca.results.eof import EofResult as EofResult
 
 # Names load on first use, so that `import gpupca` and `gpupca --help` are instant.
@@ -50,7 +50,7 @@ _HOMES = {
     "ica": "analysis.relatives.ica",
     "load": "analysis.load",
     "mca": "analysis.relatives.mca",
-    "open_field": "field.field",
+    "open_field": "field.opening",
     "pc_regression": "analysis.regression.fit",
     "pop": "analysis.relatives.pop",
     "retain": "analysis.interpretation.retention",

@@ -10,7 +10,8 @@ from gpupca.analysis.decompose import Decomposition, Request, decompose
 from gpupca.analysis.gappy import GapFit, fit_gaps
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
-from gpupca.field.field import Field, open_field
+from gpupca.field.field import Field
+from gpupca.field.opening import open_field
 from gpupca.field.pipeline import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results.base import Run

@@ -10,7 +10,7 @@ from gpupca.backend import CPU, Array
 from gpupca.engine.planning import layout
 from gpupca.engine.planning.layout import CellBox, TimeBox
 from gpupca.errors import InputError
-from gpupca.field.field import open_field
+from gpupca.field.opening import open_field
 from gpupca.sources.source import Source
 
 

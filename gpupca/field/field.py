@@ -13,47 +13,13 @@ from gpupca.field import select, weights
 from gpupca.field.align import on_grid
 from gpupca.field.infill import Infill
 from gpupca.field.labels import Grid, Samples, Space
+from gpupca.field.pairing import check_same_samples
 from gpupca.field.steps import Anomalies, Detrend, Keep, Season, Standardize, Step, surviving_times
 from gpupca.sources.clock import Clock
-from gpupca.sources.describe import SampleDim
-from gpupca.sources.opening import open_sources
 from gpupca.sources.roles import named_role
-from gpupca.sources.series import same_values
 from gpupca.sources.source import Source
 
 CLIMATOLOGIES = {"month": "month", "dayofyear": "day", "day-of-year": "day", "day": "day"}
-
-
-def open_field(
-    source: Any,
-    variable: str | Sequence[str] | None = None,
-    *,
-    sample_dim: SampleDim = None,
-    lat: Any = None,
-) -> "Field":
-    """Describe what to analyse. Only coordinates are read.
-
-    Args:
-        source: a path, glob, folder or list of paths; an xarray DataArray or Dataset; an
-            h5py.Dataset; a NumPy, masked, Dask or CuPy array with samples on axis 0; or a list of
-            Fields or DataArrays, to be analysed together.
-        variable: its name, if the source has several. A list makes a multivariate field.
-        sample_dim: the dimension, or dimensions, of the samples. By default time and members.
-        lat: latitudes, or the name of their dataset, where the source does not mark them.
-    """
-    fields = source if isinstance(source, list | tuple) else [source]
-    if fields and all(isinstance(field, Field) for field in fields):
-        if variable is not None or sample_dim is not None or lat is not None:
-            raise InputError("variable, sample_dim and lat cannot be changed on an open Field")
-        if any(field.steps != fields[0].steps for field in fields):
-            raise InputError("fields that are analysed together must have the same steps")
-        if len(fields) == 1:
-            return fields[0]
-        sources = [source for field in fields for source in field.sources]
-        hows = tuple(how for field in fields for how in field.weightings)
-        return Field(_distinct(sources), hows, fields[0].steps)
-    sources = open_sources(source, variable, sample_dim, lat)
-    return Field(_distinct(sources), ("auto",) * len(sources))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -236,23 +202,7 @@ class Field:
         return lines
 
     def check_same_samples(self) -> None:
-        first = self.sources[0]
-        for other in self.sources[1:]:
-            shapes = first.shape(first.sample_dims), other.shape(other.sample_dims)
-            clocks = first.clock, other.clock
-            dated = all(clock.calendar for clock in clocks)
-            _check_same_labels(first, other, skip_time=dated)
-            if shapes[0] == shapes[1] and not dated:
-                continue
-            # Monthly means of two variables may be stamped on different days of the month.
-            monthly = dated and np.diff(clocks[0].values).min(initial=np.inf) > 27 * 86400
-            parts = slice(2 if monthly else 4)
-            if shapes[0] != shapes[1] or (clocks[0].fields[parts] != clocks[1].fields[parts]).any():
-                spans = [f"{len(c)} times, {c.describe(0)} to {c.describe(-1)}" for c in clocks]
-                raise InputError(
-                    f"{first.label} ({spans[0]}) and {other.label} ({spans[1]}) do not have the "
-                    "same samples; select a common period"
-                )
+        check_same_samples(self.sources)
 
     def __repr__(self) -> str:
         def axes(sizes: dict[str, int]) -> str:
@@ -312,24 +262,3 @@ class Field:
         if unknown := set(value) - set(names):
             raise InputError(f"the field has no variable {unknown.pop()!r}, only {names}")
         return [(names.index(name), own) for name, own in value.items()]
-
-
-def _check_same_labels(first: Source, other: Source, skip_time: bool) -> None:
-    for ours, theirs in list(zip(first.sample_dims, other.sample_dims, strict=False))[skip_time:]:
-        labelled = ours in first.coords and theirs in other.coords
-        if (
-            labelled
-            and not same_values(first.coords[ours].values, other.coords[theirs].values).all()
-        ):
-            raise InputError(
-                f"{first.label} and {other.label} do not have the same samples: "
-                f"their {ours} differs in its values or their order"
-            )
-
-
-def _distinct(sources: list[Source]) -> tuple[Source, ...]:
-    names = [source.name for source in sources]
-    return tuple(
-        replace(source, name=f"{source.name}_{i + 1}") if names.count(source.name) > 1 else source
-        for i, source in enumerate(sources)
-    )

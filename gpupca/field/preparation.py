@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 
 from gpupca.errors import InputError
 from gpupca.field.align import aligned
-from gpupca.field.field import Field, open_field
+from gpupca.field.field import Field
 from gpupca.field.labels import Space
+from gpupca.field.opening import open_field
 from gpupca.field.pipeline import Fitted, Pipeline, without_selections
 from gpupca.field.steps import Anomalies, Season, Step
 from gpupca.sources.clock import Clock

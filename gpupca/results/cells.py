@@ -8,8 +8,8 @@ import xarray as xr
 
 from gpupca.engine.rows import read_times
 from gpupca.errors import InputError
-from gpupca.field.field import open_field
 from gpupca.field.labels import Grid, Space
+from gpupca.field.opening import open_field
 from gpupca.sources.roles import role_of
 
 

@@ -12,7 +12,8 @@ import xarray as xr
 from gpupca.engine import products
 from gpupca.engine.matrix import open_matrix
 from gpupca.errors import InputError
-from gpupca.field.field import Field, open_field
+from gpupca.field.field import Field
+from gpupca.field.opening import open_field
 from gpupca.sources.arrays import xarray_catalog
 from gpupca.sources.describe import describe
 from gpupca.sources.reader import reading

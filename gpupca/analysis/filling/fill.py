@@ -12,7 +12,7 @@ from gpupca.analysis.eof import eof, result_of
 from gpupca.analysis.filling.holdout import Points, withhold
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
-from gpupca.field.field import open_field
+from gpupca.field.opening import open_field
 from gpupca.field.steps import Anomalies, Detrend, Season
 from gpupca.results.filled import FillResult, Uncertainty
 from gpupca.settings import whole_number

@@ -23,7 +23,8 @@ from gpupca.backend.parallel import BYTES_FOR_A_THREAD
 from gpupca.backend.threads import blas_threads
 from gpupca.engine.matrix import SMALL_VALUES, open_matrix
 from gpupca.errors import InputError, in_use
-from gpupca.field.field import Field, open_field
+from gpupca.field.field import Field
+from gpupca.field.opening import open_field
 from gpupca.seam import Sweepable, in_range, range_gain
 from gpupca.solvers import auto
 from gpupca.solvers.dense import DenseMatrix

@@ -15,7 +15,8 @@ from gpupca.analysis.revisit import by_cells
 from gpupca.engine import products
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
-from gpupca.field.field import Field, open_field
+from gpupca.field.field import Field
+from gpupca.field.opening import open_field
 from gpupca.results.eof import EofResult
 from gpupca.results.indices import open_series
 from gpupca.results.regression import RegressionResult

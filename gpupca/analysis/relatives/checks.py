@@ -9,8 +9,9 @@ import numpy as np
 from gpupca.analysis.decompose import Request
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
-from gpupca.field.field import Field, open_field
+from gpupca.field.field import Field
 from gpupca.field.labels import Samples
+from gpupca.field.opening import open_field
 from gpupca.results.times import UNEVENNESS, clock_of
 from gpupca.seam import GapsFound
 
