@@ -52,7 +52,7 @@ def _axes(field: Any) -> dict[str, Any]:
 
 def _calendar(field: Any) -> str:
     """As the file has it: the clock counts all of NumPy's dates in the proleptic calendar."""
-    from gpupca.sources.describe import time_coordinate
+    from gpupca.sources.samples import time_coordinate
 
     source = field.sources[0]
     if source.clock.calendar is None:

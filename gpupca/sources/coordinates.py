@@ -1,4 +1,4 @@
-"""The coordinates around a variable, and which of its dimensions hold the samples."""
+"""The coordinates around a variable."""
 
 import re
 from collections.abc import Sequence
@@ -113,31 +113,6 @@ def area_name(attrs: dict[str, Any]) -> str:
     return match[1] if match else ""
 
 
-def sample_dimensions(
-    label: str, dims: list[str], coords: dict[str, xr.Variable], given: str | Sequence[str] | None
-) -> tuple[str, ...]:
-    """Time first, then ensemble members. Empty if the variable is one map."""
-    advice = f"name the sample dimension with --sample-dim or sample_dim=: {', '.join(dims)}"
-    roles = {dim: _dimension_role(dim, coords) for dim in dims}
-    if given is not None:
-        chosen = [given] if isinstance(given, str) else list(np.atleast_1d(given).tolist())
-        if not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(dims):
-            raise InputError(f"{label} has no dimension {given!r}; {advice}")
-        return tuple(sorted(chosen, key=lambda dim: roles[dim] != "time"))
-    times = [dim for dim in dims if roles[dim] == "time"]
-    long = [dim for dim in times if dim not in coords or coords[dim].size > 1]
-    if len(long) > 1:
-        raise InputError(f"{label} has several time axes ({', '.join(long)}); {advice}")
-    chosen = (long or times)[:1] + [dim for dim in dims if roles[dim] == "member"]
-    if chosen or not dims:
-        return tuple(chosen)
-    placed = {d for n, c in coords.items() if role_of(n, c.attrs) in ("lat", "lon") for d in c.dims}
-    free = [dim for dim in dims if roles[dim] is None and dim not in placed]
-    if len(free) > 1 and free[0] != dims[0]:
-        raise InputError(f"{label} has no axis that is marked as time; {advice}")
-    return tuple(free[:1])
-
-
 def find_coordinate(coords: dict[str, xr.Variable], role: str, space: Sequence[str]) -> str | None:
     """The latitude or longitude that varies over space alone, the best marked first."""
     fitting = [
@@ -187,16 +162,6 @@ def _if_still(stored: Stored) -> Stored:
     if not np.array_equal(first, last, equal_nan=True):
         return stored
     return replace(stored, dims=stored.dims[1:], shape=stored.shape[1:], load=lambda: first)
-
-
-def _dimension_role(dim: str, coords: dict[str, xr.Variable]) -> str | None:
-    if dim in coords:
-        own = coords[dim]
-        dated = own.dtype == object and own.size and hasattr(own.values.flat[0], "calendar")
-        if role := "time" if dated else role_of(dim, own.attrs, own.dtype):
-            return role
-    along = {role_of(n, c.attrs, c.dtype) for n, c in coords.items() if c.dims == (dim,)}
-    return named_role(dim) or next((role for role in ("time", "member") if role in along), None)
 
 
 def _dimensions_of(name: str, stored: Stored, sizes: dict[str, int]) -> list[str] | None:

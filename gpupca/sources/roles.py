@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.sources import sample_roles
+
 NAMES = {
     "lat": r"(nav_|x|t|u|v|c|geo|grid_)?lat(itude)?s?(_?\d+|_rho|_[tuv]|cell)?",
     "lon": r"(nav_|x|t|u|v|c|geo|grid_)?lon(g|gitude)?s?(_?\d+|_rho|_[tuv]|cell)?",
-    "time": r"t|(valid_|ocean_|x)?times?(_?(step|counter|\d+))?|dates?|datetime|years?|samples?",
-    "member": r"members?(_id)?|realizations?|realisations?|ens|ensemble(_member)?|number|expver",
+    **sample_roles.NAMES,
     "level": r"(p|z|n)?lev(el)?s?|pressure(_level)?|isobaric\w*|depth[tuvw]?|height|altitude|z",
 }
-STANDARD_NAMES = {"latitude": "lat", "longitude": "lon", "time": "time", "realization": "member"}
+STANDARD_NAMES = {"latitude": "lat", "longitude": "lon", **sample_roles.STANDARD_NAMES}
 NOT_GEOGRAPHIC = ("grid_latitude", "grid_longitude", "projection_")
 AXES = {"T": "time", "Z": "level", "E": "member"}
 
@@ -28,8 +29,8 @@ def marked_role(attrs: dict[str, Any], dtype: np.dtype | None = None) -> str | N
         return STANDARD_NAMES[standard_name]
     if match := re.fullmatch(r"degrees?[_ ]?(n|north|e|east)", units):
         return "lat" if match[1][0] == "n" else "lon"
-    if " since " in units or (dtype is not None and dtype.kind == "M"):
-        return "time"
+    if role := sample_roles.role_of_units(units, dtype):
+        return role
     return "level" if "positive" in attrs else AXES.get(str(attrs.get("axis", "")).upper())
 
 

@@ -8,8 +8,8 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.sources.clock import EPOCH, GREGORIAN_REFORM, Clock, decode_time
-from gpupca.sources.describe import time_coordinate
 from gpupca.sources.roles import role_of
+from gpupca.sources.samples import time_coordinate
 from gpupca.sources.source import Source
 from gpupca.sources.units import same_units
 
