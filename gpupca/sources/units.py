@@ -1,45 +1,130 @@
-"""Whether two units are the same. No unit is converted: only spellings are recognised."""
+"""Comparing and converting units with UDUNITS, after respelling what real files write."""
 
 import math
 import re
-from collections import Counter
+import unicodedata
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+Conversion = tuple[float, float]
+"""The factor and the offset in `converted = factor * value + offset`."""
+UNCHANGED: Conversion = (1.0, 0.0)
 
 SPELLINGS = {
-    spelling: name
-    for name, spellings in {
-        "k": "kelvin kelvins degk degreek degreesk degreeskelvin",
-        "degc": "c °c celsius degreec degreesc degreecelsius degreescelsius",
-        "hpa": "mb mbar millibar millibars",
-        "pa": "pascal pascals",
-        "m": "gpm meter meters metre metres",
-        "s": "sec second seconds",
-        "h": "hr hour hours",
-        "d": "day days",
-        "%": "percent",
-        "1": "(0-1) 0-1 fraction dimensionless",
-    }.items()
-    for spelling in spellings.split()
+    # UDUNITS takes C for coulomb, F for farad, mb for millibarn, pa for picoare, Sv for sievert.
+    "c": "degC",
+    "f": "degF",
+    "mb": "hPa",
+    "pa": "Pa",
+    "sv": "sverdrup",
+    # It lacks these.
+    "gpm": "m",
+    "hpa": "hPa",
+    "kpa": "kPa",
+    "j": "J",
+    "k": "K",
+    "n": "N",
+    "w": "W",
+    "fraction": "(1)",
+    "dimensionless": "(1)",
 }
-TERM = r"(/?)\s*(?:(\d[\d.]*(?:e[+-]?\d+)?)|([^\s\d/*^.()+-]+)(?:\*\*|\^)?([+-]?\d*))"
+"""Words in lower case, and what UDUNITS calls them."""
+IN_CAPITALS = {"S": "s", "H": "h", "G": "g"}
+"""In M/S or G/KG, these are not siemens, henry and gauss."""
+AMBIGUOUS = {"ppt"}
+"""Parts per trillion to UDUNITS, and per thousand to oceanographers."""
+GRAMMAR = {"per", "since", "lg", "ln", "log", "re"}
+PHRASES = (
+    (r"(?i)(?:°|\bdeg(?:rees?)?\.?)[\s_]*(c|k|f)(?:elsius|elvin|ahrenheit)?\b", r"deg\1"),
+    (r"^(?:\(?0\s*-\s*1\)?|-)$", "1"),
+    (r"^/", "1/"),
+    # ms-1 is a speed, and not the inverse of a millisecond.
+    (r"\b(m(?=s)|(?:W|J|N|kg)(?=m))(?=.(?:\^|\*\*)?-\d)", r"\1 "),
+)
+NUMBER_OR_WORD = re.compile(r"(?P<number>\d[\d.]*(?:[eE][+-]?\d+)?)|[^\W\d]+")
 
 
 def same_units(ours: str, theirs: str) -> bool:
     """Units that are not stated agree with any."""
-    if not ours or not theirs or ours == theirs:
-        return True
-    (our_factor, our_powers), (their_factor, their_powers) = _parsed(ours), _parsed(theirs)
-    return math.isclose(our_factor, their_factor) and our_powers == their_powers
+    return conversion(ours, theirs) == UNCHANGED
 
 
-def _parsed(units: str) -> tuple[float, Counter[str]]:
-    squeezed = re.sub(r"[\s_]", "", units).lower()
-    units = SPELLINGS.get(squeezed, squeezed if squeezed == "degc" else units.lower())
-    units = re.sub(r"/\s*\(([^)]*)\)", lambda group: "/" + "/".join(group[1].split()), units)
-    factor, powers = 1.0, Counter[str]()
-    for over, number, name, power in re.findall(TERM, units):
-        sign = -1 if over else 1
-        if number:
-            factor *= (float(number) if number.count(".") < 2 and float(number) else 1) ** sign
-        else:
-            powers[SPELLINGS.get(name, name)] += sign * int(power if power.strip("+-") else 1)
-    return factor, powers
+@lru_cache
+def conversion(from_units: str, to_units: str) -> Conversion | None:
+    """How to convert values, or None if no factor and offset can.
+
+    Differences, such as anomalies, take the factor alone. Units that are not stated need no change.
+    """
+    if not from_units or not to_units or from_units == to_units:
+        return UNCHANGED
+    foreign: list[str] = []
+    source, target = (_parse(_respell(units, foreign)) for units in (from_units, to_units))
+    if source is None or target is None:
+        alike = from_units.lower().split() == to_units.lower().split()
+        return UNCHANGED if alike else None
+    if not source.is_convertible(target):
+        return None
+    return _linear_map(source, target)
+
+
+def _linear_map(source: Any, target: Any) -> Conversion | None:
+    far = 2.0**40  # So far from zero that the offset takes no digits from the factor.
+    offset, at_one, at_far = source.convert(np.array([0, 1, far]), target).tolist()
+    factor = (at_far - offset) / far
+    if not math.isfinite(factor) or not math.isclose(at_one, factor + offset):
+        return None  # UDUNITS also converts to reciprocals and logarithms.
+    if math.isclose(factor, 1) and math.isclose(offset, 0, abs_tol=1e-9):
+        return UNCHANGED
+    return factor, offset
+
+
+def _respell(units: str, foreign: list[str]) -> str:
+    """`units` as UDUNITS spells them. Words that it cannot know, such as psu, join `foreign`."""
+    units = unicodedata.normalize("NFKC", units).replace("\N{MINUS SIGN}", "-").strip()
+    capitals = units.isupper()
+    for pattern, replacement in PHRASES:
+        units = re.sub(pattern, replacement, units)
+
+    def respell(match: re.Match[str]) -> str:
+        word = match[0]
+        if match["number"] or word.lower() in GRAMMAR:
+            return word
+        gap = " " if units[: match.start()][-1:].isdigit() else ""  # As in m2s-2.
+        if known := _known_spelling(word, capitals):
+            return gap + known
+        if word.lower() not in foreign:
+            foreign.append(word.lower())
+        # Each foreign word stands as a power of the candela, which no field is measured in.
+        # So gC/m2/day equals gC m-2 d-1, and converts to nothing without that word.
+        return f"{gap}(cd^{4 ** foreign.index(word.lower())})"
+
+    return NUMBER_OR_WORD.sub(respell, units)
+
+
+def _known_spelling(word: str, capitals: bool) -> str | None:
+    if word.lower() in AMBIGUOUS:
+        return None
+    if word.lower() in SPELLINGS:
+        return SPELLINGS[word.lower()]
+    if capitals and word in IN_CAPITALS:
+        return IN_CAPITALS[word]
+    if _parse(word) is not None:
+        return word
+    careless = word.isupper() or word.istitle()  # As in MM and Kg, but not mM.
+    if careless and _parse(word.lower()) is not None:
+        return word.lower()
+    return None
+
+
+def _parse(units: str) -> Any:
+    """A cf_units.Unit, or None."""
+    import cf_units
+
+    try:
+        with cf_units.suppress_errors():
+            unit = cf_units.Unit(units)
+    except ValueError:
+        return None
+    return unit if unit.is_udunits() else None
