@@ -83,7 +83,7 @@ def test_other_filters_go_through_h5py(tmp_path, storage, small_panels):
 
 def test_deflate_is_decoded_without_h5py(tmp_path, monkeypatch, small_panels):
     path = write_netcdf(tmp_path / "x.nc", FIELD, zlib=True, shuffle=True, chunksizes=(7, 13, 17))
-    monkeypatch.setattr(h5py.Dataset, "read_direct", None)
+    monkeypatch.setattr(hdf5_readers.LibraryReader, "read", None)
     assert_contract(gpupca.eof(path, 3), WEIGHTED)
 
 

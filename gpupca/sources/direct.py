@@ -1,6 +1,7 @@
 """Reads of uncompressed values at known offsets, outside any library's lock."""
 
 import itertools
+import math
 import os
 from typing import Any
 
@@ -43,7 +44,7 @@ class StridedReader(Reader):
 
     def prefetch(self, box: Box) -> None:
         shape = box_shape(box)
-        span = _span(shape, self.strides, self.stored.itemsize)
+        span = span_of(shape, self.strides, self.stored.itemsize)
         if span <= 2 * np.prod(shape) * self.stored.itemsize:
             advise(self.file, [(self._start(box), span)])
 
@@ -62,13 +63,13 @@ def read_strided(
     """Fill `out` from the array that starts at `offset`, in as few reads as is worthwhile."""
     outer = out.ndim
     while outer:
-        inner = _span(out.shape[outer:], strides[outer:], out.itemsize)
+        inner = span_of(out.shape[outer:], strides[outer:], out.itemsize)
         length, stride = out.shape[outer - 1], strides[outer - 1]
         wasteful = length * stride > max(2 * out.nbytes, 1 << 20)
         if length > 1 and (stride - inner > SKIPPABLE_BYTES or wasteful):
             break
         outer -= 1
-    span = _span(out.shape[outer:], strides[outer:], out.itemsize)
+    span = span_of(out.shape[outer:], strides[outer:], out.itemsize)
     first: Any = (*(0,) * outer, ...)
     sample = out[first]
     straight = stored.isnative and span == sample.nbytes and sample.flags.c_contiguous
@@ -107,9 +108,15 @@ def advise(file: FileStamp, ranges: list[tuple[int, int]]) -> None:
 def check_size(file: FileStamp, needed: int) -> None:
     if file.size < needed:
         raise InputError(
-            f"{file.path}: the file is truncated: it has {file.size} of at least {needed} bytes"
+            f"{file.path}: the file is truncated or still being written: "
+            f"it has {file.size} of at least {needed} bytes"
         )
 
 
-def _span(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> int:
+def c_strides(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
+
+
+def span_of(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> int:
+    """The bytes from an array's first value to the end of its last."""
     return itemsize + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))

@@ -1,17 +1,25 @@
 """The variables of an HDF5 or NetCDF-4 file."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from gpupca.errors import InputError
 from gpupca.sources.arrays import array_catalog
-from gpupca.sources.hdf5_readers import dataset_reader, open_hdf5
-from gpupca.sources.reader import Catalog, Reader, Stored, plain_attrs, reading
+from gpupca.sources.hdf5_readers import (
+    dataset_reader,
+    open_hdf5,
+    read_through_h5py,
+    require_filters,
+)
+from gpupca.sources.packing import NETCDF_FILLS, fill_marker
+from gpupca.sources.reader import Catalog, Reader, Stored, plain_attrs, readable, reading, whole_box
 
 BOOKKEEPING = frozenset(
     {"CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"}
@@ -20,78 +28,157 @@ BOOKKEEPING = frozenset(
 BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 
 
+class Axis(NamedTuple):
+    name: str | None = None
+    unlimited_scale: str | None = None
+    """The path of its dimension scale, if the dataset can grow along it."""
+
+
 @contextmanager
-def hdf5_catalog(path: str) -> Iterator[Catalog]:
-    with reading(path), open_hdf5(path) as handle:
-        yield _catalog(handle, path, ours=True)
+def hdf5_catalog(file: str | h5py.File, origin: str | None = None) -> Iterator[Catalog]:
+    """A file that is open already, as a remote one is, must stay open while it is read."""
+    if isinstance(file, h5py.File):
+        yield _Inventory(file, origin or file.filename, ours=False).catalog()
+        return
+    with reading(file):
+        handle = open_hdf5(file)
+    with handle:
+        yield _Inventory(handle, origin or file, ours=True).catalog()
 
 
 def dataset_catalog(dataset: h5py.Dataset) -> Catalog:
     """The file around a dataset that the caller opened, since its coordinates are there."""
     if not dataset:
         raise InputError("the h5py dataset's file is closed")
-    catalog = _catalog(dataset.file, dataset.file.filename, ours=False)
+    inventory = _Inventory(dataset.file, dataset.file.filename, ours=False)
+    catalog = inventory.catalog()
     catalog.main = _name(dataset.name or "data")
     if catalog.main not in catalog.variables:
-        catalog.variables[catalog.main] = _stored(catalog.main, dataset, {}, ours=False)
+        catalog.variables[catalog.main] = inventory.stored(catalog.main, dataset)
     return catalog
 
 
-def _catalog(handle: h5py.File, origin: str, ours: bool) -> Catalog:
-    datasets: dict[str, h5py.Dataset] = {}
+class _Inventory:
+    """A file's datasets and the dimensions that they share. `ours`: whether gpupca opened it."""
 
-    def collect(group: h5py.Group, prefix: str, above: tuple[h5py.Group, ...]) -> None:
-        for name in group:
-            member = group.get(name)
-            if isinstance(member, h5py.Dataset) and member.shape is not None:
-                datasets[prefix + name] = member
-            elif isinstance(member, h5py.Group) and member not in above:
-                collect(member, f"{prefix}{name}/", (*above, member))
+    def __init__(self, handle: h5py.File, origin: str, ours: bool) -> None:
+        self.origin, self.ours = origin, ours
+        with reading(origin):
+            self.datasets = dict(_datasets(handle, "", (handle,)))
+            # Asking HDF5 for the name of an attached scale searches the whole file.
+            self.scales = {
+                data.id: name for name, data in self.datasets.items() if h5py.h5ds.is_scale(data.id)
+            }
+            self.netcdf = "_NCProperties" in handle.attrs or any(
+                "_Netcdf4Dimid" in self.datasets[name].attrs for name in self.scales.values()
+            )
+            self.axes = {name: self._axes(data) for name, data in self.datasets.items()}
+            self.lengths = self._unlimited_lengths()
 
-    collect(handle, "", (handle,))
-    # Asking HDF5 for the name of an attached scale searches the whole file.
-    scales = {data.id: name for name, data in datasets.items() if h5py.h5ds.is_scale(data.id)}
-    variables = {
-        _name(name): _stored(_name(name), dataset, scales, ours)
-        for name, dataset in datasets.items()
-        if not (dataset.id in scales and BARE_DIMENSION in _scale_name(dataset))
-    }
-    netcdf = "_NCProperties" in handle.attrs or any(
-        "_Netcdf4Dimid" in datasets[name].attrs for name in scales.values()
-    )
-    return Catalog(origin, variables, netcdf)
+    def catalog(self) -> Catalog:
+        with reading(self.origin):
+            variables = {
+                _name(name): self.stored(name, dataset)
+                for name, dataset in self.datasets.items()
+                if not (dataset.id in self.scales and BARE_DIMENSION in _scale_name(dataset))
+            }
+        return Catalog(self.origin, variables, self.netcdf)
+
+    def stored(self, path: str, dataset: h5py.Dataset) -> Stored:
+        axes = self.axes.get(path) or [Axis()] * dataset.ndim
+        shape = tuple(
+            self.lengths.get(axis.unlimited_scale, size)
+            for axis, size in zip(axes, dataset.shape, strict=True)
+        )
+        attrs = plain_attrs(_attributes(dataset))
+        blank = self._blank(dataset, attrs, padded=shape != dataset.shape)
+        if shape != dataset.shape and dataset.dtype.kind in "iuf":
+            attrs.setdefault("_FillValue", blank)
+
+        def open_reader() -> Reader:
+            with reading(self.origin):
+                _check_virtual_sources(dataset)
+                return dataset_reader(dataset, shape, blank, self.origin, self.ours)
+
+        load = partial(_load, dataset, shape, blank, self.origin)
+        if "MATLAB_class" in attrs and len(shape) == 2 and min(shape) == 1:
+            # MATLAB has no vectors, only matrices of one row or column.
+            return replace(array_catalog(load().reshape(-1)).variables["data"], name=_name(path))
+        dims = tuple(axis.name for axis in axes)
+        return Stored(_name(path), dims, shape, dataset.dtype, attrs, open_reader, load)
+
+    def _axes(self, dataset: h5py.Dataset) -> list[Axis]:
+        scales: list[str | None] = [None] * dataset.ndim
+        labels: list[str | None] = [None] * dataset.ndim
+        if "DIMENSION_LIST" in dataset.attrs or "DIMENSION_LABELS" in dataset.attrs:
+            scales = [self.scales.get(dim[0].id) if len(dim) else None for dim in dataset.dims]
+            labels = [dim.label or None for dim in dataset.dims]
+        if dataset.id in self.scales and scales:
+            scales[0] = self.scales[dataset.id]
+        axes = []
+        for scale, label, limit in zip(scales, labels, dataset.maxshape, strict=True):
+            name = scale.rpartition("/")[2] if scale else label
+            axes.append(Axis(name, scale if limit is None else None))
+        return axes
+
+    def _unlimited_lengths(self) -> dict[str | None, int]:
+        """As in netCDF, an unlimited dimension is as long as its longest variable."""
+        lengths: dict[str | None, int] = {}
+        for name, dataset in self.datasets.items():
+            for axis, size in zip(self.axes[name], dataset.shape, strict=True):
+                if scale := axis.unlimited_scale:
+                    declared = self.datasets[scale].shape[:1]
+                    lengths[scale] = max(size, lengths.get(scale, 0), *declared)
+        return lengths
+
+    def _blank(self, dataset: h5py.Dataset, attrs: dict[str, Any], padded: bool) -> Any:
+        """What stands for no value: the file's mark for missing ones, or else h5py's 0."""
+        dtype = readable(dataset.dtype)
+        if dtype.kind not in "iuf":
+            return np.zeros((), dtype)[()]
+        if (marker := fill_marker(dtype, attrs)) is not None:
+            return marker
+        if self.netcdf or padded:
+            return dtype.type(NETCDF_FILLS.get(dtype.str[1:], np.nan))
+        return dtype.type(0)
 
 
-def _stored(name: str, dataset: h5py.Dataset, scales: dict[object, str], ours: bool) -> Stored:
-    dims: list[str | None] = [None] * dataset.ndim
-    shape = list(dataset.shape)
-    names = set(dataset.attrs)
-    if dataset.id in scales and dims:
-        dims[0] = name.rpartition("/")[2]
-    if names & {"DIMENSION_LIST", "DIMENSION_LABELS"}:
-        for axis, dimension in enumerate(dataset.dims):
-            scale = dimension[0] if len(dimension) else None
-            if scale is not None and scale.id in scales:
-                dims[axis] = scales[scale.id].rpartition("/")[2]
-                if dataset.maxshape[axis] is None and scale.ndim:
-                    shape[axis] = max(shape[axis], len(scale))
-            else:
-                dims[axis] = dimension.label or None
+def _datasets(
+    group: h5py.Group, prefix: str, above: tuple[h5py.Group, ...]
+) -> Iterator[tuple[str, h5py.Dataset]]:
+    for name in group:
+        member = group.get(name)
+        if isinstance(member, h5py.Dataset) and _is_array(member):
+            yield prefix + name, member
+        elif isinstance(member, h5py.Group) and member not in above:
+            yield from _datasets(member, f"{prefix}{name}/", (*above, member))
 
-    def open_reader() -> Reader:
-        _check_virtual_sources(dataset)
-        return dataset_reader(dataset, tuple(shape), ours)
 
-    def load() -> np.ndarray:
-        text = h5py.check_string_dtype(dataset.dtype) and dataset.dtype != "S1"
-        return np.asarray((dataset.asstr("utf-8", "replace") if text else dataset)[()])
+def _is_array(dataset: h5py.Dataset) -> bool:
+    """Some of HDF5's types, such as its times and 24-bit integers, have no match in NumPy."""
+    try:
+        return dataset.shape is not None and dataset.dtype is not None
+    except TypeError:
+        return False
 
-    if "MATLAB_class" in names and len(shape) == 2 and min(shape) == 1:
-        # MATLAB has no vectors, only matrices of one row or column.
-        values = load().reshape(-1)
-        return replace(array_catalog(values).variables["data"], name=name)
-    attrs = plain_attrs((key, dataset.attrs[key]) for key in sorted(names - BOOKKEEPING))
-    return Stored(name, tuple(dims), tuple(shape), dataset.dtype, attrs, open_reader, load)
+
+def _attributes(dataset: h5py.Dataset) -> Iterator[tuple[str, Any]]:
+    for name in sorted(set(dataset.attrs) - BOOKKEEPING):
+        with suppress(TypeError):  # See `_is_array`.
+            yield name, dataset.attrs[name]
+
+
+def _load(dataset: h5py.Dataset, shape: tuple[int, ...], blank: Any, origin: str) -> np.ndarray:
+    if dataset.dtype.kind in "iuf" and shape:
+        out = np.empty(shape, readable(dataset.dtype))
+        return read_through_h5py(dataset, whole_box(shape), blank, origin, out)
+    require_filters(dataset, origin)
+    text = h5py.check_string_dtype(dataset.dtype) and dataset.dtype != "S1"
+    with reading(origin):
+        stored = np.asarray((dataset.asstr("utf-8", "replace") if text else dataset)[()])
+    values = np.full(shape, "" if text else blank, stored.dtype)
+    values[whole_box(stored.shape)] = stored
+    return values
 
 
 def _name(path: str) -> str:

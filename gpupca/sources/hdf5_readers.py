@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import deflate
@@ -13,15 +15,17 @@ import numpy as np
 
 from gpupca.backend.cpu import Scratch
 from gpupca.errors import InputError, require
-from gpupca.sources.direct import StridedReader, advise, read_into, read_strided
+from gpupca.sources.direct import StridedReader, advise, c_strides, read_into, read_strided
 from gpupca.sources.reader import (
     Box,
     FileStamp,
+    GrowingFileStamp,
     Reader,
     box_shape,
     contiguous_chunks,
     readable,
     reading,
+    whole_box,
 )
 
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
@@ -34,44 +38,87 @@ def open_hdf5(path: str) -> h5py.File:
         # Without a lock, so that file systems that have none work.
         return h5py.File(path, "r", locking=False)
     except OSError as error:
-        if "locking" not in str(error):
-            raise
-        # The caller holds the file open, and HDF5 wants the same flags from everyone.
-        return h5py.File(path, "r")
+        # HDF5 tells these causes apart only in words.
+        if "locking" in str(error):
+            # The caller holds the file open, and HDF5 wants the same flags from everyone.
+            return h5py.File(path, "r")
+        if "already open for write" in str(error):
+            return _open_beside_writer(path)
+        raise
 
 
-def dataset_reader(dataset: h5py.Dataset, shape: tuple[int, ...], ours: bool) -> Reader:
+def _open_beside_writer(path: str) -> h5py.File:
+    try:
+        return h5py.File(path, "r", swmr=True, locking=False)
+    except OSError as error:
+        raise InputError(
+            f"{path}: another program has the file open for writing; wait for it, "
+            "or run h5clear -s on the file if that program has crashed"
+        ) from error
+
+
+def dataset_reader(
+    dataset: h5py.Dataset, shape: tuple[int, ...], blank: Any, origin: str, ours: bool
+) -> Reader:
     """The fastest reader that is sure to agree with h5py.
 
     `shape` exceeds the dataset's own where netCDF records were never written.
-    `ours` is false for a dataset that the caller opened.
+    `blank` stands wherever HDF5 gives no value. `ours` is false for a file that the caller opened.
     """
     handle = dataset.file
-    if not ours and (handle.driver != "sec2" or handle.mode != "r" or not dataset.name):
-        return LibraryReader(dataset, shape, None)
-    file = FileStamp.of(handle.filename)
-    properties = dataset.id.get_create_plist()
-    filters = _filters(dataset)
-    ordinary = (
-        dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
-        and readable(dataset.dtype).itemsize == dataset.dtype.itemsize
-        and not handle.userblock_size
-        and not properties.get_external_count()
+    in_flux = handle.swmr_mode or handle.mode != "r"
+    if not ours and (in_flux or not dataset.name or not _is_at_its_path(handle)):
+        return LibraryReader(dataset, shape, blank, origin, None)
+    file = (GrowingFileStamp if handle.swmr_mode else FileStamp).of(handle.filename)
+    if not in_flux and _holds_plain_numbers(dataset):
+        if (index := _chunk_index(dataset)) is not None:
+            return ChunkReader(dataset, shape, blank, origin, file, index)
+        if shape == dataset.shape and (offset := dataset.id.get_offset()):
+            strides = c_strides(shape, dataset.dtype)
+            return StridedReader(file, offset, shape, strides, dataset.dtype)
+    return LibraryReader(dataset, shape, blank, origin, file)
+
+
+def read_through_h5py(
+    dataset: h5py.Dataset, box: Box, blank: Any, origin: str, out: np.ndarray
+) -> np.ndarray:
+    require_filters(dataset, origin)
+    # HDF5 leaves `out` as it is at unwritten chunks whose fill time is "never".
+    out[...] = blank
+    stored = tuple(
+        slice(min(side.start, size), min(side.stop, size))
+        for side, size in zip(box, dataset.shape, strict=True)
     )
-    if ordinary and dataset.chunks and filters in ([], [DEFLATE], [SHUFFLE, DEFLATE]):
-        if math.prod(dataset.chunks) * dataset.dtype.itemsize >= SMALL_CHUNK_BYTES:
-            return ChunkReader(dataset, shape, file)
-    elif ordinary and shape == dataset.shape and (offset := dataset.id.get_offset()):
-        return StridedReader(file, offset, shape, _strides(shape, dataset.dtype), dataset.dtype)
-    return LibraryReader(dataset, shape, file)
+    if all(extent := box_shape(stored)):
+        with reading(origin):
+            dataset.read_direct(out, stored, whole_box(extent))
+    return out
+
+
+def require_filters(dataset: h5py.Dataset, origin: str) -> None:
+    filters = _filters(dataset)
+    if not all(map(h5py.h5z.filter_avail, filters)):
+        require("hdf5plugin", f"{origin}: its compression filter")
+        if unknown := [code for code in filters if not h5py.h5z.filter_avail(code)]:
+            raise InputError(f"{origin}: HDF5 filter {unknown[0]} is not installed")
 
 
 class LibraryReader(Reader):
-    """Any filter, layout and number type, one read at a time."""
+    """Any filter, layout and number type, one read at a time.
 
-    def __init__(self, dataset: h5py.Dataset, shape: tuple[int, ...], file: FileStamp | None):
-        self.file, self.name, self.origin = file, dataset.name, dataset.file.filename
-        self.shape, self.dtype = shape, readable(dataset.dtype)
+    It opens `file` for each read. Without one, it reads through the caller's open dataset.
+    """
+
+    def __init__(
+        self,
+        dataset: h5py.Dataset,
+        shape: tuple[int, ...],
+        blank: Any,
+        origin: str,
+        file: FileStamp | None,
+    ) -> None:
+        self.file, self.name, self.origin = file, dataset.name, origin
+        self.shape, self.dtype, self.blank = shape, readable(dataset.dtype), blank
         self.chunks = dataset.chunks or contiguous_chunks(shape, 1 << 18)
         self.filters = _filters(dataset)
         self.storage = f"read through h5py, filters {self.filters}"
@@ -83,73 +130,64 @@ class LibraryReader(Reader):
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
         out = scratch("tile", box_shape(box), self.dtype)
         with self._opened() as dataset:
-            written = tuple(
-                slice(min(side.start, size), min(side.stop, size))
-                for side, size in zip(box, dataset.shape, strict=True)
-            )
-            if written != box:
-                out[...] = dataset.fillvalue
-            if all(extent := box_shape(written)):
-                dataset.read_direct(out, written, tuple(map(slice, extent)))
-        return out
+            return read_through_h5py(dataset, box, self.blank, self.origin, out)
 
     def identity(self) -> object:
         return (self.file, self.name) if self.file else None
 
     @contextmanager
     def _opened(self) -> Iterator[h5py.Dataset]:
-        if not all(map(h5py.h5z.filter_avail, self.filters)):
-            require("hdf5plugin", f"{self.origin}: its compression filter")
-            if unknown := [code for code in self.filters if not h5py.h5z.filter_avail(code)]:
-                raise InputError(f"{self.origin}: HDF5 filter {unknown[0]} is not installed")
         if self.file:
-            with self.file.opened(), open_hdf5(self.file.path) as handle:
+            with self.file.opened(), reading(self.origin), open_hdf5(self.file.path) as handle:
                 yield handle[self.name]
-        elif not self._dataset:
-            raise InputError(f"{self.origin}: the h5py file was closed before {self.name} was read")
+        elif self._dataset:
+            yield self._dataset
         else:
-            with reading(self.origin):
-                yield self._dataset
+            raise InputError(f"{self.origin}: the h5py file was closed before {self.name} was read")
 
 
 class ChunkReader(LibraryReader):
-    """Lists the chunks once, then reads and inflates them outside HDF5's lock."""
+    """Reads and inflates chunks outside HDF5's lock. A box with any odd chunk goes to h5py."""
 
     file: FileStamp
     chunks: tuple[int, ...]
 
-    def __init__(self, dataset: h5py.Dataset, shape: tuple[int, ...], file: FileStamp) -> None:
-        super().__init__(dataset, shape, file)
-        self.stored, self.extent = dataset.dtype, dataset.shape
+    def __init__(
+        self,
+        dataset: h5py.Dataset,
+        shape: tuple[int, ...],
+        blank: Any,
+        origin: str,
+        file: FileStamp,
+        index: np.ndarray,
+    ) -> None:
+        super().__init__(dataset, shape, blank, origin, file)
+        self.stored, self.extent, self.index = dataset.dtype, dataset.shape, index
         self.storage = ("chunked", "deflate", "shuffle and deflate")[len(self.filters)]
         self.bytes_per_second = 8e8 if self.filters else 5e9
-        listed: list[int] = []
-        dataset.id.chunk_iter(
-            lambda c: listed.extend((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask))
-        )
-        table = np.array(listed, np.int64).reshape(-1, len(shape) + 3)
-        grid = [-(-size // chunk) for size, chunk in zip(shape, self.chunks, strict=True)]
-        # Offset, size and skipped filters of each chunk; size 0 if it was never written.
-        self.index = np.zeros((*grid, 3), np.int64)
-        self.index[tuple((table[:, :-3] // self.chunks).T)] = table[:, -3:]
 
     @cached_property
     def _chunk_strides(self) -> tuple[int, ...]:
-        return _strides(self.chunks, self.stored)
+        return c_strides(self.chunks, self.stored)
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
         entries = self._entries(box).tolist()
         beyond = any(side.stop > size for side, size in zip(box, self.extent, strict=True))
-        if beyond or any(skipped or not size for _, size, skipped in entries):
-            return super().read(box, scratch)
+        if not beyond and all(size for _, size in entries):
+            # Edge chunks may be stored unfiltered, and only h5py can tell that from damage.
+            with suppress(deflate.DeflateError):
+                return self._read_chunks(box, entries, scratch)
+        return super().read(box, scratch)
+
+    def _read_chunks(self, box: Box, entries: list[list[int]], scratch: Scratch) -> np.ndarray:
         out = scratch("tile", box_shape(box), self.dtype)
-        whole_chunks = not self.filters and sum(size for _, size, _ in entries) == out.nbytes
+        whole_chunks = not self.filters and sum(size for _, size in entries) == out.nbytes
         with self.file.opened() as descriptor:
             if whole_chunks and out.shape[1:] == self.chunks[1:] and self._straight(out):
                 _read_in_order(descriptor, entries, out.reshape(-1).view(np.uint8))
                 return out
             cuts = itertools.product(*map(_cuts, box, self.chunks))
-            for (offset, size, _), cut in zip(entries, cuts, strict=True):
+            for (offset, size), cut in zip(entries, cuts, strict=True):
                 inside, outside = zip(*cut, strict=True)
                 if self.filters:
                     self._inflate(descriptor, offset, size, inside, out[outside], scratch)
@@ -171,14 +209,14 @@ class ChunkReader(LibraryReader):
             self.filters
             or entries[:, 1].sum() <= 2 * math.prod(box_shape(box)) * self.dtype.itemsize
         ):
-            advise(self.file, [(offset, size) for offset, size, _ in entries.tolist() if size])
+            advise(self.file, [(offset, size) for offset, size in entries.tolist() if size])
 
     def _entries(self, box: Box) -> np.ndarray:
         touched = tuple(
             slice(side.start // chunk, -(-side.stop // chunk))
             for side, chunk in zip(box, self.chunks, strict=True)
         )
-        return self.index[touched].reshape(-1, 3)
+        return self.index[touched].reshape(-1, 2)
 
     def _inflate(
         self, descriptor: int, offset: int, size: int, inside: Box, out: Any, scratch: Scratch
@@ -186,16 +224,10 @@ class ChunkReader(LibraryReader):
         packed = scratch("span", (size,), np.uint8)
         read_into(descriptor, packed, offset)
         itemsize, count = self.stored.itemsize, math.prod(self.chunks)
-        try:
-            # This verifies the stream's Adler-32 checksum.
-            inflated = deflate.zlib_decompress(packed.data, count * itemsize)
-        except deflate.DeflateError:
-            inflated = bytearray()
+        # This verifies the stream's Adler-32 checksum.
+        inflated = deflate.zlib_decompress(packed.data, count * itemsize)
         if len(inflated) != count * itemsize:
-            raise InputError(
-                f"{self.origin}: the file is corrupt: the chunk of {self.name} at byte {offset} "
-                "does not inflate or fails its checksum"
-            )
+            raise deflate.DeflateError("the chunk is too short")
         if SHUFFLE not in self.filters:
             out[...] = np.frombuffer(inflated, self.stored).reshape(self.chunks)[inside]
             return
@@ -207,10 +239,60 @@ class ChunkReader(LibraryReader):
             out[...] = _interleave(planes, scratch("unshuffled", out.shape, self.stored))
 
 
+def _is_at_its_path(handle: h5py.File) -> bool:
+    """False for a file that is remote, replaced, or named from another working directory."""
+    if handle.driver != "sec2":
+        return False
+    try:
+        return os.path.samestat(os.fstat(handle.id.get_vfd_handle()), Path(handle.filename).stat())
+    except OSError:
+        return False
+
+
+def _holds_plain_numbers(dataset: h5py.Dataset) -> bool:
+    """Whether the values are laid out as NumPy's, at the offsets that HDF5 reports."""
+    return (
+        dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
+        and readable(dataset.dtype).itemsize == dataset.dtype.itemsize
+        and not dataset.file.userblock_size
+        and not dataset.id.get_create_plist().get_external_count()
+    )
+
+
+def _chunk_index(dataset: h5py.Dataset) -> np.ndarray | None:
+    """The offset and size of each chunk, with size 0 for those that are left to h5py.
+
+    None if all are left to h5py.
+    """
+    chunks, filters = dataset.chunks, _filters(dataset)
+    if not chunks or filters not in ([], [DEFLATE], [SHUFFLE, DEFLATE]):
+        return None
+    chunk_bytes = math.prod(chunks) * dataset.dtype.itemsize
+    # HDF5 may list chunks at wrong places if the one unlimited axis is not the first.
+    misplaced = dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None
+    if chunk_bytes < SMALL_CHUNK_BYTES or misplaced or not hasattr(dataset.id, "chunk_iter"):
+        return None
+    listed: list[int] = []
+    dataset.id.chunk_iter(
+        lambda c: listed.extend((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask))
+    )
+    table = np.array(listed, np.uint64).reshape(-1, len(chunks) + 3).view(np.int64)
+    places, (offsets, sizes, skipped_filters) = table[:, :-3] // chunks, table[:, -3:].T
+    grid = [-(-size // chunk) for size, chunk in zip(dataset.shape, chunks, strict=True)]
+    if (table < 0).any() or (places >= grid).any():
+        return None
+    usual = (skipped_filters == 0) & (offsets + sizes <= dataset.file.id.get_filesize())
+    if not filters:
+        usual &= sizes == chunk_bytes
+    index = np.zeros((*grid, 2), np.int64)
+    index[tuple(places[usual].T)] = table[usual, -3:-1]
+    return index
+
+
 def _read_in_order(descriptor: int, entries: list[list[int]], out: np.ndarray) -> None:
     """Chunks that follow one another in the file take one read."""
     start = stop = 0
-    for (offset, size, _), following in itertools.zip_longest(entries, entries[1:]):
+    for (offset, size), following in itertools.zip_longest(entries, entries[1:]):
         stop += size
         if not following or following[0] != offset + size:
             read_into(descriptor, out[start:stop], offset + size - (stop - start))
@@ -240,10 +322,6 @@ def _cuts(side: slice, chunk: int) -> list[tuple[slice, slice]]:
         low, high = max(first, side.start), min(first + chunk, side.stop)
         cuts.append((slice(low - first, high - first), slice(low - side.start, high - side.start)))
     return cuts
-
-
-def _strides(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
 
 
 def _filters(dataset: h5py.Dataset) -> list[int]:

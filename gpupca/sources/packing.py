@@ -13,7 +13,9 @@ ATTRIBUTES = frozenset(
     {"scale_factor", "add_offset", "_FillValue", "missing_value", "MissingValue", "_Unsigned"}
     | {"valid_range", "valid_min", "valid_max"}
 )
-DEFAULT_FILLS = {
+NETCDF_FILLS = {
+    "i1": -127,
+    "u1": 255,
     "i2": -32767,
     "u2": 65535,
     "i4": -2147483647,
@@ -23,6 +25,8 @@ DEFAULT_FILLS = {
     "f4": 9.969209968386869e36,
     "f8": 9.969209968386869e36,
 }
+LEAST_PACKED_LIMIT = 1000
+"""Packing uses most of an integer's range, so a smaller limit is in the data's units."""
 
 
 def float_type(dtype: np.dtype) -> np.dtype:
@@ -55,8 +59,8 @@ class Packing:
             raise InputError(f"scale_factor {scale} and add_offset {offset} cannot unpack anything")
         names = [name for name in ("_FillValue", "missing_value", "MissingValue") if name in attrs]
         markers: list[Any] = [value for name in names for value in _numbers(attrs, name)]
-        if default_fill and "_FillValue" not in attrs and stored.str[1:] in DEFAULT_FILLS:
-            markers += [stored.type(DEFAULT_FILLS[stored.str[1:]])] if stored == dtype else []
+        if default_fill and "_FillValue" not in attrs and stored == dtype:
+            markers += _default_markers(stored)
         raw = {m for marker in markers if (m := _as_stored(marker, stored, dtype)) is not None}
         low, high = _valid_range(attrs, stored, dtype, scale, offset)
         return cls(dtype, scale, offset, tuple(sorted(raw, key=str)), low, high)
@@ -89,6 +93,24 @@ class Packing:
         if missing is not None:
             device.mark_missing(out, missing)
         return out
+
+
+def fill_marker(dtype: np.dtype, attrs: dict[str, Any]) -> Any:
+    """The stored number that `_FillValue` means, or None."""
+    if "_FillValue" not in attrs:
+        return None
+    value = _numbers(attrs, "_FillValue")[0]
+    if dtype.kind == "f" and np.isnan(value):
+        return dtype.type(np.nan)
+    return _as_stored(value, dtype, dtype)
+
+
+def _default_markers(stored: np.dtype) -> list[Any]:
+    code = stored.str[1:]
+    # Bytes have too few values to spare one, as netCDF's own guide says.
+    if code not in NETCDF_FILLS or stored.itemsize == 1:
+        return []
+    return [stored.type(NETCDF_FILLS[code])]
 
 
 def _numbers(attrs: dict[str, Any], name: str, default: Any = np.nan) -> np.ndarray:
@@ -127,42 +149,51 @@ def _valid_range(
     given = [limit for limit in pair if np.isfinite(limit)]
     if not given or dtype.kind in "bc":
         return None, None
-    if dtype.kind == "f":
-        if (
-            offset
-            and len(given) == 2
-            and given[0] <= offset <= given[1]
-            and not given[0] <= 0 <= given[1]
-        ):
-            # Packed values lie around 0 and unpacked ones around the offset.
-            pair = np.sort((np.array(pair, float) - offset) / scale)
-        low, high = (_as_stored(limit, stored, dtype) for limit in pair)
-        return (None, None) if len(given) == 2 and given[0] >= given[1] else (low, high)
+    if dtype.kind in "iu":
+        return _integer_range(pair, given, stored, dtype, scale, offset)
+    if len(given) == 2 and given[0] >= given[1]:
+        return None, None
+    if _surrounds_offset(given, offset):
+        pair = np.sort((np.array(pair, float) - offset) / scale)
+    return _as_stored(pair[0], stored, dtype), _as_stored(pair[1], stored, dtype)
+
+
+def _integer_range(
+    pair: Any, given: list[Any], stored: np.dtype, dtype: np.dtype, scale: float, offset: float
+) -> tuple[Any, Any]:
     limits = np.array(
         [limit.view(dtype) if limit.dtype == stored else limit for limit in pair], float
     )
     if limits[0] >= limits[1]:
         return None, None
-    extremes = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], float)
-    if _in_unpacked_units(given, stored, extremes, np.sort(extremes * scale + offset)):
+    least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if given[0].dtype != stored and _in_unpacked_units(given, dtype, scale, offset):
+        limits = (limits - offset) / scale
+        if scale < 0:
+            limits = limits[::-1]
         # Half a step of slack: a value on the limit was rounded when it was packed.
-        limits = ((limits - offset) / scale)[:: 1 if scale > 0 else -1] + np.array([-0.5, 0.5])
+        limits += (-0.5, 0.5)
     low, high = np.ceil(limits[0]), np.floor(limits[1])
     return (
-        dtype.type(min(low, extremes[1])) if low > extremes[0] else None,
-        dtype.type(max(high, extremes[0])) if high < extremes[1] else None,
+        dtype.type(min(low, greatest)) if low > least else None,
+        dtype.type(max(high, least)) if high < greatest else None,
     )
 
 
-def _in_unpacked_units(
-    limits: list[Any], stored: np.dtype, packed: np.ndarray, unpacked: np.ndarray
-) -> bool:
-    """CF wants a range in packed units and the packed type. Many files give it unpacked."""
-    if limits[0].dtype == stored:
-        return False
-    slack = 0.01 * (unpacked[1] - unpacked[0])
-    if all(unpacked[0] - slack <= limit <= unpacked[1] + slack for limit in limits):
+def _in_unpacked_units(limits: list[Any], dtype: np.dtype, scale: float, offset: float) -> bool:
+    """CF wants a range in packed units and the packed type. Many files give another type."""
+    least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if not all(least <= limit <= greatest and limit == int(limit) for limit in limits):
         return True
-    could_be_packed = all(packed[0] <= v <= packed[1] and v == int(v) for v in limits)
-    looks_packed = limits[0].dtype.kind in "iu" or max(abs(float(v)) for v in limits) >= 1000
-    return not (could_be_packed and looks_packed)
+    low, high = np.sort(np.array([least, greatest], float) * scale + offset)
+    slack = 0.01 * (high - low)
+    fits_unpacked = all(low - slack <= limit <= high + slack for limit in limits)
+    if limits[0].dtype.kind in "iu":
+        # The netCDF library takes integers of any width as packed.
+        return fits_unpacked and _surrounds_offset(limits, offset)
+    return fits_unpacked or max(map(abs, limits)) < LEAST_PACKED_LIMIT
+
+
+def _surrounds_offset(limits: list[Any], offset: float) -> bool:
+    """Packed values lie around 0, and unpacked ones around the offset."""
+    return len(limits) == 2 and limits[0] <= offset <= limits[1] and not limits[0] <= 0 <= limits[1]

@@ -1,5 +1,6 @@
 """What every kind of storage offers: variables, and boxes of their raw values."""
 
+import errno
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -16,6 +17,8 @@ from gpupca.backend.cpu import Scratch
 from gpupca.errors import GpupcaError, InputError
 
 Box = tuple[slice, ...]
+BAD_ADDRESS = (errno.EINVAL, errno.EOVERFLOW)
+"""How the system answers a library that follows a damaged offset."""
 
 
 class Reader:
@@ -135,31 +138,58 @@ class FileStamp:
     @contextmanager
     def opened(self) -> Iterator[int]:
         """A descriptor for one read, after which the file must still be the same."""
-        with reading(self.path):
+        # Not `reading`: that a fast reader fails is no proof of damage.
+        with _system_errors(self.path):
             descriptor = os.open(self.path, os.O_RDONLY)
             try:
                 yield descriptor
             finally:
                 status = os.fstat(descriptor)
                 os.close(descriptor)
-                if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
+                if self.differs_from(status):
                     raise InputError(
                         f"{self.path}: the file changed after it was opened; "
                         "run again once nothing is writing to it"
                     )
 
+    def differs_from(self, status: os.stat_result) -> bool:
+        return (status.st_size, status.st_mtime_ns) != (self.size, self.modified)
+
+
+class GrowingFileStamp(FileStamp):
+    """A file to which a writer may append while it is read."""
+
+    def differs_from(self, status: os.stat_result) -> bool:
+        return status.st_size < self.size
+
 
 @contextmanager
 def reading(origin: str) -> Iterator[None]:
-    """Report a storage library's failure as bad input."""
+    """Report a storage library's failure as bad input. Wrap only that library's calls."""
+    try:
+        with _system_errors(origin):
+            yield
+    except GpupcaError:
+        raise
+    except (OSError, RuntimeError, ValueError, KeyError, IndexError) as error:
+        raise InputError(f"{origin}: the file is truncated or corrupt ({error})") from error
+
+
+@contextmanager
+def _system_errors(origin: str) -> Iterator[None]:
+    """Report failures that say nothing of the content, such as a lost disk or too many files."""
     try:
         yield
     except GpupcaError:
         raise
+    except EOFError as error:
+        raise InputError(f"{origin}: the file is truncated ({error})") from error
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{origin}: {error.strerror or error}") from error
-    except (OSError, RuntimeError, ValueError, KeyError, IndexError, EOFError) as error:
-        raise InputError(f"{origin}: the file is truncated or corrupt ({error})") from error
+    except OSError as error:
+        if error.errno not in errno.errorcode or error.errno in BAD_ADDRESS:
+            raise
+        raise InputError(f"{origin}: {error.strerror}") from error
 
 
 def readable(dtype: np.dtype) -> np.dtype:
