@@ -122,7 +122,7 @@ BAD_FILES = {
     "empty": lambda path, data: path.touch(),
     "not a NetCDF": lambda path, data: path.write_text("<html>Please log in</html>"),
     "truncated": cut,
-    "is truncated or": lambda path, data: cut(path, data, "NETCDF3_CLASSIC"),
+    "truncated: it has": lambda path, data: cut(path, data, "NETCDF3_CLASSIC"),
     "is truncated:": lambda path, data: cut(path, data, "NETCDF3_64BIT_DATA"),
     "or corrupt": lambda path, data: path.write_bytes(b"CDF\x01" + bytes(range(200))),
     "checksum": flipped,

@@ -108,8 +108,7 @@ def advise(file: FileStamp, ranges: list[tuple[int, int]]) -> None:
 def check_size(file: FileStamp, needed: int) -> None:
     if file.size < needed:
         raise InputError(
-            f"{file.path}: the file is truncated or still being written: "
-            f"it has {file.size} of at least {needed} bytes"
+            f"{file.path}: the file is truncated: it has {file.size} of at least {needed} bytes"
         )
 
 

@@ -90,7 +90,8 @@ def read_through_h5py(
         for side, size in zip(box, dataset.shape, strict=True)
     )
     if all(extent := box_shape(stored)):
-        with reading(origin):
+        detail = f": a chunk of {dataset.name} cannot be decoded or fails its checksum"
+        with reading(origin, detail if dataset.chunks else ""):
             dataset.read_direct(out, stored, whole_box(extent))
     return out
 

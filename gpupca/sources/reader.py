@@ -164,7 +164,7 @@ class GrowingFileStamp(FileStamp):
 
 
 @contextmanager
-def reading(origin: str) -> Iterator[None]:
+def reading(origin: str, detail: str = "") -> Iterator[None]:
     """Report a storage library's failure as bad input. Wrap only that library's calls."""
     try:
         with _system_errors(origin):
@@ -172,7 +172,7 @@ def reading(origin: str) -> Iterator[None]:
     except GpupcaError:
         raise
     except (OSError, RuntimeError, ValueError, KeyError, IndexError) as error:
-        raise InputError(f"{origin}: the file is truncated or corrupt ({error})") from error
+        raise InputError(f"{origin}: the file is truncated or corrupt{detail} ({error})") from error
 
 
 @contextmanager

@@ -91,7 +91,7 @@ def test_damage_is_reported_in_the_librarys_words(tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         dataset = file.create_dataset("v", data=VALUES, chunks=(1, 1500), compression=1)
         dataset.id.write_direct_chunk((4, 0), zlib.compress(VALUES[4].tobytes())[:-4] + bytes(4))
-    with pytest.raises(GpupcaError, match=r"corrupt \(.*filter"):
+    with pytest.raises(GpupcaError, match=r"corrupt: .* checksum \(.*filter"):
         values_of(tmp_path / "x.h5")
 
 
