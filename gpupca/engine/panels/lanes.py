@@ -2,11 +2,10 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from gpupca.backend import Device
-from gpupca.backend.threads import blas_threads
+from gpupca.backend.parallel import side_by_side
 from gpupca.engine.panels.merge import Placed, Sums
 
 
@@ -63,18 +62,11 @@ class Lanes:
 
         if not self.inline:
             self.device.wait()
-        if count == 1:
-            run(self.all[0])
-        elif count:
-            from dask.threaded import get
-
-            graph: Any = {f"lane-{lane.number}": (partial(run, lane),) for lane in self.all[:count]}
-            try:
-                with blas_threads(max(1, self.threads // count)):
-                    get(graph, list(graph), num_workers=len(self.all), callbacks=())
-            except BaseException:
-                self.stop.set()
-                raise
+        try:
+            side_by_side(run, self.all[:count], blas=max(1, self.threads // max(1, count)))
+        except BaseException:
+            self.stop.set()
+            raise
         if failures:
             self.stop.clear()
             raise next((f for f in failures if not isinstance(f, Cancelled)), failures[0])
