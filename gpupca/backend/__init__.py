@@ -1,9 +1,10 @@
 """Devices and the machine's resources. Only this package imports CuPy."""
 
-import ctypes
 from functools import cache
+from importlib import import_module
 from typing import Any
 
+from gpupca.backend import driver
 from gpupca.backend.cpu import CPU, Array, Device
 from gpupca.errors import DeviceError, in_use
 
@@ -14,22 +15,16 @@ def select_device(name: str, holder: int | None = None) -> Device:
     """The device for a `device=` setting. `holder` is the GPU that the input is on, if any."""
     if name == "cpu":
         return CPU
-    problem = _cuda_problem()
-    if problem is None:
-        from gpupca.backend.cuda import CudaDevice
-
-        number = name.partition(":")[2]
-        return CudaDevice(int(number) if number.isdigit() else holder)
-    if name == "auto":
-        return CPU
-    raise DeviceError(
-        f"device {name!r} is not usable: {problem}. It needs an NVIDIA GPU with its driver, and "
-        "CuPy: pip install 'cupy-cuda13x[ctk]' (or cupy-cuda12x for CUDA 12), which gpupca's "
-        "extras cuda13 and cuda12 also install"
-    )
+    try:
+        return _working_gpu(name, holder)
+    except DeviceError:
+        if name == "auto":
+            return CPU
+        raise
 
 
 def gpu_count() -> int:
+    """How many GPUs this process sees. Asking leaves no context on any of them."""
     if _cuda_problem():
         return 0
     from gpupca.backend.cuda import device_count
@@ -43,19 +38,37 @@ def gpu_holding(array: Any) -> int | None:
     return array.device.id if cupy and isinstance(array, cupy.ndarray) else None
 
 
+def _working_gpu(name: str, number: int | None) -> Device:
+    if problem := _cuda_problem():
+        raise DeviceError(
+            f"device {name!r} is not usable: {problem}. It needs an NVIDIA GPU with its driver, "
+            "and CuPy: pip install 'cupy-cuda13x[ctk]' (or cupy-cuda12x for CUDA 12), which "
+            "gpupca's extras cuda13 and cuda12 also install"
+        )
+    from gpupca.backend.cuda import CudaDevice
+
+    if (named := name.partition(":")[2]).isdigit():
+        number = int(named)
+    # Each job tries its own GPU afresh: a card can be busy, full or lost at one time only.
+    try:
+        device = CudaDevice(number)
+        device.try_a_product()
+    except Exception as error:
+        raise DeviceError(f"device {name!r} is not usable: {error}") from error
+    return device
+
+
 @cache
 def _cuda_problem() -> str | None:
+    """What the installation lacks, if anything. No GPU is touched."""
     try:
         # Asking for the driver first spares CPU nodes the import of CuPy.
-        ctypes.CDLL("libcuda.so.1")
+        driver.library()
     except OSError:
         return "no NVIDIA driver was found"
     try:
-        from gpupca.backend.cuda import probe
-
-        probe()
-    except ImportError as error:
-        return f"CuPy cannot be imported ({str(error).strip().splitlines()[0]})"
+        import_module("gpupca.backend.cuda")
     except Exception as error:
-        return f"the GPU failed a trial product ({error})"
+        first_line = str(error).strip().partition("\n")[0]
+        return f"CuPy cannot be imported ({first_line})"
     return None

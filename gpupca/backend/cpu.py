@@ -10,27 +10,36 @@ from numpy.typing import DTypeLike
 
 from gpupca.backend import thin
 from gpupca.backend.parallel import BYTES_FOR_A_THREAD, shares, side_by_side
+from gpupca.errors import BudgetError
 
 Array = Any
 """A NumPy or a CuPy array."""
+Allocate = Callable[[int], Array]
+"""Makes a buffer of at least so many bytes."""
 LARGEST_GRAM = 8192
 """With several threads, OpenBLAS crashes on symmetric products of some 20,000 rows."""
 PIVOT_FLOOR = 30
 """A pivot within this many rounding errors of zero is taken for zero."""
 
 
+class DeviceMemoryError(BudgetError):
+    """A GPU's memory ran out, whichever library found that."""
+
+
 class Scratch:
     """Named buffers that one thread reuses, since fresh pages cost as much as a copy."""
 
-    def __init__(self, allocate: Callable[[int], Array]) -> None:
-        self._allocate = allocate
+    def __init__(self, allocate: Allocate, **by_name: Allocate) -> None:
+        """`by_name` gives some of the buffers another kind of memory."""
+        self._allocate, self._by_name = allocate, by_name
         self._buffers: dict[str, Array] = {}
 
     def __call__(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if name not in self._buffers or self._buffers[name].size < size:
             self._buffers.pop(name, None)
-            self._buffers[name] = self._allocate(max(size, 1))
+            allocate = self._by_name.get(name, self._allocate)
+            self._buffers[name] = allocate(max(size, 1))
         return self._buffers[name][:size].view(dtype).reshape(shape)
 
 
@@ -38,8 +47,12 @@ class Device:
     name = "cpu"
     description = "cpu"
     is_gpu = False
+    number: int | None = None
+    """Which GPU it is."""
     xp: Any = np
+    """NumPy or CuPy."""
     out_of_memory: tuple[type[BaseException], ...] = ()
+    """What leaves `active`, `sweeping` and `lane` when the device's own memory has run out."""
 
     panel_bytes = 4 << 20
     """A panel this large stays in cache between its two products."""
@@ -47,6 +60,14 @@ class Device:
     tile_bytes = 2 << 20
     span_bytes = 2 << 20
     """The size of the temporaries of a blocked operation."""
+
+    def versions(self) -> dict[str, str]:
+        """Of the software that only this device needs."""
+        return {}
+
+    def owns(self, array: Array) -> bool:
+        """Whether the array is in this device's memory, and so can be used where it lies."""
+        return isinstance(array, np.ndarray)
 
     def put(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """The array on this device, copied only if it must be."""
@@ -74,6 +95,10 @@ class Device:
         """The context in which a job's own thread computes."""
         # Missing and extreme values are found by looking at results, so their warnings are noise.
         return np.errstate(all="ignore")
+
+    def sweeping(self) -> AbstractContextManager[Any]:
+        """Inside `active`, the context in which panels are made: `release` frees their memory."""
+        return nullcontext()
 
     def lane(self, number: int) -> AbstractContextManager[Any]:
         """The context of one of the threads that work side by side."""

@@ -25,7 +25,7 @@ from gpupca.engine.planning.plan import Plan
 from gpupca.engine.planning.workload import Workload
 from gpupca.engine.rows import read_times
 from gpupca.engine.survey import Survey, Surveyor
-from gpupca.errors import BudgetError, InputError
+from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.pipeline import Pipeline
 from gpupca.field.preparation import Preparation
@@ -60,10 +60,7 @@ def open_matrix(
         executor.capacity = replace(executor.capacity, share=share)
         stack.callback(executor.close)
         stack.enter_context(executor.device.active())
-        try:
-            yield Matrix(field, executor, stack, options, center, dtype, preparation)
-        except executor.device.out_of_memory as error:
-            raise BudgetError(f"{field.label}: the GPU's memory ran out ({error})") from error
+        yield Matrix(field, executor, stack, options, center, dtype, preparation)
 
 
 class Matrix:

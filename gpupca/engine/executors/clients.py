@@ -30,7 +30,12 @@ def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor
 
             return Cluster(client, settings)
     holder = next((reader.gpu for reader in readers if reader.gpu is not None), None)
-    return Threads(select_device(settings.device, holder), settings)
+    device = select_device(settings.device, holder)
+    executor = Threads(device, settings)
+    if any(reader.gpu not in (None, device.number) for reader in readers):
+        # An array on another GPU must be copied: a kernel would take its address unchecked.
+        executor.capacity = replace(executor.capacity, may_borrow=False)
+    return executor
 
 
 def active_client() -> Any:

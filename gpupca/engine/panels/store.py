@@ -66,18 +66,25 @@ class Store:
             self._strip(strip, following, knowledge, visit, alone, lane)
 
         try:
-            if not absent or self.job.plan.together:
-                lanes.each(cached, partial(visit, 1.0), 2 if self.device.is_gpu and resident else 0)
-                for strip, following in zip(absent, [*absent[1:], None], strict=False):
-                    self._strip(strip, following, knowledge, visit, lanes.each, lanes.all[0])
-            else:
-                streamed = self.job.plan.cached < 1
-                upcoming = (
-                    dict(zip(absent, absent[len(lanes.all) :], strict=False)) if streamed else {}
+            with self.device.sweeping():
+                if not absent or self.job.plan.together:
+                    lanes.each(
+                        cached, partial(visit, 1.0), 2 if self.device.is_gpu and resident else 0
+                    )
+                    for strip, following in zip(absent, [*absent[1:], None], strict=False):
+                        self._strip(strip, following, knowledge, visit, lanes.each, lanes.all[0])
+                else:
+                    streamed = self.job.plan.cached < 1
+                    upcoming = (
+                        dict(zip(absent, absent[len(lanes.all) :], strict=False))
+                        if streamed
+                        else {}
+                    )
+                    lanes.each(strips, whole_strip)
+                lanes.each(
+                    lanes.all if any(lane.sums.waiting for lane in lanes.all) else (), _flush
                 )
-                lanes.each(strips, whole_strip)
-            lanes.each(lanes.all if any(lane.sums.waiting for lane in lanes.all) else (), _flush)
-            return total_of([lane.sums for lane in lanes.all]), lanes.placed
+                return total_of([lane.sums for lane in lanes.all]), lanes.placed
         except BaseException as error:
             self.cache.clear()
             if isinstance(error, self.device.out_of_memory):
