@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from typing import Any
 
 from gpupca.cli import main
 
@@ -9,18 +10,29 @@ from gpupca.cli import main
 def run() -> None:
     # Searching the libraries' objects for cycles, as they load and at exit, is a fifth of a job.
     gc.set_threshold(100_000)
-    status = main(before_work=_hide_dask_arrays_from_xarray)
+    status = main(before_work=_import_dask_arrays_on_demand)
     gc.freeze()
     sys.exit(status)
 
 
-def _hide_dask_arrays_from_xarray() -> None:
-    """It looks for them once, which loads much of SciPy. No command gives it such an array."""
-    import xarray as xr
+def _import_dask_arrays_on_demand() -> None:
+    """xarray imports dask.array just to test whether an array is one: a third of a small job.
 
-    if sys.modules.setdefault("dask.array", None) is None:  # type: ignore[arg-type]
-        xr.Variable((), 0)
-        del sys.modules["dask.array"]
+    No array can be one until something else has imported it, so the test can wait until then.
+    """
+    from xarray.namedarray import pycompat
+
+    # This is private to xarray. Should it go, commands only start more slowly.
+    known: dict[Any, Any] = getattr(pycompat, "_cached_duck_array_modules", {})
+
+    class Postponed:
+        def __getattr__(self, name: str) -> Any:
+            if name == "type" and "dask.array" not in sys.modules:
+                return ()
+            known["dask"] = pycompat.DuckArrayModule("dask")
+            return getattr(known["dask"], name)
+
+    known.setdefault("dask", Postponed())
 
 
 if __name__ == "__main__":

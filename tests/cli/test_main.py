@@ -1,0 +1,26 @@
+"""The command as a process of its own."""
+
+import subprocess
+import sys
+
+from tests.helpers import climate, write_netcdf
+
+# xarray turns a masked Dask array's mask into NaN only if it knows the array for what it is.
+PROGRAM = """
+import sys, gpupca.__main__
+try:
+    gpupca.__main__.run()
+except SystemExit as end:
+    assert not end.code and "dask.array" not in sys.modules
+import dask.array, numpy as np, xarray as xr
+masked = dask.array.from_array(np.ma.masked_equal([1.0, 2.0], 2.0))
+labelled = xr.Dataset({"a": ("x", masked)})
+print(np.isnan(labelled.a.values).tolist(), "dask.array<chunksize=(2,)" in repr(labelled))
+"""
+
+
+def test_xarray_knows_a_dask_array_that_comes_after_the_command_began(tmp_path):
+    data = write_netcdf(tmp_path / "in.nc", climate(24, 3, 4))
+    words = ["eof", data, "-o", tmp_path / "x.nc", "--device", "cpu"]
+    done = subprocess.run([sys.executable, "-c", PROGRAM, *words], capture_output=True, text=True)
+    assert done.stdout.endswith("[False, True] True\n"), done.stderr
