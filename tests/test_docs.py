@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import gpupca
-from gpupca.cli import COMMANDS
+from gpupca.cli import commands
 
 ROOT = Path(__file__).parents[1]
 # The backend's and the relatives' pages are run beside those packages' own tests.
@@ -52,4 +52,4 @@ def test_the_api_page_has_every_public_name_and_command():
     names |= {*gpupca.plot.__all__, *gpupca.rings.__all__}
     missing = {name for name in names if name[0] != "_"} - set(re.findall(r"\w+", " ".join(code)))
     assert not missing
-    assert not COMMANDS.keys() - set(code)
+    assert not commands().keys() - set(code)

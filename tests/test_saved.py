@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca.analysis.load import KINDS
+from gpupca.registry import saved_kinds
 from tests.helpers import climate
 
 FOLDER = Path(__file__).parent / "saved"
@@ -34,7 +34,7 @@ MAKERS = {
 
 
 def test_each_kind_has_a_file():
-    assert set(KINDS) <= set(MAKERS)
+    assert set(saved_kinds()) <= set(MAKERS)
 
 
 @pytest.mark.parametrize("name", MAKERS)

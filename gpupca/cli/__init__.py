@@ -14,32 +14,24 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from gpupca.errors import GpupcaError
+from gpupca.registry import ANALYSES
 from gpupca.results.text import as_text
 from gpupca.version import __version__
 
-COMMANDS = {
+# The commands that are not analyses: the module and the purpose of each.
+TOOLS = {
     "demo": ("demo", "make a sample field, analyse it, and write the result and a figure"),
     "info": ("info", "show variables, axes, chunks, and the plan that eof would follow"),
-    "eof": ("eof", "compute EOFs and principal components"),
     "project": ("apply", "project other data on a result's modes"),
     "reconstruct": ("apply", "write the field that a result's modes stand for"),
-    "fill": ("fill", "fill a field's gaps, with an error estimate for each value"),
     "maps": ("maps", "write scaled patterns, and regression, correlation and trend maps"),
-    "retain": ("retain", "print how many modes each truncation rule keeps"),
-    "rotate": ("rotate", "rotate a result's modes"),
-    "bootstrap": ("robustness", "find intervals for eigenvalues and patterns"),
-    "congruence": ("robustness", "compare the patterns of two results"),
-    "pc_regression": ("regression", "predict an index or a field from a field's PCs"),
     "plot": ("plot", "draw a result on one sheet"),
-    "extended_eof": ("relatives", "EOFs of a field together with its lags"),
-    "ssa": ("relatives", "singular spectrum analysis"),
-    "hilbert_eof": ("relatives", "complex EOFs, with amplitude and phase"),
-    "mca": ("relatives", "maximum covariance analysis of two fields"),
-    "cca": ("relatives", "canonical correlation analysis of two fields"),
-    "pop": ("relatives", "principal oscillation patterns"),
-    "ica": ("relatives", "independent components"),
     "rings": ("rings", "remove growth trends from tree-ring widths"),
 }
+
+
+def commands() -> dict[str, tuple[str, str]]:
+    return {name: (entry.command, entry.purpose) for name, entry in ANALYSES.items()} | TOOLS
 
 
 class Parser(argparse.ArgumentParser):
@@ -67,11 +59,12 @@ def main(argv: Sequence[str] | None = None, before_work: Callable[[], None] = la
 def _run(argv: list[str], before_work: Callable[[], None]) -> int:
     parser = Parser(prog="gpupca", description="PCA (EOF analysis) of very large matrices.")
     parser.add_argument("--version", action="version", version=f"gpupca {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (module, purpose) in COMMANDS.items():
-        aliases = [name.replace("_", "-")] * ("_" in name)
-        own = commands.add_parser(name, aliases=aliases, help=purpose, description=purpose)
-        if argv[:1] and argv[0] in (name, *aliases):
+    parsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (module, purpose) in commands().items():
+        aliases = [name.replace("_", "-")] if "_" in name else []
+        own = parsers.add_parser(name, aliases=aliases, help=purpose, description=purpose)
+        # Only the module of the command that was named is imported.
+        if argv and argv[0] in (name, *aliases):
             command = import_module(f"gpupca.cli.{module}")
             command.add_arguments(own, name)
             own.add_argument("--json", action="store_true", help="print the summary as JSON")

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from gpupca.analysis.relatives.combination import CombinedResult
+from gpupca.analysis.relatives.lagged import LaggedResult
 from gpupca.analysis.relatives.paired import PairedResult
 from gpupca.analysis.relatives.ssa import FEW_SERIES
 from gpupca.errors import InputError
@@ -16,19 +18,20 @@ from gpupca.field.labels import Samples, Space
 from gpupca.plot.patterns import check_slice, draw_pattern, page_ratio, slice_for
 from gpupca.plot.series import draw_series
 from gpupca.plot.style import BLUE, FONT, INK, MOST_ROWS, RED, dress, heading, new_figure
+from gpupca.registry import ANALYSES
 from gpupca.results.modes import Modes, some_modes
 
 MOST_MODES, MOST_LAGS, MOST_GROUPS, MOST_CORRELATED = 4, 4, 5, 30
 COLUMN_INCHES = 3.6
-NAMES = {
-    "extended_eof": "Extended EOFs",
-    "ssa": "Singular spectrum analysis",
-    "hilbert_eof": "Hilbert EOFs",
-    "mca": "Maximum covariance analysis",
-    "cca": "Canonical correlation analysis",
-    "pop": "Principal oscillation patterns",
-    "ica": "Independent components",
+CAPTIONS = {
+    "correlations": "r = {:.2f}",
+    "variance_fraction": "{:.1%} of the variance",
+    "squared_covariance_fraction": "{:.1%} of squared covariance",
+    "kurtosis": "excess kurtosis {:.2f}",
+    "periods": "period {:.3g}",
+    "damping_times": "damping time {:.3g}",
 }
+"""How a mode's caption words these numbers, where a result has them."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class Row:
 
 
 def sheet(result: Any, modes: Modes, at: Mapping[str, Any]) -> Figure:
-    """Some modes of a result of extended_eof, ssa, hilbert_eof, mca, cca, pop or ica."""
+    """Some modes of any result that has patterns and series, of one field or of two."""
+    row_of = _layout(result)
     title = _title(result)
     chosen = some_modes(modes, result.modes)
     if modes is not None and len(chosen) > MOST_ROWS:
@@ -67,10 +71,10 @@ def sheet(result: Any, modes: Modes, at: Mapping[str, Any]) -> Figure:
         groups = [[mode for mode in group if mode - 1 in chosen] for group in result.groups()]
         return _components(result, [*filter(None, groups)][:most], title)
     if modes is not None:
-        return _page([ROWS[result.kind](result, mode) for mode in chosen], at, title)
+        return _page([row_of(result, mode) for mode in chosen], at, title)
     if result.kind == "pop":
         chosen = chosen[result.factors.imag >= 0]
-    rows = [ROWS[result.kind](result, mode) for mode in chosen[:MOST_MODES]]
+    rows = [row_of(result, mode) for mode in chosen[:MOST_MODES]]
     return _page(rows[: max(1, 2 * MOST_MODES // rows[0].depth)], at, title)
 
 
@@ -79,7 +83,29 @@ def _title(result: Any) -> str:
     spaces = [result.left.basis.space, result.right.basis.space] if paired else [result.space]
     remarks = [*result.run.steps, *filter(None, [getattr(result, "rotation", None)])]
     names = [*map(heading, spaces[:-1]), heading(spaces[-1], *remarks)]
-    return f"{NAMES[result.kind]}: {' with '.join(names)}"
+    method = result.kind
+    if method in ANALYSES:
+        method = ANALYSES[method].purpose.partition(",")[0]
+    return f"{method[0].upper()}{method[1:]}: {' with '.join(names)}"
+
+
+def _layout(result: Any) -> Callable[[Any, int], Row]:
+    if isinstance(result, PairedResult):
+        return _pair
+    if isinstance(result, LaggedResult):
+        return _film
+    if not isinstance(result, CombinedResult):
+        raise InputError(f"a result of {result.kind} has no patterns and series to draw")
+    return _wave if np.iscomplexobj(result.combination.patterns) else _pattern
+
+
+def _caption(result: Any, mode: int) -> str:
+    wordings = {name: wording for name, wording in CAPTIONS.items() if hasattr(result, name)}
+    for name in result.NUMBERS:
+        wordings.setdefault(name, name.replace("_", " ") + " {:.3g}")
+    numbers = {wording: getattr(result, name).values[mode] for name, wording in wordings.items()}
+    notes = [wording.format(number) for wording, number in numbers.items() if np.isfinite(number)]
+    return f"Mode {mode + 1}: {', '.join(notes)}".removesuffix(": ")
 
 
 def _film(result: Any, mode: int) -> Row:
@@ -93,17 +119,12 @@ def _film(result: Any, mode: int) -> Row:
 
 def _wave(result: Any, mode: int) -> Row:
     pattern, series = result.combination.patterns[mode], result.combination.series[:, mode]
-    if result.kind == "pop":
-        period, damping = float(result.periods[mode]), float(result.damping_times[mode])
-        note = f"period {period:.3g}, " * bool(np.isfinite(period)) + f"damping time {damping:.3g}"
-    else:
-        note = f"{float(result.variance_fraction[mode]):.1%} of the variance"
     maps = [
         Map(result.space, abs(pattern), "amplitude", {"scale": "amplitude"}),
         Map(result.space, np.angle(pattern), "phase (radians)", {"scale": "phase"}),
     ]
     lines = {"real part": series.real, "amplitude": abs(series)}
-    return Row(maps, f"Mode {mode + 1}: {note}", result.samples, lines)
+    return Row(maps, _caption(result, mode), result.samples, lines)
 
 
 def _pair(result: Any, mode: int) -> Row:
@@ -111,28 +132,13 @@ def _pair(result: Any, mode: int) -> Row:
     for name, side in (("left", result.left), ("right", result.right)):
         maps.append(Map(side.basis.space, side.patterns[mode], f"{name} pattern"))
         lines[name] = side.series[:, mode] / (np.sqrt(side.variances[mode]) or 1)
-    title = f"Mode {mode + 1}: r = {float(result.correlations[mode]):.2f}"
-    if result.kind == "mca":
-        title += f", {float(result.squared_covariance_fraction[mode]):.1%} of squared covariance"
-    return Row(maps, title, result.left.basis.samples, lines)
+    return Row(maps, _caption(result, mode), result.left.basis.samples, lines)
 
 
-def _source(result: Any, mode: int) -> Row:
-    share, kurtosis = float(result.variance_fraction[mode]), float(result.kurtosis[mode])
-    title = f"Mode {mode + 1}: {share:.1%} of the variance, excess kurtosis {kurtosis:.2f}"
+def _pattern(result: Any, mode: int) -> Row:
     maps = [Map(result.space, result.combination.patterns[mode], "pattern")]
-    return Row(maps, title, result.samples, {"source": result.combination.series[:, mode]})
-
-
-ROWS: dict[str, Callable[[Any, int], Row]] = {
-    "extended_eof": _film,
-    "ssa": _film,
-    "hilbert_eof": _wave,
-    "pop": _wave,
-    "mca": _pair,
-    "cca": _pair,
-    "ica": _source,
-}
+    lines = {"series": result.combination.series[:, mode]}
+    return Row(maps, _caption(result, mode), result.samples, lines)
 
 
 def _page(rows: list[Row], at: Mapping[str, Any], title: str) -> Figure:

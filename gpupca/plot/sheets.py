@@ -17,6 +17,7 @@ from gpupca.plot.patterns import check_slice, draw_pattern, page_ratio, slice_fo
 from gpupca.plot.series import draw_series
 from gpupca.plot.style import BLUE, FONT, INK, MOST_ROWS, RED, dress, heading, name_of
 from gpupca.results.base import Result
+from gpupca.results.maps import ModeMaps
 from gpupca.results.modes import Modes, some_modes
 
 MAPS = ("regression", "correlation", "eofs")
@@ -41,13 +42,13 @@ def sheet(
     """
     if not isinstance(result, Result):
         raise InputError(f"sheet draws a result of gpupca, not {type(result).__name__}")
-    own = {"eof": _modes, "rotated": _modes, "bootstrap": _bootstrap, "pc_regression": _regression}
-    if maps is not None and own.get(result.kind) is not _modes:
+    if isinstance(result, ModeMaps):
+        figure = _modes(result, modes, maps or "regression", at or {})
+    elif maps is not None:
         raise InputError(f"maps is a choice for results of eof and rotate, not of {result.kind}")
-    if result.kind in own:
-        figure = own[result.kind](result, modes, maps or "regression", at or {})
     else:
-        figure = relatives.sheet(result, modes, at or {})
+        own = {"bootstrap": _bootstrap, "pc_regression": _regression}
+        figure = own.get(result.kind, relatives.sheet)(result, modes, at or {})
     if title is not None:
         style.set_title(figure, title)
     return figure
@@ -134,7 +135,7 @@ def _modes(result: Any, modes: Modes, maps: str, at: Mapping[str, Any]) -> Figur
     return page.figure
 
 
-def _bootstrap(result: Any, modes: Modes, _: str, at: Mapping[str, Any]) -> Figure:
+def _bootstrap(result: Any, modes: Modes, at: Mapping[str, Any]) -> Figure:
     chosen, bounds = _chosen(modes, len(result.variances)), result.eigenvalue_interval.values
     title = heading(result.space, f"loadings whose {result.level:.0%} interval excludes 0")
     page = Page(len(chosen), [result.space], at, title)
@@ -149,7 +150,7 @@ def _bootstrap(result: Any, modes: Modes, _: str, at: Mapping[str, Any]) -> Figu
     return page.figure
 
 
-def _regression(result: Any, modes: Modes, _: str, at: Mapping[str, Any]) -> Figure:
+def _regression(result: Any, modes: Modes, at: Mapping[str, Any]) -> Figure:
     if modes is not None:
         raise InputError("the sheet of a regression has no modes to choose")
     names = [" and ".join(map(name_of, own.grids)) for own in (result.target, result.space)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from gpupca.analysis.relatives.paired import (
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Labelled
-from gpupca.results.archive import Reader
 from gpupca.results.eof import EofResult
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Layer, Rendering
@@ -65,10 +64,6 @@ class CcaResult(PairedResult):
             left_variance_fraction=self.left.lengths**2 / self.left.basis.total,
             right_variance_fraction=self.right.lengths**2 / self.right.basis.total,
         )
-
-    @classmethod
-    def read(cls, reader: Reader) -> Self:
-        return cls(*cls._read_sides(reader))
 
 
 def cca(
@@ -123,9 +118,7 @@ def cca(
     count = min(DEFAULT_MODES, fewest) if modes is None else modes
     (white, whitening), (other, its_whitening) = whitened(first.scores), whitened(second.scores)
     turn, _, its_turn = np.linalg.svd(white.T @ other)
-    sides = [
-        Combination(basis, filters, np.linalg.inv(filters))[np.arange(count)]
-        for basis, filters in ((first, whitening @ turn), (second, its_whitening @ its_turn.T))
-    ]
-    signs = sides[0].positive_turns()
-    return CcaResult(run, sides[0].scaled(signs), sides[1].scaled(signs), int(lag), shift)
+    left_modes = Combination.filtered(first, whitening @ turn)[np.arange(count)]
+    right_modes = Combination.filtered(second, its_whitening @ its_turn.T)[np.arange(count)]
+    signs = left_modes.positive_turns()
+    return CcaResult(run, left_modes.scaled(signs), right_modes.scaled(signs), int(lag), shift)

@@ -15,13 +15,16 @@ from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, Samples, Space
 from gpupca.field.preparation import Preparation
 from gpupca.results.archive import Reader, Writer
-from gpupca.results.base import Result
+from gpupca.results.base import Result, Run
 from gpupca.results.eof import EofResult
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.projection import project
 from gpupca.results.rendering import Rendering
-from gpupca.results.reports import summary_of
+from gpupca.results.reports import summary_of, write_numbers
 from gpupca.solvers.rotation import rotation_matrix
+
+SPATIAL_AMPLITUDE = "amplitude in space"
+SPATIAL_PHASE = {"long_name": "phase in space", "units": "radian"}
 
 
 def fitted_mean(preparation: Preparation) -> np.ndarray:
@@ -62,6 +65,11 @@ class Combination:
     @classmethod
     def of(cls, basis: EofResult) -> Self:
         return cls(basis, np.eye(basis.modes), np.eye(basis.modes))
+
+    @classmethod
+    def filtered(cls, basis: EofResult, filters: np.ndarray) -> Self:
+        """The modes whose series are `basis.scores @ filters`, for square filters."""
+        return cls(basis, filters, np.linalg.inv(filters))
 
     def __len__(self) -> int:
         return len(self.loadings)
@@ -162,10 +170,33 @@ class Combination:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CombinedResult(Result):
+class DeclaredResult(Result):
+    """A result that is saved, read, summarised and drawn from what its subclass names here."""
+
+    SETTINGS: ClassVar[tuple[str, ...]] = ()
+    """The subclass' own fields, in their order. They hold what JSON can, such as a cutoff."""
+    NUMBERS: ClassVar[tuple[str, ...]] = ()
+    """Its properties that give one number for each mode, labelled by `label_modes`."""
+
+    def write(self, writer: Writer) -> None:
+        self.run.write(writer)
+        for name in self.SETTINGS:
+            writer.value(name, getattr(self, name))
+
+    def _write_numbers(self, writer: Writer) -> None:
+        write_numbers(writer, *(getattr(self, name) for name in self.NUMBERS))
+
+    def _declared(self) -> dict[str, Any]:
+        facts = {name: getattr(self, name) for name in self.SETTINGS}
+        return facts | {name: getattr(self, name).values for name in self.NUMBERS}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CombinedResult(DeclaredResult):
     """The modes of one field. A subclass says what their patterns and series are called."""
 
     PATTERNS: ClassVar[tuple[str, str]]
+    """Their name in a file, and their long name."""
     SERIES: ClassVar[tuple[str, str]]
     combination: Combination
 
@@ -208,9 +239,17 @@ class CombinedResult(Result):
         """What `reconstruct` computes; its `save` streams to a file."""
         return self.combination.rendering(mode_positions(modes, self.modes))
 
+    def summary(self) -> dict[str, Any]:
+        return self._summary(**self._declared())
+
     def write(self, writer: Writer) -> None:
-        self.run.write(writer)
+        super().write(writer)
         self.combination.write(writer, self.PATTERNS, self.SERIES)
+        self._write_numbers(writer)
+
+    @classmethod
+    def read(cls, reader: Reader) -> Self:
+        return cls(Run.read(reader), Combination.read(reader), *map(reader.value, cls.SETTINGS))
 
     def _summary(self, **more: Any) -> dict[str, Any]:
         return summary_of(self.run, self.samples.size, self.space.size, modes=self.modes, **more)
@@ -222,11 +261,13 @@ class WaveResult(CombinedResult):
 
     @property
     def spatial_amplitude(self) -> Labelled:
-        return self._map("spatial_amplitude")
+        amplitude = abs(self.combination.patterns)
+        return self.space.label_modes(amplitude, "spatial_amplitude", long_name=SPATIAL_AMPLITUDE)
 
     @property
     def spatial_phase(self) -> Labelled:
-        return self._map("spatial_phase")
+        phase = np.angle(self.combination.patterns)
+        return self.space.label_modes(phase, "spatial_phase", **SPATIAL_PHASE)
 
     @property
     def temporal_amplitude(self) -> xr.DataArray:
@@ -240,22 +281,9 @@ class WaveResult(CombinedResult):
 
     def write(self, writer: Writer) -> None:
         super().write(writer)
-        for name, (values, attrs) in self._polar().items():
-            writer.array(name, values, ["mode", self.space], **attrs)
+        patterns, maps = self.combination.patterns, ("mode", self.space)
+        writer.array("spatial_amplitude", abs(patterns), maps, long_name=SPATIAL_AMPLITUDE)
+        writer.array("spatial_phase", np.angle(patterns), maps, **SPATIAL_PHASE)
         for array in (self.temporal_amplitude, self.temporal_phase):
             values = array.values.reshape(-1, self.modes)
             writer.array(str(array.name), values, [self.samples, "mode"], **array.attrs)
-
-    def _map(self, name: str) -> Labelled:
-        values, attrs = self._polar()[name]
-        return self.space.label_modes(values, name, **attrs)
-
-    def _polar(self) -> dict[str, tuple[np.ndarray, dict[str, str]]]:
-        patterns = self.combination.patterns
-        return {
-            "spatial_amplitude": (abs(patterns), {"long_name": "amplitude in space"}),
-            "spatial_phase": (
-                np.angle(patterns),
-                {"long_name": "phase in space", "units": "radian"},
-            ),
-        }

@@ -1,7 +1,7 @@
 """Independent component analysis of the leading PCs."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,9 +12,6 @@ from gpupca.analysis.relatives.checks import real_field
 from gpupca.analysis.relatives.combination import Combination, CombinedResult
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.field.labels import label_modes
-from gpupca.results.archive import Reader, Writer
-from gpupca.results.base import Run
-from gpupca.results.reports import write_numbers
 
 METHOD = "ica"
 GAUSSIAN_CONTRAST = 0.374567207491438
@@ -31,6 +28,7 @@ class IcaResult(CombinedResult):
     kind = METHOD
     PATTERNS = "patterns", "mixing patterns in the weighted space"
     SERIES = "sources", "independent components of unit variance"
+    NUMBERS = "variance_fraction", "kurtosis"
 
     @property
     def sources(self) -> xr.DataArray:
@@ -47,18 +45,6 @@ class IcaResult(CombinedResult):
         squares = self.combination.series.astype(float) ** 2
         excess = np.nanmean(squares**2, axis=0) / np.nanmean(squares, axis=0) ** 2 - 3
         return label_modes(excess, "kurtosis", long_name="excess kurtosis of each source")
-
-    def summary(self) -> dict[str, Any]:
-        shares = self.variance_fraction.values
-        return self._summary(variance_fraction=shares, kurtosis=self.kurtosis.values)
-
-    def write(self, writer: Writer) -> None:
-        super().write(writer)
-        write_numbers(writer, self.variance_fraction, self.kurtosis)
-
-    @classmethod
-    def read(cls, reader: Reader) -> Self:
-        return cls(Run.read(reader), Combination.read(reader))
 
 
 def ica(
@@ -85,8 +71,7 @@ def ica(
             f"{field.label}: {modes} modes were asked for, and the data's rank is {basis.modes}"
         )
     white, whitening = whitened(basis.scores[~np.isnan(basis.scores[:, 0])])
-    filters = whitening @ _unmixing(white, seed)
-    sources = Combination(basis, filters, np.linalg.inv(filters))
+    sources = Combination.filtered(basis, whitening @ _unmixing(white, seed))
     sources = sources.scaled(sources.positive_turns())
     return IcaResult(basis.run, sources[np.argsort(-sources.lengths, kind="stable")])
 

@@ -1,22 +1,22 @@
-"""What MCA and CCA share: two fields on their common times, and a result with two sides."""
+"""What the analyses of two fields share: their common times, and a result with two sides."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from gpupca.analysis.relatives.checks import empty_times, real_field
-from gpupca.analysis.relatives.combination import Combination
+from gpupca.analysis.relatives.combination import Combination, DeclaredResult
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, label_modes
 from gpupca.field.preparation import open_like
 from gpupca.field.steps import Keep
 from gpupca.results.archive import Reader, Writer
-from gpupca.results.base import Result, Run
+from gpupca.results.base import Run
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Rendering
 from gpupca.results.reports import summary_of, write_numbers
@@ -97,7 +97,7 @@ def joint_run(left: Run, right: Run, seconds: float, counts: dict[str, int]) -> 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairedResult(Result):
+class PairedResult(DeclaredResult):
     """Each left pattern's largest loading is positive, and paired series covary positively."""
 
     PATTERNS: ClassVar[str]
@@ -166,14 +166,22 @@ class PairedResult(Result):
         """What `reconstruct` computes; its `save` streams to a file."""
         return self._side(side).rendering(mode_positions(modes, self.modes))
 
+    def summary(self) -> dict[str, Any]:
+        return self._summary(**self._declared(), correlations=self.correlations.values)
+
     def write(self, writer: Writer) -> None:
-        self.run.write(writer)
+        super().write(writer)
         writer.value("lag", self.lag)
         writer.value("shift", asdict(self.shift))
         write_numbers(writer, self.correlations)
         for side in SIDES:
             names = ("patterns", self.PATTERNS), ("series", self.SERIES)
             self._side(side).write(writer.nested(f"{side}_"), *names)
+        self._write_numbers(writer)
+
+    @classmethod
+    def read(cls, reader: Reader) -> Self:
+        return cls(*cls._read_sides(reader), *map(reader.value, cls.SETTINGS))
 
     @staticmethod
     def _read_sides(reader: Reader) -> tuple[Run, Combination, Combination, int, Shift]:
