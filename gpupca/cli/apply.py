@@ -45,11 +45,8 @@ def _project(result: Any, args: argparse.Namespace, side: dict[str, str]) -> dic
     variables = {"pcs": pcs.real.variable}
     if pcs.dtype.kind == "c":
         variables["pcs_imag"] = pcs.imag.variable
-    summary = {
-        "output": args.output,
-        "input": field.label,
-        "samples": pcs.size // pcs.sizes["mode"],
-    }
+    samples = pcs.size // pcs.sizes["mode"]
+    summary = {"output": args.output, "input": field.label, "samples": samples}
     if shares is not None:
         attrs = {"long_name": "share of the projected field's variance"}
         variables["variance_fraction"] = xr.Variable("mode", shares, attrs)

@@ -41,7 +41,9 @@ def run(args: argparse.Namespace) -> dict[str, Any] | None:
     if args.json:
         rules = {title: own.summary() for title, own in found.items()}
         return {"eigenvalues": result.variances.tolist(), "rules": rules, "skipped": skipped}
-    print(_table(result, found, skipped))
+    print(_table(result, found))
+    if notes := _notes(found, skipped):
+        print(f"\n{notes}")
     return None
 
 
@@ -65,30 +67,27 @@ def _rules(args: argparse.Namespace) -> dict[str, tuple[str, dict[str, Any]]]:
     return {title: own for title, own in rules.items() if own[0] in (args.rule or RULES)}
 
 
-def _table(result: Any, found: dict[str, Any], skipped: dict[str, str]) -> str:
+def _table(result: Any, found: dict[str, Any]) -> str:
     """A column for each rule, with a mark for each mode that it keeps."""
     count = min(result.modes, MOST_ROWS)
+    variances = result.variances[:count]
     columns = [
         ["", "mode", *map(str, range(1, count + 1)), "keeps"],
-        ["", "eigenvalue", *(f"{value:.5g}" for value in result.variances[:count]), ""],
-        [
-            "",
-            "fraction",
-            *(f"{value:.4f}" for value in result.variances[:count] / result.total),
-            "",
-        ],
+        ["", "eigenvalue", *(f"{value:.5g}" for value in variances), ""],
+        ["", "fraction", *(f"{value:.4f}" for value in variances / result.total), ""],
     ]
     for title, own in found.items():
+        rule, _, variant = title.partition(" ")
         marks = ["x" if mode < own.modes else "." for mode in range(count)]
-        columns.append(
-            [*title.partition(" ")[::2], *marks, f"{own.modes}{'+' * (not own.decided)}"]
-        )
+        columns.append([rule, variant, *marks, f"{own.modes}" if own.decided else f"{own.modes}+"])
     widths = [max(map(len, column)) for column in columns]
     lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in zip(*columns, strict=True)]
+    return "\n".join(lines)
+
+
+def _notes(found: dict[str, Any], skipped: dict[str, str]) -> str:
     notes = [f"+ {own.advice}" for own in found.values() if not own.decided][:1]
-    if "north" in found:
-        mixed = [f"{group[0]}-{group[-1]}" for group in found["north"].groups if group[1:]]
-        notes += [f"north: these modes cannot be told apart: {', '.join(mixed)}"] * bool(mixed)
-    return "\n".join(
-        [*lines, *[""] * bool(notes or skipped), *notes, *dict.fromkeys(skipped.values())]
-    )
+    groups = found["north"].groups if "north" in found else []
+    if mixed := [f"{group[0]}-{group[-1]}" for group in groups if len(group) > 1]:
+        notes.append(f"north: these modes cannot be told apart: {', '.join(mixed)}")
+    return "\n".join([*notes, *dict.fromkeys(skipped.values())])

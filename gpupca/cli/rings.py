@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,34 +60,25 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any] | None:
-    if args.compare and (args.wavelength is not None or args.penalty is not None):
-        raise InputError(
-            "--compare runs every method at its defaults: no --wavelength or --penalty"
-        )
-    if args.tree_prefix is not None and args.tree_prefix < 1:
-        raise InputError("--tree-prefix is a number of characters, 1 or more")
-    rings, site = gpupca.rings, Path(args.input).stem
+    _check_options(args)
     trees = args.tree_prefix and (lambda name: name[: args.tree_prefix])
-    picture = f"{'comparison' if args.compare else 'figure'}.{args.figure}"
-    names = [*(ALL_METHODS if args.compare else ONE_METHOD), *[picture] * (args.figure != "none")]
+    if args.compare:
+        analyse, names, picture = _compare, list(ALL_METHODS), f"comparison.{args.figure}"
+    else:
+        analyse, names, picture = _detrend, list(ONE_METHOD), f"figure.{args.figure}"
+    if args.figure != "none":
+        names.append(picture)
     with _folder(args.output) as folder:
         for name in names:
             check_output(folder / name, filter(None, [args.input, args.pith_offsets]))
-        widths = rings.read(args.input, precision=args.precision, encoding=args.encoding)
-        settings: dict[str, Any] = {"mean": args.mean}
-        if args.pith_offsets:
-            offsets = rings.read_pith_offsets(args.pith_offsets, encoding=args.encoding)
-            settings["pith_offsets"] = offsets
-        if args.compare:
-            result, texts, summary = _compare(widths, settings, trees)
-        else:
-            result, texts, summary = _detrend(args, widths, settings, trees)
+        result, texts, summary = analyse(args, trees)
         # No file replaces an older one until all are written.
         with ExitStack() as stack:
-            for name, text in texts.items():
+            for name, text in zip(names, texts, strict=False):
                 stack.enter_context(atomic(folder / name)).write_text(text, "utf-8")
-            if picture in names:
-                result.plot(folder / picture, site, *[trees] * (not args.compare))
+            if args.figure != "none":
+                draw = result.plot if args.compare else partial(result.plot, trees=trees)
+                draw(folder / picture, Path(args.input).stem)
     summary = {"output": args.output, "files": names, **summary}
     if args.compare and not args.json:
         facts = {key: value for key, value in summary.items() if not isinstance(value, dict)}
@@ -95,14 +87,30 @@ def run(args: argparse.Namespace) -> dict[str, Any] | None:
     return summary
 
 
-def _detrend(
-    args: argparse.Namespace, widths: Any, settings: dict[str, Any], trees: Any
-) -> tuple[Any, dict[str, str], dict[str, Any]]:
+def _check_options(args: argparse.Namespace) -> None:
+    if args.compare and (args.wavelength is not None or args.penalty is not None):
+        raise InputError(
+            "--compare runs every method at its defaults: no --wavelength or --penalty"
+        )
+    if args.tree_prefix is not None and args.tree_prefix < 1:
+        raise InputError("--tree-prefix is a number of characters, 1 or more")
+
+
+def _inputs(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments that `detrend` and `compare` share."""
+    widths = gpupca.rings.read(args.input, precision=args.precision, encoding=args.encoding)
+    offsets = None
+    if args.pith_offsets:
+        offsets = gpupca.rings.read_pith_offsets(args.pith_offsets, encoding=args.encoding)
+    return {"widths": widths, "pith_offsets": offsets, "mean": args.mean}
+
+
+def _detrend(args: argparse.Namespace, trees: Any) -> tuple[Any, list[str], dict[str, Any]]:
+    """The result, the text of each file of ONE_METHOD, and the summary."""
     from gpupca.rings.files.writing import as_crn, as_csv
 
-    result = gpupca.rings.detrend(
-        widths, args.method or "pca", wavelength=args.wavelength, penalty=args.penalty, **settings
-    )
+    how = {"method": args.method or "pca", "wavelength": args.wavelength, "penalty": args.penalty}
+    result = gpupca.rings.detrend(**_inputs(args), **how)
     summary, index = result.summary(trees), result.chronology["index"]
     # The format has four columns for an index; one wild year must not stop the rest.
     beyond = index > 9.989
@@ -115,15 +123,14 @@ def _detrend(
         as_csv(result.series),
         as_csv(result.signal_strength(WINDOW, trees).set_index("first")),
     ]
-    return result, dict(zip(ONE_METHOD, texts, strict=True)), summary
+    return result, texts, summary
 
 
-def _compare(
-    widths: Any, settings: dict[str, Any], trees: Any
-) -> tuple[Any, dict[str, str], dict[str, Any]]:
+def _compare(args: argparse.Namespace, trees: Any) -> tuple[Any, list[str], dict[str, Any]]:
+    """The result, the text of each file of ALL_METHODS, and the summary."""
     from gpupca.rings.files.writing import as_csv
 
-    result = gpupca.rings.compare(widths, **settings)
+    result = gpupca.rings.compare(**_inputs(args))
     tables = {
         name: result.statistics(trees) if name == "statistics" else getattr(result, name)
         for name in (Path(file).stem for file in ALL_METHODS)
@@ -133,7 +140,7 @@ def _compare(
     for name in ("statistics", "correlations", "low_correlations"):
         table = tables[name]
         summary[name] = table.astype(object).where(table.notna(), None).to_dict("index")
-    return result, {f"{name}.csv": as_csv(table) for name, table in tables.items()}, summary
+    return result, [as_csv(table) for table in tables.values()], summary
 
 
 @contextmanager

@@ -24,19 +24,39 @@ class Record:
     years: np.ndarray
     widths: np.ndarray
 
+    def measured(self) -> "Record":
+        known = self.widths >= 0
+        return Record(self.name, self.years[known], self.widths[known])
+
 
 def assembled(records: list[Record], notes: list[str]) -> pd.DataFrame:
-    """Every year from the first ring to the last. A name used twice gets _2, _3 and so on."""
-    records = [Record(r.name, r.years[k], r.widths[k]) for r in records for k in [r.widths >= 0]]
-    spans = [(int(r.years.min()), int(r.years.max())) for r in records if len(r.years)]
-    if not spans:
+    """Every year from the first ring to the last."""
+    records = [record.measured() for record in records]
+    dated = [record.years for record in records if len(record.years)]
+    if not dated:
         raise InputError("it holds no ring widths")
-    first, last = min(span[0] for span in spans), max(span[1] for span in spans)
+    first = int(min(years.min() for years in dated))
+    last = int(max(years.max() for years in dated))
     check_size(first, last, len(records))
     values = np.full((len(records), last - first + 1), np.nan)
-    taken, uses, names = {record.name for record in records}, dict[str, int](), []
     for row, record in zip(values, records, strict=True):
         row[record.years - first] = record.widths
+    names = _distinct_names(records, notes)
+    if any("\ufffd" in name for name in names):
+        notes.append("some names are not UTF-8: give the encoding, such as cp1252, to keep them")
+    if np.median(np.concatenate([record.widths for record in records])) > WIDEST_USUAL_MM:
+        notes.append(f"most widths are above {WIDEST_USUAL_MM}: they are read as they are, as mm")
+    frame = pd.DataFrame(values.T, pd.RangeIndex(first, last + 1, name="year"), names, copy=False)
+    frame.attrs["notes"] = notes
+    return frame
+
+
+def _distinct_names(records: list[Record], notes: list[str]) -> list[str]:
+    """A name that is used twice gets _2, _3 and so on."""
+    taken = {record.name for record in records}
+    uses: dict[str, int] = {}
+    names = []
+    for record in records:
         name = record.name
         if name in uses:
             while name in taken:
@@ -48,10 +68,4 @@ def assembled(records: list[Record], notes: list[str]) -> pd.DataFrame:
         names.append(name)
         if not len(record.years):
             notes.append(f"{name} has no rings")
-    if any("\ufffd" in name for name in names):
-        notes.append("some names are not UTF-8: give the encoding, such as cp1252, to keep them")
-    if np.median(np.concatenate([record.widths for record in records])) > WIDEST_USUAL_MM:
-        notes.append(f"most widths are above {WIDEST_USUAL_MM}: they are read as they are, as mm")
-    frame = pd.DataFrame(values.T, pd.RangeIndex(first, last + 1, name="year"), names, copy=False)
-    frame.attrs["notes"] = notes
-    return frame
+    return names

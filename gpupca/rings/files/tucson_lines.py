@@ -38,20 +38,13 @@ def parse(text: str, before: Line | None) -> Line | None:
     if line and (before is None or line.name == before.name):
         return line
     if line is None and not text.isascii():
-        # Some programs pad a name to 8 bytes, not to 8 letters.
-        spare = next((n for n in range(1, 7) if len(text[: 8 - n].encode()) == 8), 0)
-        line = _in_columns(text[: 8 - spare] + " " * spare + text[8 - spare :])
-    if before and (line is None or not _stops(before)) and text.startswith(before.name):
-        # A shifted line can pass for an aligned one with another name.
-        sequel = _free(before.name, text[len(before.name) :].split())
-        if sequel and sequel.year == before.next_year:
-            return sequel
+        line = _in_columns(_padded_to_letters(text))
+    # A shifted line can pass for an aligned one with another name.
+    if before and (line is None or not _stops(before)) and (sequel := _sequel(text, before)):
+        return sequel
     if line or (_HEADER.match(text) and (before is None or _stops(before))):
         return line
-    readings = list(_readings(text))
-    whole_decades = (reading for reading in readings if reading.next_year % 10 == 0)
-    stopped = (reading for reading in readings if abs(reading.year) > 99 and _stops(reading))
-    return next(chain(whole_decades, stopped, readings), None)
+    return _likeliest_reading(text)
 
 
 def resembles_data(text: str, name: str | None) -> bool:
@@ -70,6 +63,27 @@ def resembles_data(text: str, name: str | None) -> bool:
 
 def _stops(line: Line) -> bool:
     return line.values[-1] in ENDS
+
+
+def _padded_to_letters(text: str) -> str:
+    """Some programs pad a name to 8 bytes, not to 8 letters."""
+    spare = next((n for n in range(1, 7) if len(text[: 8 - n].encode()) == 8), 0)
+    return text[: 8 - spare] + " " * spare + text[8 - spare :]
+
+
+def _sequel(text: str, before: Line) -> Line | None:
+    """The line, if it has the name of the one before and goes on at its next year."""
+    if not text.startswith(before.name):
+        return None
+    line = _free(before.name, text.removeprefix(before.name).split())
+    return line if line and line.year == before.next_year else None
+
+
+def _likeliest_reading(text: str) -> Line | None:
+    readings = list(_readings(text))
+    whole_decades = (reading for reading in readings if reading.next_year % 10 == 0)
+    stopped = (reading for reading in readings if abs(reading.year) > 99 and _stops(reading))
+    return next(chain(whole_decades, stopped, readings), None)
 
 
 def _in_columns(text: str) -> Line | None:
