@@ -16,6 +16,7 @@ from gpupca.results.cells import distinct_places, on_sphere
 
 MOST_STATIONS = 2000
 PIXELS = 250_000
+COAST = {"colors": INK, "linewidths": 0.4}
 
 
 def unwrapped(lon: np.ndarray) -> np.ndarray:
@@ -86,14 +87,9 @@ class Raster:
         self.outside = distance > 0.7 * reach[places]
         self.cells = placed[nearest]
 
-    def draw(self, axes: Axes, values: np.ndarray, **colours: Any) -> Any:
-        image = values.ravel()[self.cells]
-        shown: dict[str, Any] = {
-            "extent": self.extent,
-            "origin": "lower",
-            "interpolation": "nearest",
-        }
-        return axes.imshow(image, alpha=1.0 * ~self.outside, **shown, **colours)
+    def draw(self, axes: Axes, values: np.ndarray, **look: Any) -> Any:
+        look |= {"extent": self.extent, "origin": "lower", "interpolation": "nearest"}
+        return axes.imshow(values.ravel()[self.cells], alpha=1.0 * ~self.outside, **look)
 
 
 def draw_stations(
@@ -120,7 +116,7 @@ def finish_map(axes: Axes, aspect: float) -> None:
     if lines := coastlines("110m" if east - west > 60 else "50m"):
         turns = range(int((west + 180) // 360), int((east + 180) // 360) + 1)
         shifted = [line + np.array([360 * turn, 0]) for turn in turns for line in lines]
-        axes.add_collection(LineCollection(shifted, colors=INK, linewidths=0.4), autolim=False)
+        _add_lines(axes, shifted, **COAST)
 
 
 def finish_polar_map(axes: Axes, pole: int) -> None:
@@ -133,16 +129,9 @@ def finish_polar_map(axes: Axes, pole: int) -> None:
     grid = [from_above(around, np.full(361, pole * lat), pole) for lat in parallels]
     grid += [from_above(np.full(2, lon), pole * np.array([edge, 80]), pole) for lon in around[::45]]
     coasts = [line for line in coastlines("110m") if (pole * line[:, 1] > -60).all()]
-    for lines, look in (
-        (grid, {"colors": "0.35", "linewidths": 0.3, "linestyles": ":"}),
-        (
-            [from_above(line[:, 0], line[:, 1], pole) for line in coasts],
-            {"colors": INK, "linewidths": 0.4},
-        ),
-    ):
-        collection = LineCollection(list(map(np.column_stack, lines)))
-        collection.update(look)
-        axes.add_collection(collection, autolim=False)
+    _add_lines(axes, map(np.column_stack, grid), colors="0.35", linewidths=0.3, linestyles=":")
+    coasts = [np.column_stack(from_above(line[:, 0], line[:, 1], pole)) for line in coasts]
+    _add_lines(axes, coasts, **COAST)
     for drawn in (*axes.images, *axes.collections):
         drawn.set_clip_path(frame)
     rim = f"{edge:.0f}°{'N' if pole > 0 else 'S'}"
@@ -150,6 +139,10 @@ def finish_polar_map(axes: Axes, pole: int) -> None:
     axes.set_xticks([0], ["0°" if pole > 0 else "180°"])
     axes.set_yticks([0], ["90°W"])
     axes.spines[:].set_visible(False)
+
+
+def _add_lines(axes: Axes, lines: Any, **look: Any) -> None:
+    axes.add_collection(LineCollection(list(lines), **look), autolim=False)
 
 
 def degree_ticks(axis: Any, role: str) -> None:

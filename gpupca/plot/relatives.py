@@ -152,9 +152,8 @@ def _page(rows: list[Row], at: Mapping[str, Any], title: str) -> Figure:
     for number, row in enumerate(rows):
         top = depth * number
         for column, own in enumerate(row.maps):
-            for line, (grid, cells) in enumerate(
-                zip(own.space.grids, own.space.slices, strict=True)
-            ):
+            variables = zip(own.space.grids, own.space.slices, strict=True)
+            for line, (grid, cells) in enumerate(variables):
                 name = own.title if grid.name == "data" else f"{grid.name}, {own.title}"
                 axes = figure.add_subplot(slots[top + line, column])
                 how = {"title": name, "at": slice_for(grid, at), **own.style}

@@ -15,7 +15,7 @@ from gpupca.output import PathLike, check_output, figure_format, save_figure
 from gpupca.plot import relatives, spectrum, style
 from gpupca.plot.patterns import check_slice, draw_pattern, page_ratio, slice_for
 from gpupca.plot.series import draw_series
-from gpupca.plot.style import BLUE, FONT, INK, MOST_ROWS, RED, dress, heading, name_of
+from gpupca.plot.style import BLUE, DOTS, FONT, INK, MOST_ROWS, RED, dress, heading, name_of
 from gpupca.results.base import Result
 from gpupca.results.maps import ModeMaps
 from gpupca.results.modes import Modes, some_modes
@@ -161,7 +161,7 @@ def _regression(result: Any, modes: Modes, at: Mapping[str, Any]) -> Figure:
         axes = page.draw_maps(0, result.space, result.coefficient_values(), "Coefficients", "")
     else:
         axes = page.draw_maps(0, result.target, result.maps[1], "Skill out of sample", "", limit=1)
-    axes.plot(result.curve, "o-", color=INK, markersize=3, linewidth=0.6)
+    axes.plot(result.curve, "o-", **DOTS)
     axes.plot(result.modes, result.curve[result.modes], "o", color=RED, label="chosen")
     axes.axhline(0, color=INK, linewidth=0.4)
     axes.locator_params(axis="x", integer=True)
@@ -175,13 +175,9 @@ def _regression(result: Any, modes: Modes, at: Mapping[str, Any]) -> Figure:
         for values, colour in zip(result.held_out, (INK, RED), strict=True):
             draw_series(axes, result.verified, values, title=name, color=colour, linewidth=0.8)
         handles = [axes.lines[len(axes.lines) // 2 - 1], axes.lines[-1]]
-        place: dict[str, Any] = {
-            "loc": "lower right",
-            "bbox_to_anchor": (1, 0.98),
-            "ncols": 2,
-            "borderpad": 0,
-        }
-        axes.legend(handles, ["observed", "predicted"], fontsize=FONT, frameon=False, **place)
+        above: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 0.98), "ncols": 2}
+        names = ["observed", "predicted"]
+        axes.legend(handles, names, fontsize=FONT, frameon=False, borderpad=0, **above)
     return page.figure
 
 

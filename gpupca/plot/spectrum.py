@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from gpupca.analysis.interpretation.retention import Retention, decide
 from gpupca.errors import InputError
 from gpupca.field.labels import Space
-from gpupca.plot.style import BLUE, FONT, INK, RED, dress, literal, new_figure
+from gpupca.plot.style import BLUE, DOTS, FONT, RED, dress, literal, new_figure
 from gpupca.results.cells import degrees, has_places
 from gpupca.results.maps import ModeMaps
 from gpupca.results.modes import mode_positions
@@ -28,13 +28,10 @@ def draw_scree(
     count, percent = min(result.modes, MOST_IN_SCREE), 100 / result.total
     numbers, shares = np.arange(1, count + 1), result.variances[:count] * percent
     errors = decide(result, "north").errors.values[:count] * percent
-    look: dict[str, Any] = {"color": INK, "markersize": 3, "linewidth": 0.6, "ecolor": BLUE}
-    axes.errorbar(
-        numbers, shares, errors, fmt="o-", capsize=2, elinewidth=1, label="North's error", **look
-    )
+    bars: dict[str, Any] = {"ecolor": BLUE, "capsize": 2, "elinewidth": 1}
+    axes.errorbar(numbers, shares, errors, fmt="o-", label="North's error", **bars, **DOTS)
     for rule in rules:
         axes.plot(numbers, rule.limits[:count] * percent, "--", linewidth=0.9, label=rule.rule)
-    axes.legend(fontsize=FONT, frameon=False)
     _dress_spectrum(axes, title, count)
 
 
@@ -42,12 +39,12 @@ def draw_rotated_variance(axes: Axes, result: Any, title: str) -> None:
     numbers, percent = np.arange(1, result.modes + 1), 100 / result.total
     axes.bar(numbers, result.variances * percent, 0.6, color=BLUE, label="rotated")
     before = result.unrotated.variances * percent
-    axes.plot(numbers, before, "o-", color=INK, markersize=3, linewidth=0.6, label="unrotated")
-    axes.legend(fontsize=FONT, frameon=False)
+    axes.plot(numbers, before, "o-", label="unrotated", **DOTS)
     _dress_spectrum(axes, title, result.modes)
 
 
 def _dress_spectrum(axes: Axes, title: str, count: int) -> None:
+    axes.legend(fontsize=FONT, frameon=False)
     axes.set(xlim=(0.5, count + 0.5), ylim=(0, min(axes.get_ylim()[1], 103)))
     axes.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     dress(axes, title, "mode", "variance (%)")
@@ -74,15 +71,9 @@ def biplot(result: Any, modes: Sequence[int] = (1, 2), vectors: int = 12) -> Fig
     figure = new_figure(5.4, 4.6)
     axes, clock = figure.subplots(), clock_of(samples)
     times = 1970 + clock.years_since(1970) if clock.calendar else clock.values
-    dots = axes.scatter(
-        scores[:, 0],
-        scores[:, 1],
-        float(np.clip(3000 / len(scores), 1, 16)),
-        times.repeat(samples.members),
-        cmap="cividis",
-        linewidths=0,
-        rasterized=len(scores) > 5000,
-    )
+    size, dates = float(np.clip(3000 / len(scores), 1, 16)), times.repeat(samples.members)
+    look: dict[str, Any] = {"cmap": "cividis", "linewidths": 0, "rasterized": len(scores) > 5000}
+    dots = axes.scatter(scores[:, 0], scores[:, 1], size, dates, **look)
     bar = figure.colorbar(dots, shrink=0.6, aspect=25)
     bar.formatter.set_useOffset(False)  # type: ignore[attr-defined]
     dress(bar.ax, y="year" if clock.calendar else samples.dims[0], boxed=True)
@@ -90,36 +81,28 @@ def biplot(result: Any, modes: Sequence[int] = (1, 2), vectors: int = 12) -> Fig
     tips = np.nan_to_num(result.patterns[chosen]).T
     shown, reach = _spread_out(tips, whole_number("vectors", vectors, 0)), np.nanmax(abs(scores))
     stretch = 0.65 * reach / np.hypot(*tips.T).max()
-    arrow = {"arrowstyle": "->", "color": RED, "linewidth": 0.8, "shrinkA": 0, "shrinkB": 0}
     for cell in shown:
-        x, y = tips[cell] * stretch
-        axes.annotate("", (x, y), (0, 0), arrowprops=arrow)
-        angle = np.degrees(np.arctan2(y, x))
-        axes.text(
-            x,
-            y,
-            f" {literal(_cell_name(result.space, cell), 24)} ",
-            color=RED,
-            fontsize=FONT - 1,
-            clip_on=True,
-            rotation=angle if x >= 0 else angle + 180,
-            rotation_mode="anchor",
-            ha="left" if x >= 0 else "right",
-            va="center",
-        )
+        _draw_arrow(axes, tips[cell] * stretch, _cell_name(result.space, cell))
     axes.set(xlim=(-1.15 * reach, 1.15 * reach), ylim=(-1.15 * reach, 1.15 * reach), aspect=1)
     for line in (axes.axhline, axes.axvline):
         line(0, color="0.7", linewidth=0.4, zorder=0)
     shares = result.variance_fraction.values
     x_name, y_name = [f"PC {mode + 1} ({shares[mode]:.1%})" for mode in chosen]
-    dress(
-        axes,
-        f"Samples, and basis vectors stretched {stretch:.3g} times",
-        x_name,
-        y_name,
-        boxed=True,
-    )
+    title = f"Samples, and basis vectors stretched {stretch:.3g} times"
+    dress(axes, title, x_name, y_name, boxed=True)
     return figure
+
+
+def _draw_arrow(axes: Axes, tip: np.ndarray, name: str) -> None:
+    """From the origin, with its name beyond the tip and never upside down."""
+    x, y = tip
+    arrow = {"arrowstyle": "->", "color": RED, "linewidth": 0.8, "shrinkA": 0, "shrinkB": 0}
+    axes.annotate("", (x, y), (0, 0), arrowprops=arrow)
+    angle, side = np.degrees(np.arctan2(y, x)), "left"
+    if x < 0:
+        angle, side = angle + 180, "right"
+    text = axes.text(x, y, f" {literal(name, 24)} ", color=RED, fontsize=FONT - 1, clip_on=True)
+    text.set(rotation=angle, rotation_mode="anchor", ha=side, va="center")
 
 
 def _spread_out(tips: np.ndarray, count: int) -> np.ndarray:
@@ -138,9 +121,8 @@ def _spread_out(tips: np.ndarray, count: int) -> np.ndarray:
 def _cell_name(space: Space, cell: int) -> str:
     own = next(i for i, cells in enumerate(space.slices) if cell < cells.stop)
     grid, words = space.grids[own], [space.grids[own].name] * (len(space.grids) > 1)
-    index = dict(
-        zip(grid.dims, np.unravel_index(cell - space.slices[own].start, grid.shape), strict=True)
-    )
+    position = np.unravel_index(cell - space.slices[own].start, grid.shape)
+    index = dict(zip(grid.dims, position, strict=True))
     named = any(d in grid.coords and grid.coords[d].dtype.kind in "OSU" for d in grid.dims)
     if has_places(grid) and not named:
         places = [degrees(grid, name) for name in (grid.lat, grid.lon)]
@@ -148,7 +130,7 @@ def _cell_name(space: Space, cell: int) -> str:
         lon = (lon + 180) % 360 - 180
         words.append(f"{abs(lat):.3g}°{'NS'[lat < 0]} {abs(lon):.4g}°{'EW'[lon < 0]}")
         index = {d: i for d, i in index.items() if d not in (*places[0].dims, *places[1].dims)}
-    for dim, position in index.items():
-        value = grid.coords[dim].values[position] if dim in grid.coords else position
+    for dim, along in index.items():
+        value = grid.coords[dim].values[along] if dim in grid.coords else along
         words.append(f"{value:g}" if isinstance(value, np.number) else str(value))
     return " ".join(words) or grid.name

@@ -12,6 +12,8 @@ FONT = 8
 MOST_ROWS = 20
 INK, RED, BLUE, MISSING = "0.15", "#c0453e", "#3679b5", "0.8"
 DIVERGING, CYCLIC, SEQUENTIAL = "RdBu_r", "twilight", "viridis"
+DOTS: dict[str, Any] = {"color": INK, "markersize": 3, "linewidth": 0.6}
+"""The look of a curve with a point for each mode."""
 
 
 def new_figure(width: float, height: float, title: str = "") -> Figure:

@@ -67,12 +67,8 @@ class BootstrapResult(Result):
         lower, upper = self.eigenvalue_interval.values.tolist()
         how = {"draws": len(self.replicates), "block": self.block, "level": self.level}
         table = {"eigenvalues": self.variances.tolist(), "lower": lower, "upper": upper}
-        return {
-            "input": self.run.input,
-            **how,
-            **table,
-            "congruence": self.congruence.data.tolist(),
-        }
+        table["congruence"] = self.congruence.data.tolist()
+        return {"input": self.run.input, **how, **table}
 
     def write(self, writer: Writer) -> None:
         self.run.write(writer)
