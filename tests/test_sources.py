@@ -248,7 +248,7 @@ def test_files_of_one_map_each_are_not_held_open(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda f: f.isel(time=slice(19, None)), "overlap in time, from 1981-08-01"),
+        (lambda f: f[18:].assign_coords(time=f.time[18:] + np.timedelta64(14, "D")), "1981-07-15"),
         (lambda f: f.isel(time=slice(20, None), lon=slice(5)), "grids differ"),
         (lambda f: f.isel(time=slice(20, None), lat=slice(None, None, -1)), "grids differ in lat"),
         (lambda f: f.isel(time=slice(20, None)).assign_attrs(units="degC"), "K and degC"),
@@ -270,7 +270,7 @@ def test_files_that_do_not_belong_together_are_named(tmp_path, change, message):
         ("days since 1900-02-28", "julian", 1, "1900-02-29"),
         ("days since 2001-02-28", "all_leap", 1, "2001-02-29"),
         ("months since 1958-1-15", None, 1, "1958-02-15"),
-        ("months since 1960-01", "360", 1, None),
+        ("months since 1960-01", "360", 1, "1960-02-01"),
         ("Years Since 3000-06-01", "noleap", 1, "3001-06-01"),
         ("mon", None, 1, None),
         ("days since the flood", None, 1, None),
@@ -293,7 +293,7 @@ def test_time_axes(tmp_path, units, calendar, step, second):
 
 @pytest.mark.parametrize("calendar", ["noleap", "all_leap", "360_day", "julian"])
 @given(
-    hours=st.lists(st.integers(-2_000_000, 9_000_000), min_size=1, max_size=30),
+    hours=st.lists(st.integers(-2_000_000, 9_000_000), min_size=1, max_size=30, unique=True),
     ordered=st.booleans(),
 )
 def test_the_clock_agrees_with_cftime(calendar, hours, ordered):

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from gpupca.sources.clock import Clock
+from gpupca.sources.forecasts import leads_of
 from gpupca.sources.source import Source
 
 Labelled = Any
@@ -53,9 +54,15 @@ class Axes:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Samples(Axes):
-    """Time, then any ensemble members. No dimensions at all for a single map."""
+    """Time, then any leads and ensemble members. No dimensions at all for a single map."""
 
     clock: Clock
+    """One entry for each time: for forecasts, the start. `dates` has one for each sample."""
+
+    def __post_init__(self) -> None:
+        # The leads come from the coordinates, so whatever keeps those keeps the dates.
+        if leads := leads_of(self.coords, self.sizes):
+            object.__setattr__(self, "clock", replace(self.clock, leads=leads))
 
     @classmethod
     def of(cls, source: Source) -> "Samples":
@@ -66,6 +73,11 @@ class Samples(Axes):
     def members(self) -> int:
         """How many samples each time has."""
         return self.size // len(self.clock)
+
+    @cached_property
+    def dates(self) -> Clock:
+        """The true date of each sample, in the order of the matrix's rows."""
+        return self.clock.by_row(self.members)
 
     def at(self, times: np.ndarray) -> "Samples":
         """The samples at some positions along time."""

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpupca.errors import InputError
+from gpupca.sources.repeats import check_repeats
 from gpupca.sources.series import same_values
 from gpupca.sources.source import Source
 
 
 def check_same_samples(sources: Sequence[Source]) -> None:
+    for source in sources:
+        check_repeats(source)
     first = sources[0]
     for other in sources[1:]:
         shapes = first.shape(first.sample_dims), other.shape(other.sample_dims)

@@ -67,14 +67,13 @@ class Pipeline:
 
         for position, step in enumerate(steps):
             if isinstance(step, Anomalies):
-                labels, terms = step.groups(clock, training)
-                base = np.where(step.in_base(clock), labels, -1) if fitting else labels
-                rows = labels.repeat(members), base.repeat(members)
-                operations.append(GroupMeans(unique("climatology"), *rows, terms))
+                dates = clock.by_row(members)
+                labels, terms = step.groups(dates, training)
+                base = np.where(step.in_base(dates), labels, -1) if fitting else labels
+                operations.append(GroupMeans(unique("climatology"), labels, base, terms))
             elif isinstance(step, Detrend):
-                operations.append(
-                    Trend(unique("trend"), step.times(clock, training).repeat(members))
-                )
+                times = step.times(clock.by_row(members), training.valid)
+                operations.append(Trend(unique("trend"), times))
             elif isinstance(step, Standardize):
                 centre()
                 if step not in steps[position + 1 :]:

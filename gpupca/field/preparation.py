@@ -17,6 +17,7 @@ from gpupca.field.labels import Space
 from gpupca.field.opening import open_field
 from gpupca.field.pipeline import Fitted, Pipeline, without_selections
 from gpupca.field.steps import Anomalies, Season, Step
+from gpupca.sources import sample_roles
 from gpupca.sources.clock import Clock
 from gpupca.sources.roles import role_of
 from gpupca.sources.variables import NoSuchVariable
@@ -83,7 +84,7 @@ class Preparation:
         first = next((step for step in field.steps if isinstance(step, Anomalies)), None)
         if first is None or any(isinstance(step, Season) for step in field.steps):
             return
-        clock = field.samples.clock
+        clock = field.samples.dates
         fitted = ~np.isnan(self.fitted["climatology"]).all(axis=1)
         unknown = np.flatnonzero(~fitted[first.groups(clock, self.clock)[0]])
         if unknown.size:
@@ -98,9 +99,11 @@ def open_like(data: Any, space: Space) -> Field:
     if isinstance(first, Field):
         return open_field(data)
     grid = space.grids[0]
-    # Only a fit with time among its cells needs to be told which the samples are.
-    timed = any(role_of(dim, {}) == "time" for dim in grid.dims)
-    samples = [dim for dim in grid.order if dim not in grid.dims] if timed else None
+    # Only a fit whose cells would be taken for samples needs to be told which the samples are.
+    samples = None
+    attrs = {name: coordinate.attrs for name, coordinate in grid.coords.items()}
+    if any(role_of(dim, attrs.get(dim, {})) in sample_roles.NAMES for dim in grid.dims):
+        samples = [dim for dim in grid.order if dim not in grid.dims]
     if isinstance(first, str | os.PathLike | xr.Dataset):
         with suppress(NoSuchVariable):
             return open_field(data, [grid.name for grid in space.grids], sample_dim=samples)

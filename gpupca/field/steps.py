@@ -29,6 +29,7 @@ class Anomalies:
 
     def describe(self, clock: Clock) -> str:
         """With the part of the base period that the record has."""
+        clock = clock.valid
         if not self.base or not (inside := clock.between(*self.base)).any():
             return str(self)
         used = Clock(np.unique(clock.values[inside]), clock.calendar)
@@ -57,6 +58,10 @@ class Anomalies:
         return starts[month - 1] + np.minimum(day, lengths[month - 1]) - 1, int(lengths.sum())
 
     def in_base(self, clock: Clock) -> np.ndarray:
+        """Which of `clock.valid` lie in the base period."""
+        clock = clock.valid
+        clock.require_dates("anomalies")
+        _require_advance(clock, "anomalies")
         labels, _ = self.groups(clock, clock)
         inside = clock.between(*(self.base or (None, None)))
         uncovered = np.flatnonzero(~np.isin(labels, labels[inside]))
@@ -76,6 +81,7 @@ class Detrend:
 
     def times(self, clock: Clock, training: Clock) -> np.ndarray:
         """Years, or the axis' own units, from the middle of the training record."""
+        _require_advance(training, "detrend")
         if training.calendar is None and clock.calendar is not None:
             raise InputError("the trend was fitted without dates, so it cannot be put on dates")
         if training.calendar is None:
@@ -120,6 +126,7 @@ class Season:
 
     def groups(self, clock: Clock) -> tuple[np.ndarray, np.ndarray, int]:
         """Each time's complete season or -1, its month in that, and how many are incomplete."""
+        clock = clock.by_time("a season")
         clock.require_dates("a season")
         year, month, _, _ = clock.fields
         length = len(self.months)
@@ -169,6 +176,14 @@ class Keep:
 
 Step = Anomalies | Detrend | Standardize | Season | Keep
 KINDS = {kind.__name__.lower(): kind for kind in (Anomalies, Detrend, Standardize, Season, Keep)}
+
+
+def _require_advance(clock: Clock, step: str) -> None:
+    if not clock.advances:
+        raise InputError(
+            f"{step} needs a time axis that advances, and every sample is at {clock.describe(0)}: "
+            "give the samples their dates"
+        )
 
 
 def surviving_times(labels: np.ndarray) -> np.ndarray:

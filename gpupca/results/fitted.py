@@ -1,7 +1,7 @@
 """Modes of one field, and the way from them back to the data's units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,13 @@ class FittedModes(Result):
     """samples x modes; NaN for samples without data."""
     variances: np.ndarray
     total: float
+
+    def __post_init__(self) -> None:
+        # A file holds a forecast's leads once, among the coordinates of the samples.
+        if leads := self.samples.clock.leads:
+            clock = replace(self.preparation.clock, leads=leads)
+            object.__setattr__(self, "preparation", replace(self.preparation, clock=clock))
+        super().__post_init__()
 
     @property
     def modes(self) -> int:

@@ -63,16 +63,16 @@ def lag_one(samples: Samples, series: np.ndarray) -> np.ndarray:
 
 def removed_terms(steps: Sequence[Step], samples: Samples) -> np.ndarray:
     """samples x terms: the functions of time that centring and the steps take from each cell."""
-    clock, terms = samples.clock, np.ones((len(samples.clock), 1))
+    terms = np.ones((samples.size, 1))
     if not any(isinstance(step, Season) for step in steps):
         for step in steps:
             if isinstance(step, Anomalies):
-                labels = step.groups(clock, clock)[0]
+                labels = step.groups(samples.dates, samples.dates)[0]
                 terms = np.column_stack([terms, labels[:, None] == np.unique(labels)[1:]])
     if any(isinstance(step, Detrend) for step in steps):
-        centred = clock.values - clock.values.mean()
+        centred = samples.dates.values - samples.dates.values.mean()
         terms = np.column_stack([terms, centred / (abs(centred).max() or 1)])
-    return terms.repeat(samples.members, axis=0)
+    return terms
 
 
 @dataclass(frozen=True)

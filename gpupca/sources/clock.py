@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
+from gpupca.sources.time_units import MONTHS, SECONDS, calendar_of, split_units
 
 EPOCH = "seconds since 1970-01-01"
-DAY = 86400.0
-UNIT_SECONDS = {"days": DAY, "hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
+DAY = SECONDS["days"]
 MONTH_DAYS = {
     "360_day": (30,) * 12,
     "noleap": (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31),
@@ -21,8 +21,29 @@ MONTH_DAYS = {
 }
 """In the models' calendars, whose years are all alike."""
 YEAR_DAYS = {name: sum(days) for name, days in MONTH_DAYS.items()} | {"julian": 365.25}
-CALENDAR_NAMES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 GREGORIAN_REFORM = -12219292800.0
+WITH_YEAR_ZERO = "proleptic_gregorian"
+"""The standard calendar has no year 0, from which climatologies often count."""
+ROUNDED_MONTHS = 0.1
+"""How early a month's start may be in a decimal year: two decimals lose up to 0.06 of a month,
+and counting the days of a short February 0.06."""
+
+
+@dataclass(frozen=True, eq=False)
+class Leads:
+    """How long after its start each sample of one forecast is valid."""
+
+    amounts: np.ndarray
+    """Seconds, or calendar months. NaN if the lead has no known unit."""
+    in_months: bool = False
+
+    @property
+    def known(self) -> bool:
+        return not np.isnan(self.amounts).any()
+
+    @property
+    def vary(self) -> bool:
+        return bool((self.amounts[1:] != self.amounts[0]).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +53,17 @@ class Clock:
     values: np.ndarray
     """Seconds since 1970 in `calendar`; or, with no calendar, the axis' own numbers."""
     calendar: str | None = None
+    leads: Leads | None = None
+    """Given for forecasts, whose `values` are their starts."""
 
     @classmethod
     def of_decoded(cls, times: xr.Variable, numbers: xr.Variable) -> "Clock":
         """From the `numbers` that `times` were decoded from, which leaves most dates unmade."""
-        unit = str(numbers.attrs.get("units")).split(" ")[0]
-        if times.dtype != object or numbers.dtype.kind not in "iuf" or unit not in UNIT_SECONDS:
+        unit, _ = split_units(str(numbers.attrs.get("units"))) or ("", "")
+        if times.dtype != object or numbers.dtype.kind not in "iuf" or unit not in SECONDS:
             return cls.of(times.values)
         first = cls.of(times[:1].values)
-        elapsed = (numbers.values - numbers.values[0].astype(float)) * UNIT_SECONDS[unit]
+        elapsed = (numbers.values - numbers.values[0].astype(float)) * SECONDS[unit]
         return cls(first.values + elapsed, first.calendar)
 
     @classmethod
@@ -58,33 +81,91 @@ class Clock:
         return cls(np.arange(len(times), dtype=float))
 
     @classmethod
-    def of_written_dates(cls, name: str, axis: xr.Variable) -> "Clock | None":
-        """For numbers such as 19900615.5, which CDO and ERA5 write in place of elapsed time."""
-        units = str(axis.attrs.get("units", "")).strip()
-        padding = {"day as %Y%m%d.%f": 1, "month as %Y%m.%f": 100, "year as %Y.%f": 10_000}.get(
-            units
-        )
-        if axis.dtype.kind not in "iuf" or not np.isfinite(axis.values).all():
-            return None
-        if not padding and (units or name.lower() != "date" or axis.values.min() < 1e7):
-            return None
-        digits = np.floor(axis.values).astype(np.int64)
-        fraction = (axis.values - digits) * ((padding or 1) == 1)
-        digits = digits * (padding or 1) + {100: 1, 10_000: 101}.get(padding or 1, 0)
-        year, month, day = digits // 10_000, digits // 100 % 100, digits % 100
-        if not ((year < 10_000) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all():
-            return None
-        try:
-            starts = _month_starts(12 * year + month - 1, calendar_of(axis))
-        except ValueError:
-            return None
-        return cls(starts + (day - 1 + fraction) * DAY, calendar_of(axis))
+    def of_fields(cls, fields: np.ndarray, calendar: str) -> "Clock":
+        """The inverse of `fields`. A day that its month does not have is a ValueError."""
+        year, month, day = fields[:3].astype(np.int64)
+        if not ((month >= 1) & (month <= 12) & (day >= 1) & (abs(year) < 10_000)).all():
+            raise ValueError("these are not dates")
+        if calendar == "standard" and not year.all():
+            calendar = WITH_YEAR_ZERO
+        starts, ends = (_month_starts(12 * year + month + later, calendar) for later in (-1, 0))
+        days = starts + (day - 1) * DAY
+        if (days >= ends).any():
+            wrong = int((days >= ends).argmax())
+            raise ValueError(f"{year[wrong]:04}-{month[wrong]:02} has no day {day[wrong]}")
+        return cls(days + fields[3], calendar)
+
+    @classmethod
+    def of_decimal_years(cls, years: np.ndarray, calendar: str) -> "Clock":
+        """Years such as 1990.083, whose fractions count twelfths if they are a month apart."""
+        steps = np.diff(np.unique(years)) * 12
+        twelfths = abs(steps - steps.round()) < 2 * ROUNDED_MONTHS
+        if steps.size and twelfths.all() and steps.min() > 0.5:
+            months = np.floor(12 * years.astype(float) + ROUNDED_MONTHS).astype(int)
+            return cls(_month_starts(months, calendar), calendar)
+        whole = np.floor(years).astype(int)
+        start, end = (_month_starts(12 * (whole + later), calendar) for later in (0, 1))
+        seconds = start + (years - whole) * (end - start)
+        # A daily record's rounded fractions fall a little to either side of midnight.
+        if steps.size and np.median(steps) > 0.9 * 12 / 366:
+            seconds = np.round(seconds / (DAY / 2)) * (DAY / 2)
+        return cls(seconds, calendar)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, index: Any) -> "Clock":
-        return Clock(self.values[index], self.calendar)
+        return Clock(self.values[index], self.calendar, self.leads)
+
+    @property
+    def advances(self) -> bool:
+        return bool(np.ptp(self.values))
+
+    @cached_property
+    def valid(self) -> "Clock":
+        """The dates that the data are for: of forecasts, each start plus each of its leads."""
+        if self.leads is None:
+            return self
+        amounts = self.leads.amounts
+        if self.calendar is None or not self.leads.known:
+            raise InputError(
+                "a forecast is dated by start plus lead, so its starts need dates, and its leads "
+                "units such as 'hours', 'days' or 'months'"
+            )
+        starts = Clock(self.values.repeat(len(amounts)), self.calendar)
+        return starts.after(replace(self.leads, amounts=np.tile(amounts, len(self))))
+
+    def after(self, leads: Leads) -> "Clock":
+        """Each time, moved on by its own lead."""
+        if leads.in_months:
+            return self.months_later(leads.amounts)
+        return Clock(self.values + leads.amounts, self.calendar)
+
+    def by_row(self, members: int) -> "Clock":
+        """A date for each sample, where each time has that many."""
+        if self.leads is None and members > 1:
+            return Clock(self.values.repeat(members), self.calendar)
+        return self.valid
+
+    def by_time(self, purpose: str) -> "Clock":
+        """The date that all of a time's samples are for."""
+        if self.leads is None:
+            return self
+        if self.leads.vary:
+            raise InputError(
+                f"{purpose} needs one date for each time, and these forecasts have several "
+                "leads: select one lead first"
+            )
+        return self.valid[:: len(self.leads.amounts)]
+
+    def months_later(self, months: np.ndarray | int) -> "Clock":
+        """On the same day of the month, or on its last. A fraction is of the month reached."""
+        now = self.months
+        into = self.values - self.month_starts(now)
+        whole = np.floor(months).astype(int)
+        start, end = self.month_starts(now + whole), self.month_starts(now + whole + 1)
+        same_day = np.where(start + into < end, start + into, end - DAY + into % DAY)
+        return replace(self, values=same_day + (months - whole) * (end - start))
 
     def require_dates(self, purpose: str) -> None:
         if self.calendar is None:
@@ -114,6 +195,16 @@ class Clock:
 
         dates: Any = cftime.num2date(seconds, EPOCH, str(self.calendar))
         return np.vstack([np.array([(d.year, d.month, d.day) for d in dates]).T, seconds % 86400])
+
+    @property
+    def months(self) -> np.ndarray:
+        """As 12 x year + (month - 1)."""
+        return 12 * self.fields[0] + self.fields[1] - 1
+
+    def coordinate(self, dims: tuple[str, ...], shape: tuple[int, ...] = (-1,)) -> xr.Variable:
+        """The dates, as xarray holds them."""
+        attrs = {"units": EPOCH, "calendar": self.calendar}
+        return decode_time(xr.Variable(dims, self.values.reshape(shape), attrs))
 
     def month_starts(self, months: np.ndarray) -> np.ndarray:
         """When months begin, each given as 12 x year + (month - 1)."""
@@ -152,32 +243,18 @@ class Clock:
 
 def decode_time(variable: xr.Variable, use_cftime: bool | None = None) -> xr.Variable:
     """The variable as dates, or as it is if its units cannot be decoded."""
-    units = str(variable.attrs.get("units", ""))
-    step, since, origin = re.sub(r"(?i)\s+since\s+", " since ", units).partition(" since ")
-    if not since or variable.dtype.kind not in "iuf" or not np.isfinite(variable.values).all():
+    units = split_units(str(variable.attrs.get("units", "")))
+    if not units or variable.dtype.kind not in "iuf" or not np.isfinite(variable.values).all():
         return variable
-    calendar = calendar_of(variable)
+    calendar = calendar_of(variable.attrs)
+    if calendar == "standard" and re.match("0+-", units[1]):
+        calendar = WITH_YEAR_ZERO
     attrs = {k: v for k, v in variable.attrs.items() if k not in ("actual_range", "calendar")}
-    numbers, step = variable.values, step.strip().lower()
-    numbers = numbers.astype(float if numbers.dtype.kind == "f" else numbers.dtype)
-    units = f"{step} since {origin}"
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            if months := {"month": 1, "year": 12}.get(step.removesuffix("s")):
-                counted, slack = (
-                    numbers * float(months),
-                    2 * months * np.spacing(abs(variable.values)),
-                )
-                # A float32 year cannot hold a twelfth, and must not slip into the month before.
-                counted = np.where(
-                    abs(counted - counted.round()) <= slack, counted.round(), counted
-                )
-                numbers = _calendar_months(counted, origin, calendar)
-                units = EPOCH
-            raw = xr.Variable(
-                variable.dims, numbers, {**attrs, "units": units, "calendar": calendar}
-            )
+            numbers, attrs["units"] = _in_cf_units(variable.values, *units, calendar)
+            raw = xr.Variable(variable.dims, numbers, attrs | {"calendar": calendar})
             modelled = calendar in MONTH_DAYS
             decoded = xr.coders.CFDatetimeCoder(modelled or use_cftime).decode(raw)
             # Such dates are Python objects, so they wait until they are used. The ends are checked.
@@ -189,9 +266,27 @@ def decode_time(variable: xr.Variable, use_cftime: bool | None = None) -> xr.Var
     return decoded
 
 
-def calendar_of(variable: xr.Variable) -> str:
-    name = str(variable.attrs.get("calendar") or "standard").strip().lower()
-    return CALENDAR_NAMES.get(name, name)
+def holds_dates(variable: xr.Variable) -> bool:
+    if variable.dtype != object or not variable.size:
+        return variable.dtype.kind == "M"
+    return hasattr(variable[(0,) * variable.ndim].values[()], "calendar")
+
+
+def _in_cf_units(
+    numbers: np.ndarray, unit: str, origin: str, calendar: str
+) -> tuple[np.ndarray, str]:
+    """The same times, in a unit that xarray decodes."""
+    if unit in MONTHS:
+        months = numbers.astype(float) * MONTHS[unit]
+        # A float32 year cannot hold a twelfth, and must not slip into the month before.
+        slack = 2 * MONTHS[unit] * np.spacing(abs(numbers))
+        months = np.where(abs(months - months.round()) <= slack, months.round(), months)
+        return _calendar_months(months, origin, calendar), EPOCH
+    if SECONDS.get(unit, 0) > DAY:
+        return numbers.astype(float) * (SECONDS[unit] / DAY), f"days since {origin}"
+    # A copy, since the dates may be made later, and the caller's array may change by then.
+    wide = float if numbers.dtype.kind == "f" else numbers.dtype
+    return numbers.astype(wide), f"{unit} since {origin}"
 
 
 def year_of(moment: Any) -> int:
@@ -203,7 +298,6 @@ def _calendar_months(months: np.ndarray, origin: str, calendar: str) -> np.ndarr
     """Count real months, as those who write "months since" mean, and not twelfths of a year."""
     import cftime
 
-    origin = origin.strip() + "-01" * max(0, 2 - origin.strip().lstrip("-").count("-"))
     start = cftime.num2date(0, f"days since {origin}", calendar)
     whole = np.floor(months + 1e-6).astype(int)
     number = 12 * start.year + start.month - 1 + whole
@@ -221,11 +315,21 @@ def _month_starts(months: np.ndarray, calendar: str) -> np.ndarray:
     return np.asarray(cftime.date2num(dates, EPOCH, calendar), float)[places].reshape(months.shape)
 
 
+def _with_hyphens(moment: str) -> str:
+    """Axes of numbers such as 199006 or 1990.458 are selected by such numbers too."""
+    if digits := re.fullmatch(r"([12]\d{3})(0[1-9]|1[0-2])(\d\d)?", moment):
+        return "-".join(filter(None, digits.groups()))
+    if re.fullmatch(r"\d{4}\.\d+", moment):
+        year, month = divmod(int(12 * float(moment) + ROUNDED_MONTHS), 12)
+        return f"{year}-{month + 1}"
+    return moment
+
+
 def _stamp(moment: Any, padding: int) -> int:
     """A date as the number YYYYMMDDhhmmss, with `padding` for each part that it leaves out."""
     pattern = r"(-?\d{1,6})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)\.?\d*)?)?)?)?)?"
     moment = moment.values[()] if isinstance(moment, xr.DataArray) else moment
-    match = re.fullmatch(pattern, str(moment).strip().removesuffix(".0"))
+    match = re.fullmatch(pattern, _with_hyphens(str(moment).strip().removesuffix(".0")))
     if not match or not 1 <= int(match[2] or 1) <= 12 or not 1 <= int(match[3] or 1) <= 31:
         raise InputError(f"{moment!r} is not a date: write 1990, 1990-06 or 1990-06-15")
     stamp = int(match[1])

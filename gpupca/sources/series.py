@@ -1,49 +1,37 @@
 """One variable over many files."""
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.sources.clock import EPOCH, GREGORIAN_REFORM, Clock, decode_time
+from gpupca.sources.clock import EPOCH, GREGORIAN_REFORM, Clock, decode_time, holds_dates
+from gpupca.sources.forecast_files import as_forecasts, is_start_or_lead
+from gpupca.sources.repeats import without_repeats
 from gpupca.sources.roles import role_of
-from gpupca.sources.samples import time_coordinate
 from gpupca.sources.source import Source
+from gpupca.sources.time_axis import time_coordinate
 from gpupca.sources.units import same_units
+
+SAME_TIME = 0.01
+"""The share of a step by which two files may differ on a time, as other units round it."""
 
 
 def without_grid(source: Source, first: Source) -> Source:
     """Check a further file against the first, then drop its copy of the grid."""
-    dim = first.time_dim
-
-    def refuse(what: str, ours: object, theirs: object) -> InputError:
-        return InputError(
+    source, dim = _named_like(source, first), first.time_dim
+    difference = _difference_in_layout(first, source) or _difference_in_coords(first, source)
+    if difference:
+        what, ours, theirs = difference
+        raise InputError(
             f"{first.origin} and {source.origin} cannot be joined: {what} ({ours} and {theirs})"
         )
-
-    sizes = [{d: n for d, n in s.stored_sizes.items() if d != dim} for s in (first, source)]
-    if source.dims != first.dims or source.sample_dims != first.sample_dims or sizes[0] != sizes[1]:
-        raise refuse("their grids differ", first.stored_sizes, source.stored_sizes)
-    units = [str(s.attrs.get("units", "")) for s in (first, source)]
-    if not same_units(*units):
-        raise refuse(f"the units of {first.name} differ", *units)
-    calendars = [_calendar(s.stored_clock) for s in (first, source)]
-    if calendars[0] != calendars[1]:
-        raise refuse("their calendars differ", *(name or "no dates" for name in calendars))
-    for name, ours in first.stored_coords.items():
-        theirs = source.stored_coords.get(name)
-        if name == time_coordinate(first.stored_coords, dim):
-            units = [str(c.attrs.get("units")) if c is not None else "none" for c in (ours, theirs)]
-            if units[0] != units[1]:
-                raise refuse(f"the units of {name} differ", *units)
-        elif theirs is not None and dim not in ours.dims and ours.dtype.kind not in "Mm":
-            differing = np.flatnonzero(~same_values(ours.values, theirs.values))
-            if differing.size and (ours.dims or role_of(name, ours.attrs) == "level"):
-                pair = (c.values.flat[differing[0]] for c in (ours, theirs))
-                raise refuse(f"their grids differ in {name}", *pair)
-    timed = {name: c for name, c in source.stored_coords.items() if dim in c.dims}
+    timed = {
+        name: coordinate
+        for name, coordinate in source.stored_coords.items()
+        if dim in coordinate.dims or (not coordinate.dims and is_start_or_lead(name, coordinate))
+    }
     index = {dim: source.index[dim]}
     return replace(source, stored_coords=timed, stored_extras={}, index=index)
 
@@ -53,33 +41,28 @@ def join(sources: list[Source]) -> Source:
     first = sources[0]
     if len(sources) == 1:
         return first
-    dim = first.time_dim
-    if time_coordinate(first.stored_coords, dim):
+    timed = time_coordinate(first.stored_coords, first.time_dim) is not None
+    if timed:
         sources = sorted(sources, key=lambda source: source.stored_clock.values.min())
-        for early, late in itertools.pairwise(sources):
-            clock = late.stored_clock
-            if clock.values.min() <= early.stored_clock.values.max():
-                raise InputError(
-                    f"{early.origin} and {late.origin} overlap in time, "
-                    f"from {clock.describe(int(clock.values.argmin()))}"
-                )
-        values = np.concatenate([source.stored_clock.values for source in sources])
-    else:
-        values = np.arange(sum(len(source.stored_clock) for source in sources), dtype=float)
-    clock = Clock(values, sources[0].stored_clock.calendar)
-    coords = {name: c for name, c in first.stored_coords.items() if dim not in c.dims}
-    for name in first.stored_coords.keys() - coords.keys():
-        if all(name in source.stored_coords for source in sources):
-            coords[name] = _concatenate([source.stored_coords[name] for source in sources], dim)
-    return replace(
+    values = np.concatenate([source.stored_clock.values for source in sources])
+    if not timed:
+        values = np.arange(len(values), dtype=float)
+    joined = replace(
         first,
         origin=f"{sources[0].origin} and {len(sources) - 1} more",
         parts=tuple(part for source in sources for part in source.parts),
-        index=first.index | {dim: np.arange(len(values))},
-        stored_coords=coords,
-        stored_clock=clock,
+        index=first.index | {first.time_dim: np.arange(len(values))},
+        stored_coords=_joined_coords(first, sources),
+        stored_clock=Clock(values, sources[0].stored_clock.calendar),
         dropped_dims=frozenset(),
     )
+    if not timed:
+        return joined
+    if forecasts := as_forecasts(joined):
+        return forecasts
+    joined = without_repeats(joined, _slack(sources))
+    _check_order(joined)
+    return joined
 
 
 def same_values(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -91,20 +74,120 @@ def same_values(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     return np.asarray(ours == theirs)
 
 
-def _calendar(clock: Clock) -> str | None:
+Difference = tuple[str, object, object] | None
+"""What differs between two files, and how each has it."""
+
+
+def _named_like(source: Source, first: Source) -> Source:
+    """Archives rename their time axis, as ERA5's `time` became `valid_time`."""
+    dated = bool(source.stored_clock.calendar and first.stored_clock.calendar)
+    theirs, ours = (time_coordinate(s.stored_coords, s.time_dim) for s in (source, first))
+    if source.time_dim != first.time_dim and first.time_dim in source.dims:
+        return source
+    if dated and ours and theirs and ours != theirs:
+        coords = dict(source.stored_coords)
+        coords[ours] = coords.pop(theirs)
+        source = replace(source, stored_coords=coords)
+    return source.with_dimension_renamed(source.time_dim, first.time_dim)
+
+
+def _difference_in_layout(first: Source, source: Source) -> Difference:
+    dim = first.time_dim
+    sizes = [{d: n for d, n in s.stored_sizes.items() if d != dim} for s in (first, source)]
+    if source.dims != first.dims or source.sample_dims != first.sample_dims or sizes[0] != sizes[1]:
+        return "their grids differ", first.stored_sizes, source.stored_sizes
+    ours, theirs = (str(s.attrs.get("units", "")) for s in (first, source))
+    if not same_units(ours, theirs):
+        return f"the units of {first.name} differ", ours, theirs
+    ours, theirs = (_calendar(s.stored_clock) for s in (first, source))
+    if ours != theirs:
+        return "their calendars differ", ours, theirs
+    return None
+
+
+def _difference_in_coords(first: Source, source: Source) -> Difference:
+    time = time_coordinate(first.stored_coords, first.time_dim)
+    for name, ours in first.stored_coords.items():
+        theirs = source.stored_coords.get(name)
+        role = role_of(name, ours.attrs)
+        counts_time = name == time or (role == "lead" and theirs is not None)
+        if counts_time and _units(ours) != _units(theirs):
+            return f"the units of {name} differ", _units(ours), _units(theirs)
+        fixed = first.time_dim not in ours.dims and (ours.dims or role == "level")
+        if theirs is not None and fixed and ours.dtype.kind != "M":
+            for place in np.flatnonzero(~same_values(ours.values, theirs.values))[:1]:
+                one, other = ours.values.flat[place], theirs.values.flat[place]
+                return f"their grids differ in {name}", one, other
+    return None
+
+
+def _units(coordinate: xr.Variable | None) -> str:
+    return "none" if coordinate is None else str(coordinate.attrs.get("units", "none"))
+
+
+def _calendar(clock: Clock) -> str:
     modern = clock.calendar == "proleptic_gregorian" and clock.values.min() >= GREGORIAN_REFORM
-    return "standard" if modern else clock.calendar
+    return "standard" if modern else clock.calendar or "no dates"
+
+
+def _joined_coords(first: Source, sources: list[Source]) -> dict[str, xr.Variable]:
+    """Those along time that every file has; and a start or lead that each file has its own of."""
+    dim, coords = first.time_dim, {}
+    for name, ours in first.stored_coords.items():
+        pieces = [s.stored_coords[name] for s in sources if name in s.stored_coords]
+        in_all = len(pieces) == len(sources)
+        if dim not in ours.dims and not (in_all and _changes(name, pieces)):
+            coords[name] = ours
+        elif in_all:
+            lengths = [len(source.stored_clock) for source in sources]
+            coords[name] = _concatenate(
+                list(map(_along, pieces, [dim] * len(pieces), lengths)), dim
+            )
+    return coords
+
+
+def _changes(name: str, pieces: list[xr.Variable]) -> bool:
+    return is_start_or_lead(name, pieces[0]) and not all(map(pieces[0].equals, pieces))
+
+
+def _along(piece: xr.Variable, dim: str, length: int) -> xr.Variable:
+    if piece.dims:
+        return piece
+    return xr.Variable(dim, piece.values.repeat(length), piece.attrs, piece.encoding)
 
 
 def _concatenate(pieces: list[xr.Variable], dim: str) -> xr.Variable:
-    if len({piece.dtype.kind for piece in pieces} & set("MO")) == 2:
+    first = pieces[0]
+    axis = first.dims.index(dim)
+    if len({piece.dtype for piece in pieces}) > 1 and all(map(holds_dates, pieces)):
         # Dates outside NumPy's range come as cftime objects, so all must.
-        clocks = [Clock.of(piece.values) for piece in pieces]
-        calendar = next(
-            c.calendar for c, p in zip(clocks, pieces, strict=True) if p.dtype == object
+        clocks = [Clock.of(piece.values.reshape(-1)) for piece in pieces]
+        calendars = [c.calendar for c, p in zip(clocks, pieces, strict=True) if p.dtype == object]
+        if calendars:
+            seconds = [c.values.reshape(p.shape) for c, p in zip(clocks, pieces, strict=True)]
+            attrs = {**first.attrs, "units": EPOCH, "calendar": calendars[0]}
+            numbers = xr.Variable(first.dims, np.concatenate(seconds, axis), attrs)
+            return decode_time(numbers, use_cftime=True)
+    values = np.concatenate([piece.values for piece in pieces], axis)
+    return xr.Variable(first.dims, values, first.attrs, first.encoding)
+
+
+def _slack(sources: list[Source]) -> float:
+    steps = np.concatenate([abs(np.diff(source.stored_clock.values)) for source in sources])
+    return SAME_TIME * float(steps[steps > 0].min()) if steps.any() else 0.0
+
+
+def _check_order(joined: Source) -> None:
+    """Where files overlap, they must have the same times: others would count a period twice."""
+    kept = joined.index[joined.time_dim]
+    times = joined.stored_clock.values[kept]
+    parts = joined.part_numbers(kept)
+    starts = np.flatnonzero(np.diff(parts, prepend=-1))
+    earliest, latest = np.minimum.reduceat(times, starts), np.maximum.reduceat(times, starts)
+    for early in np.flatnonzero(earliest[1:] <= latest[:-1]).tolist():
+        files = [joined.parts[parts[start]].origin for start in starts[early : early + 2]]
+        since = Clock(earliest, joined.stored_clock.calendar).describe(early + 1)
+        raise InputError(
+            f"{files[0]} and {files[1]} overlap in time, from {since}, but do not have the same "
+            "times there"
         )
-        attrs = {**pieces[0].attrs, "units": EPOCH, "calendar": calendar}
-        seconds = np.concatenate([clock.values for clock in clocks])
-        return decode_time(xr.Variable(dim, seconds, attrs), use_cftime=True)
-    values = np.concatenate([piece.values for piece in pieces], axis=pieces[0].dims.index(dim))
-    return xr.Variable(pieces[0].dims, values, pieces[0].attrs, pieces[0].encoding)

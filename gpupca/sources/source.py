@@ -1,6 +1,7 @@
 """One variable, with its axes and the part of it that is selected."""
 
 import math
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -51,6 +52,8 @@ class Source:
     stored_mask: xr.Variable | None = None
     """False for cells that are left out."""
     paths: tuple[str, ...] = ()
+    repeats: np.ndarray | None = None
+    """pairs x 2: a stored position along time, and a later one of that time, not in `index`."""
 
     @property
     def label(self) -> str:
@@ -95,6 +98,31 @@ class Source:
     @property
     def clock(self) -> Clock:
         return self.stored_clock[self.index[self.time_dim]]
+
+    def part_numbers(self, positions: np.ndarray) -> np.ndarray:
+        """Which part holds each of some stored positions along time."""
+        return np.searchsorted(self.part_starts, positions, side="right") - 1
+
+    def with_dimension_renamed(self, old: str, new: str) -> "Source":
+        """For a sample dimension. Its coordinates keep their names."""
+
+        def renamed(dims: Iterable[Hashable]) -> tuple[str, ...]:
+            return tuple(new if dim == old else str(dim) for dim in dims)
+
+        if old == new:
+            return self
+        coords = dict(self.stored_coords)
+        for name, own in coords.items():
+            if old in own.dims:
+                coords[name] = xr.Variable(renamed(own.dims), own.values, own.attrs, own.encoding)
+        return replace(
+            self,
+            dims=renamed(self.dims),
+            sample_dims=renamed(self.sample_dims),
+            index=dict(zip(renamed(self.index), self.index.values(), strict=True)),
+            stored_coords=coords,
+            dropped_dims=frozenset(renamed(self.dropped_dims)),
+        )
 
     def shape(self, dims: tuple[str, ...]) -> tuple[int, ...]:
         return tuple(len(self.index[dim]) for dim in dims)
