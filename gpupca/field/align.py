@@ -7,10 +7,11 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.field.areas import degrees
+from gpupca.field.areas.sphere import lost_positions
 from gpupca.field.labels import Grid
 from gpupca.field.select import coordinate_for
 from gpupca.sources.coordinates import on_dimensions
+from gpupca.sources.positions import degrees, match
 from gpupca.sources.reader import WithLeadingAxis
 from gpupca.sources.roles import role_of
 from gpupca.sources.series import same_values
@@ -28,38 +29,11 @@ def aligned(source: Source, grid: Grid) -> Source:
         )
     if source.bare or grid.bare:
         return _by_position(source, grid)
-    ours: list[str] = []
-    for dim, size in grid.sizes.items():
-        own = _counterpart(source, grid, dim)
-        if own is None and size == 1:
-            continue
-        if own is None or own in ours or own == source.time_dim:
-            raise InputError(
-                f"{source.label} has the dimensions {', '.join(source.dims)}, and none of them "
-                f"is the {dim} that the modes were fitted on"
-            )
-        source = source.take(own, _positions(source, own, grid, dim))
-        ours.append(own)
+    source, ours = _along_dimensions(source, grid)
     for name, scalar in grid.coords.items():
-        own = coordinate_for(source, name)
-        chosen = not scalar.dims and role_of(name, scalar.attrs, scalar.dtype) != "time"
-        if chosen and own in source.space_dims and own in source.coords and own not in ours:
-            found = match(scalar.values[None], source.coords[own].values, own == source.lon)
-            source = source.take(own, _all_found(source, name, scalar.values[None], found))
-            ours.append(own)
-        elif chosen and own in source.coords and role_of(name, scalar.attrs) == "level":
-            wanted, theirs = scalar.values[None], source.coords[own].values.reshape(-1)
-            _all_found(source, name, wanted, match(wanted, theirs))
-    spare = [dim for dim in source.space_dims if dim not in ours]
-    single = [dim for dim in spare if len(source.index[dim]) == 1]
-    source = replace(
-        source,
-        sample_dims=(
-            *(d for d in source.sample_dims if d not in ours),
-            *(d for d in spare if d not in single),
-        ),
-        space_dims=(*ours, *single),
-    )
+        if not scalar.dims and role_of(name, scalar.attrs, scalar.dtype) != "time":
+            source, ours = _at_value(source, ours, name, scalar)
+    source = _with_cells_on(source, ours)
     _check_places(source, grid)
     return source
 
@@ -87,21 +61,45 @@ def on_grid(values: Any, source: Source, what: str) -> xr.Variable:
     return on_dimensions(placed, sizes, what)
 
 
-def match(wanted: np.ndarray, available: np.ndarray, circular: bool = False) -> np.ndarray:
-    """Where each wanted value is among those available, to rounding; -1 if it is not."""
-    if wanted.shape == available.shape and np.array_equal(wanted, available):
-        return np.arange(len(wanted))
-    if wanted.dtype.kind not in "iuf" or available.dtype.kind not in "iuf":
-        places = {str(value): place for place, value in enumerate(available)}
-        return np.array([places.get(str(value), -1) for value in wanted])
-    wanted, available = wanted.astype(float), available.astype(float)
-    steps = np.diff(np.unique(available))
-    tolerance = 2e-7 * abs(available).max() + min(1e-3, 0.01 * steps.min(initial=np.inf))
-    if circular:
-        wanted, available = (wanted + 2 * tolerance) % 360, (available + 2 * tolerance) % 360
-    order = np.argsort(available, kind="stable")
-    found = order[np.searchsorted(available[order], wanted - tolerance).clip(max=len(order) - 1)]
-    return np.where(abs(available[found] - wanted) <= tolerance, found, -1)
+def _along_dimensions(source: Source, grid: Grid) -> tuple[Source, list[str]]:
+    """The source at the grid's points, and its own names for the grid's dimensions."""
+    ours: list[str] = []
+    for dim, size in grid.sizes.items():
+        own = _counterpart(source, grid, dim)
+        if own is None and size == 1:
+            continue
+        if own is None or own in ours or own == source.time_dim:
+            raise InputError(
+                f"{source.label} has the dimensions {', '.join(source.dims)}, and none of them "
+                f"is the {dim} that the modes were fitted on"
+            )
+        source = source.take(own, _positions(source, own, grid, dim))
+        ours.append(own)
+    return source, ours
+
+
+def _at_value(
+    source: Source, ours: list[str], name: str, scalar: xr.Variable
+) -> tuple[Source, list[str]]:
+    """Where the fit selected a single value, such as a level, select it here too."""
+    own, wanted = coordinate_for(source, name), scalar.values[None]
+    if own is None or own not in source.coords:
+        return source, ours
+    available = source.coords[own].values.reshape(-1)
+    if own in source.space_dims and own not in ours:
+        found = _all_found(source, name, wanted, match(wanted, available, own == source.lon))
+        return source.take(own, found), [*ours, own]
+    if role_of(name, scalar.attrs) == "level":
+        _all_found(source, name, wanted, match(wanted, available))
+    return source, ours
+
+
+def _with_cells_on(source: Source, dims: list[str]) -> Source:
+    """All other dimensions become samples, unless they have a single point."""
+    spare = [dim for dim in source.space_dims if dim not in dims]
+    single = [dim for dim in spare if len(source.index[dim]) == 1]
+    samples = [dim for dim in (*source.sample_dims, *spare) if dim not in (*dims, *single)]
+    return replace(source, sample_dims=tuple(samples), space_dims=(*dims, *single))
 
 
 def _counterpart(source: Source, grid: Grid, dim: str) -> str | None:
@@ -181,15 +179,28 @@ def _all_found(source: Source, name: str, wanted: np.ndarray, found: np.ndarray)
 
 def _check_places(source: Source, grid: Grid) -> None:
     """Index dimensions of equal length need not be the same curvilinear grid."""
-    for theirs, ours in ((grid.lat, source.lat), (grid.lon, source.lon)):
-        if theirs and ours and grid.coords[theirs].ndim > 1:
-            expected = degrees(grid.coords[theirs]).set_dims(grid.sizes).values.reshape(-1)
-            gap = (source.flat(degrees(source.coords[ours])) - expected + 180) % 360 - 180
-            if (abs(gap) > 1e-2).any():
-                raise InputError(
-                    f"{source.label}: its {ours} differs from that of the modes by up to "
-                    f"{np.nanmax(abs(gap)):.3g} degrees; regrid it to their grid"
-                )
+    if not any(name and grid.coords[name].ndim > 1 for name in (grid.lat, grid.lon)):
+        return
+    theirs, ours = _known_places(grid), _known_places(source)
+    for name, expected, found in zip((source.lat, source.lon), theirs, ours, strict=True):
+        if expected is None or found is None:
+            continue
+        gap = source.flat(found) - expected.set_dims(grid.sizes).values.reshape(-1)
+        gap = abs((gap + 180) % 360 - 180)
+        if (gap > 1e-2).any():
+            raise InputError(
+                f"{source.label}: its {name} differs from that of the modes by up to "
+                f"{np.nanmax(gap):.3g} degrees; regrid it to their grid"
+            )
+
+
+def _known_places(cells: Source | Grid) -> list[xr.Variable | None]:
+    """Latitudes and longitudes. Which land has none depends on how a model's run was split up."""
+    lat, lon = (degrees(cells.coords[name]) if name else None for name in (cells.lat, cells.lon))
+    if lat is not None and lon is not None and lat.dims == lon.dims:
+        lost = lost_positions(lat.values, lon.values)
+        lat.values[lost] = lon.values[lost] = np.nan
+    return [lat, lon]
 
 
 def _by_position(source: Source, grid: Grid) -> Source:

@@ -73,23 +73,14 @@ class Field:
         return self._then(Standardize())
 
     def weighted(self, how: Any) -> "Field":
-        """Weight by "auto", "coslat", "area", "none", or an array that multiplies the data.
+        """Weight by "auto", "coslat", "area", "volume", or an array that multiplies the data.
 
+        The first call replaces the default, further calls multiply, and "none" starts afresh.
         NaN in an array masks the cell. With several variables, `how` may be a dict by name.
         """
         sources, hows = list(self.sources), list(self.weightings)
         for i, own in self._by_variable(how):
-            if isinstance(own, str):
-                if own not in weights.NAMED:
-                    raise InputError(f"weights must be an array or one of {weights.NAMED}: {own!r}")
-                hows[i] = own
-                continue
-            values = on_grid(own, sources[i], "the weights' array").astype(float)
-            if (values < 0).any() or np.isinf(values.values).any():
-                raise InputError("weights must be finite and not negative")
-            hows[i] = sources[i].unselected(values)
-            if values.isnull().any():
-                sources[i] = sources[i].masked(values.notnull())
+            sources[i], hows[i] = weights.multiplied(sources[i], hows[i], own)
         return replace(self, sources=tuple(sources), weightings=tuple(hows))
 
     def masked(self, keep: Any) -> "Field":
@@ -176,6 +167,11 @@ class Field:
         names = map(weights.weighting_name, self.sources, self.weightings)
         return ", ".join(dict.fromkeys(names))
 
+    @property
+    def level_note(self) -> str:
+        """For summaries: that the levels count equally, if there are several and they do."""
+        return weights.level_note(self.sources, self.weightings)
+
     @cached_property
     def weights(self) -> np.ndarray | None:
         """For each cell."""
@@ -211,7 +207,10 @@ class Field:
         lines = [f"<gpupca.Field {self.label}>", f"  samples  {axes(self.samples.sizes)}"]
         lines += [f"  cells    {axes(grid.sizes)}" for grid in self.space.grids]
         lines += [f"  steps    {'; '.join(self.describe_steps())}"] if self.steps else []
-        return "\n".join([*lines, f"  weights  {self.weighting}"])
+        lines.append(f"  weights  {self.weighting}")
+        if self.level_note:
+            lines.append(f"           {self.level_note}")
+        return "\n".join(lines)
 
     def _then(self, step: Step, check: Any = None) -> "Field":
         try:
@@ -230,15 +229,7 @@ class Field:
         first = self.sources[0]
         along_time = key == first.time_dim and named_role(key) != "member"
         if along_time or (named_role(key) == "time" and key not in first.space_dims):
-            try:
-                if self.steps:
-                    return self._then(Keep.of(select.select_times(self.samples.clock, wanted)))
-                timed = [
-                    s.take(s.time_dim, select.select_times(s.clock, wanted)) for s in self.sources
-                ]
-            except InputError as error:
-                raise InputError(f"{self.label}: {error}") from None
-            return replace(self, sources=tuple(timed))
+            return self._select_times(wanted)
         if not any(names):
             known = {*first.dims, *(n for n, c in first.stored_coords.items() if c.dims)}
             raise InputError(
@@ -254,6 +245,15 @@ class Field:
             for source, name in zip(self.sources, names, strict=True)
         )
         return replace(self, sources=tuple(sources))
+
+    def _select_times(self, wanted: Any) -> "Field":
+        try:
+            if self.steps:
+                return self._then(Keep.of(select.select_times(self.samples.clock, wanted)))
+            timed = [s.take(s.time_dim, select.select_times(s.clock, wanted)) for s in self.sources]
+        except InputError as error:
+            raise InputError(f"{self.label}: {error}") from None
+        return replace(self, sources=tuple(timed))
 
     def _by_variable(self, value: Any) -> list[tuple[int, Any]]:
         names = [source.name for source in self.sources]

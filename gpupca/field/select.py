@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.field.areas import degrees
 from gpupca.sources.clock import Clock
+from gpupca.sources.positions import degrees, is_counter
 from gpupca.sources.roles import named_role, role_of
 from gpupca.sources.source import Source
 
@@ -33,11 +33,16 @@ def select_times(clock: Clock, wanted: Any) -> np.ndarray:
 
 def coordinate_for(source: Source, key: str) -> str | None:
     """The coordinate or dimension that a keyword of `select` means."""
-    if key in source.stored_coords or key in source.dims:
-        return key
     role = named_role(key)
+    own = source.stored_coords.get(key)
+    position = {"lat": source.lat, "lon": source.lon}.get(role or "")
+    # A dimension that is called lat may only number the rows of a curvilinear grid.
+    if position and (own is None or is_counter(own)):
+        return position
+    if own is not None or key in source.dims:
+        return key
     if role in ("lat", "lon"):
-        return source.lat if role == "lat" else source.lon
+        return None
     fitting = (
         n for n, c in source.stored_coords.items() if c.ndim == 1 and role_of(n, c.attrs) == role
     )
@@ -53,40 +58,56 @@ def select_cells(source: Source, name: str, wanted: Any) -> Source:
         raise InputError(
             f"{source.label}: {name} changes from sample to sample, so it cannot select"
         )
-    geographic = name in (source.lat, source.lon)
-    values = (degrees(coordinate) if geographic else coordinate).values
-    try:
-        inside = _inside(values, wanted, name == source.lon, SLACK if geographic else 0)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{name} is selected by a range (low, high), a value or a list, not {wanted!r}"
-        ) from None
-    if source.mask is not None and coordinate.ndim > 1 and inside is not None:
-        inside = inside if (source.flat(coordinate.copy(data=inside)) & source.mask).any() else None
-    if inside is None or not inside.any():
-        shown = values.reshape(-1).tolist()
-        extent = shown if len(shown) <= 20 or values.dtype.kind not in "iuf" else None
-        raise InputError(
-            f"{source.label}: nothing is selected by {name}={wanted!r}; it holds "
-            + (f"{extent[:20]}" if extent else f"{np.nanmin(values):g} to {np.nanmax(values):g}")
-        )
+    inside = _cells_inside(source, name, wanted)
     dims = [str(dim) for dim in coordinate.dims]
     if len(dims) > 1:
         return _crop(source.masked(xr.Variable(dims, inside)), dims)
     if not dims:
         return source
-    positions, ends = np.flatnonzero(inside), _ends(wanted)
-    if name == source.lon and dims == [name] and ends and ends[0] is not None:
-        return _eastward_from(source.take(name, positions), float(ends[0]))
-    if not ends and np.ndim(wanted) == 0 and len(positions) == 1:
-        source = replace(source, dropped_dims=source.dropped_dims | {dims[0]})
-    return (source if dims == [name] else _identified(source, dims[0])).take(dims[0], positions)
+    return _along_axis(source, name, np.flatnonzero(inside), wanted)
 
 
 def numbered(source: Source, dim: str) -> Source:
     """Give a dimension its positions as a coordinate."""
     positions = xr.Variable(dim, np.arange(source.stored_sizes[dim], dtype=np.int32))
     return replace(source, stored_coords=source.stored_coords | {dim: positions})
+
+
+def _cells_inside(source: Source, name: str, wanted: Any) -> np.ndarray:
+    """Which values of a coordinate are wanted. It is an error if none is."""
+    coordinate, slack = source.coords[name], 0.0
+    if name in (source.lat, source.lon):
+        coordinate, slack = degrees(coordinate), SLACK
+    try:
+        inside = _inside(coordinate.values, wanted, name == source.lon, slack)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} is selected by a range (low, high), a value or a list, not {wanted!r}"
+        ) from None
+    left = inside
+    if source.mask is not None and coordinate.ndim > 1:
+        left = source.flat(xr.Variable(coordinate.dims, inside)) & source.mask
+    if not left.any():
+        raise InputError(
+            f"{source.label}: nothing is selected by {name}={wanted!r}; it holds "
+            f"{_extent(coordinate.values)}"
+        )
+    return inside
+
+
+def _extent(values: np.ndarray, most: int = 20) -> str:
+    if values.size > most and values.dtype.kind in "iuf":
+        return f"{np.nanmin(values):g} to {np.nanmax(values):g}"
+    return str(values.reshape(-1)[:most].tolist())
+
+
+def _along_axis(source: Source, name: str, positions: np.ndarray, wanted: Any) -> Source:
+    dim, ends = str(source.coords[name].dims[0]), _ends(wanted)
+    if name == source.lon == dim and ends and ends[0] is not None:
+        return _eastward_from(source.take(name, positions), float(ends[0]))
+    if not ends and np.ndim(wanted) == 0 and len(positions) == 1:
+        source = replace(source, dropped_dims=source.dropped_dims | {dim})
+    return _identified(source, dim).take(dim, positions)
 
 
 def _identified(source: Source, dim: str) -> Source:
@@ -106,30 +127,41 @@ def _values(wanted: Any) -> list[Any]:
     return list(np.atleast_1d(wanted))
 
 
-def _inside(values: np.ndarray, wanted: Any, circular: bool, slack: float) -> np.ndarray | None:
-    """None if one of a list of values is not there."""
-    ends = _ends(wanted)
+def _inside(values: np.ndarray, wanted: Any, circular: bool, slack: float) -> np.ndarray:
+    """Nothing is inside if one of a list of values is not there."""
+    ends, numeric = _ends(wanted), values.dtype.kind in "iuf"
+    if not numeric and values.ndim == 1 and (clock := Clock.of(values)).calendar:
+        return np.isin(np.arange(len(values)), select_times(clock, wanted))
+    if ends and not numeric:
+        raise TypeError
+    if ends:
+        return _in_range(values, ends, circular, slack)
+    matches = [_equal_to(values, value, circular, slack) for value in _values(wanted)]
+    if not all(match.any() for match in matches):
+        return np.zeros(values.shape, bool)
+    return np.any(matches, axis=0)
+
+
+def _equal_to(values: np.ndarray, value: Any, circular: bool, slack: float) -> np.ndarray:
     if values.dtype.kind not in "iuf":
-        if values.ndim == 1 and (clock := Clock.of(values)).calendar:
-            return np.isin(np.arange(len(values)), select_times(clock, wanted))
-        if ends:
-            raise TypeError
-        texts = np.array([str(value) for value in values.flat]).reshape(values.shape)
-        matches = [texts == str(value) for value in _values(wanted)]
-    elif not ends:
-        gaps = [values - float(value) for value in _values(wanted)]
-        gaps = [(gap + 180) % 360 - 180 if circular else gap for gap in gaps]
-        matches = [abs(gap) <= slack + 1e-6 * abs(values) for gap in gaps]
-    elif circular and None not in ends:
+        return np.array([str(own) == str(value) for own in values.flat]).reshape(values.shape)
+    gap = values - float(value)
+    if circular:
+        gap = (gap + 180) % 360 - 180
+    return abs(gap) <= slack + 1e-6 * abs(values)
+
+
+def _in_range(
+    values: np.ndarray, ends: tuple[Any, Any], circular: bool, slack: float
+) -> np.ndarray:
+    if circular and None not in ends:
         west, east = map(float, ends)
         width = 360 if abs(east - west) >= 360 else (east - west) % 360
         return (values - west + slack) % 360 <= width + 2 * slack
-    else:
-        low = -np.inf if ends[0] is None else float(ends[0])
-        high = np.inf if ends[1] is None else float(ends[1])
-        margin = slack + 1e-6 * abs(values)
-        return (values >= min(low, high) - margin) & (values <= max(low, high) + margin)
-    return np.any(matches, axis=0) if all(match.any() for match in matches) else None
+    low = -np.inf if ends[0] is None else float(ends[0])
+    high = np.inf if ends[1] is None else float(ends[1])
+    margin = slack + 1e-6 * abs(values)
+    return (values >= min(low, high) - margin) & (values <= max(low, high) + margin)
 
 
 def _crop(source: Source, dims: list[str]) -> Source:

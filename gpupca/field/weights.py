@@ -1,73 +1,160 @@
 """What each cell is multiplied by, so that equal areas count equally."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.field.areas import cell_areas, degrees, has_mesh_areas, plane_axes
+from gpupca.field.align import on_grid
+from gpupca.field.areas import Geometry, cell_areas, has_areas, levels
+from gpupca.field.areas.geometry import check_latitudes
+from gpupca.field.areas.repeats import Repeats, find_repeats
+from gpupca.sources.external import is_external
+from gpupca.sources.positions import degrees
 from gpupca.sources.source import Source
 
-NAMED = ("auto", "coslat", "area", "none")
-Weighting = str | xr.Variable
+NAMED = ("auto", "coslat", "area", "volume", "none")
+AT_POLE = np.cos(np.pi / 2)
+"""Next to nothing; a size of exactly 0 would be taken for an unknown one."""
+Factor = str | xr.Variable
 """One of NAMED, or the user's own weights on the stored grid."""
+Weighting = str | tuple[Factor, ...]
+"""The factors that the user asked for; or a default, one of NAMED, which the first replaces."""
 
 
-def weighting_name(source: Source, how: Weighting) -> str:
-    """What "auto" comes to on this grid."""
-    if not isinstance(how, str):
-        return "custom"
-    if how != "auto":
-        return how
-    if plane_axes(source):
-        return "area"
-    if source.lat is None:
-        return "coslat" if source.lat_doubt else "area" if has_mesh_areas(source) else "none"
-    lat = source.stored_coords[source.lat]
-    lon = source.stored_coords.get(source.lon or "")
-    if lat.ndim == 1:
-        scattered = lon is not None and lon.dims == lat.dims
-        return "coslat" if not scattered else "area" if has_mesh_areas(source) else "none"
-    if lon is None or lon.ndim == 1:
-        return "area" if has_mesh_areas(source) else "coslat"
-    along = _varying_dims(lat), _varying_dims(lon)
-    return "coslat" if max(map(len, along)) <= 1 and along[0] != along[1] else "area"
+def multiplied(source: Source, weighting: Weighting, how: Any) -> tuple[Source, Weighting]:
+    """After a call of `weighted(how)`. The source changes if `how` masks some cells."""
+    earlier = () if isinstance(weighting, str) else weighting
+    if isinstance(how, str):
+        if how not in NAMED:
+            raise InputError(f"weights must be an array or one of {NAMED}: {how!r}")
+        if how == "volume":
+            levels.thicknesses(source)  # To refuse it now, and not in the analysis.
+        return source, (() if how == "none" else (*earlier, how))
+    values = on_grid(how, source, "the weights' array").astype(float)
+    if (values < 0).any() or np.isinf(values.values).any():
+        raise InputError("weights must be finite and not negative")
+    factor = source.unselected(values)
+    if values.isnull().any():
+        source = source.masked(values.notnull())
+    return source, (*earlier, factor)
 
 
-def cell_weights(source: Source, how: Weighting) -> np.ndarray | None:
+def weighting_name(source: Source, weighting: Weighting) -> str:
+    """With what "auto" comes to on this grid, as in "coslat x custom"."""
+    factors = _factors(Geometry(source), weighting)
+    return " x ".join(f if isinstance(f, str) else "custom" for f in factors) or "none"
+
+
+def level_note(sources: Iterable[Source], weightings: Iterable[Weighting]) -> str:
+    """What the summary says if there are levels, and no weights that tell them apart."""
+    for source, weighting in zip(sources, weightings, strict=True):
+        if levels.level_count(source) < 2:
+            continue
+        name = str(levels.level_name(source))
+        (dim,) = source.stored_coords[name].dims if name in source.stored_coords else (name,)
+        factors = (weighting,) if isinstance(weighting, str) else weighting
+        if not any(f == "volume" if isinstance(f, str) else dim in f.dims for f in factors):
+            return "levels count equally; the weights 'volume' count their thickness"
+    return ""
+
+
+def cell_weights(source: Source, weighting: Weighting) -> np.ndarray | None:
     """A weight for each selected cell; None for no weights."""
-    name = weighting_name(source, how)
-    if not isinstance(how, str):
-        return np.nan_to_num(source.flat(source.selected(how)))
-    if name == "none":
+    grid = Geometry(source)
+    factors = _factors(grid, weighting)
+    if not factors:
         return None
-    if name == "coslat":
-        cosines = np.cos(np.radians(_latitudes(source).values)).clip(0)
-        return source.flat(xr.Variable(source.coords[str(source.lat)].dims, np.sqrt(cosines)))
-    areas = source.selected(cell_areas(source))
-    known = np.isfinite(areas.values) & (areas.values > 0)
-    if not known.any():
-        raise InputError(f"{source.label}: no selected cell has a positive area")
-    flat = source.flat(areas.copy(data=_from_nearest(areas.values, known)))
-    counted = source.flat(areas.copy(data=known))
-    counted = counted if source.mask is None else counted & source.mask
-    return np.sqrt(flat / flat[counted if counted.any() else ...].mean())
+    repeats = find_repeats(grid) if any(isinstance(factor, str) for factor in factors) else None
+    weights = np.ones(source.cell_count)
+    for factor in factors:
+        if not isinstance(factor, str):
+            weights *= np.nan_to_num(source.flat(source.selected(factor)))
+        elif factor == "coslat":
+            weights *= np.sqrt(source.flat(_cosines(grid)))
+        else:
+            weights *= np.sqrt(_relative_sizes(source, _sizes(grid, factor), repeats))
+    if repeats:
+        weights *= np.sqrt(source.flat(repeats.shares))
+    return weights
 
 
-def _latitudes(source: Source) -> xr.Variable:
-    if source.lat is None:
+def _factors(grid: Geometry, weighting: Weighting) -> list[Factor]:
+    """Without "auto" and "none"."""
+    factors = []
+    for factor in (weighting,) if isinstance(weighting, str) else weighting:
+        if isinstance(factor, str) and factor == "auto":
+            factor = _automatic(grid)
+        if not isinstance(factor, str) or factor != "none":
+            factors.append(factor)
+    return factors
+
+
+def _automatic(grid: Geometry) -> str:
+    if grid.measure is not None and is_external(grid.measure):
+        return "area"
+    # In doubt about the latitudes, cosines raise the error that says so.
+    if grid.is_even or grid.source.lat_doubt:
+        return "coslat"
+    return "area" if has_areas(grid) else "none"
+
+
+def _cosines(grid: Geometry) -> xr.Variable:
+    """Of the selected latitudes."""
+    source = grid.source
+    if grid.lat is None:
         raise InputError(
             f"{source.label}: {source.lat_doubt or 'it has no latitudes'}, so cos(lat) weights "
             "cannot be made; give lat= (--lat) with an axis for each space dimension, as in "
             "lat[:, None], or choose the weights 'none'"
         )
-    lat = degrees(source.coords[source.lat])
-    known = np.isfinite(lat.values)
-    if not known.any() or abs(lat.values[known]).max() > 90.01:
-        raise InputError(
-            f"{source.label}: {source.lat} is not between -90 and 90 degrees; give the true "
-            "latitudes with lat= (--lat), or choose the weights 'none'"
-        )
-    return lat.copy(data=_from_nearest(lat.values, known))
+    if grid.lat_lon_axes:
+        lat = grid.lat_lon_axes[0]
+    elif grid.positions:
+        lat = grid.positions[0]
+    else:
+        lat = degrees(grid.lat)
+    if grid.moves:
+        lat = lat.mean(source.time_dim)
+    lat = source.selected(grid.on_cells(lat))
+    check_latitudes(lat.values, source)
+    filled = _from_nearest(lat.values, np.isfinite(lat.values))
+    return lat.copy(data=np.cos(np.radians(filled)).clip(0))
+
+
+def _sizes(grid: Geometry, name: str) -> list[xr.Variable]:
+    """What multiplies to the areas or the volumes of the selected cells."""
+    selected = grid.source.selected
+    if name == "area":
+        return [selected(cell_areas(grid))]
+    thicknesses = selected(levels.thicknesses(grid.source))
+    across = _automatic(grid)
+    if across == "none":
+        return [thicknesses]  # As in profiles and sections.
+    if across == "coslat":
+        return [_cosines(grid).clip(min=AT_POLE), thicknesses]
+    return [selected(cell_areas(grid)), thicknesses]
+
+
+def _relative_sizes(
+    source: Source, sizes: list[xr.Variable], repeats: Repeats | None
+) -> np.ndarray:
+    """For each selected cell, its size over the mean size of those that count."""
+    product, counted = np.ones(source.cell_count), np.ones(source.cell_count, bool)
+    for size in sizes:
+        known = np.isfinite(size.values) & (size.values > 0)
+        if not known.any():
+            raise InputError(f"{source.label}: no selected cell has a positive area")
+        product *= source.flat(size.copy(data=_from_nearest(size.values, known)))
+        counted &= source.flat(size.copy(data=known))
+    if source.mask is not None and (counted & source.mask).any():
+        counted &= source.mask
+    if repeats is None:
+        return product / product.mean(where=counted)
+    shares = source.flat(repeats.shares * repeats.counted)
+    return product / np.average(product, weights=counted * shares)
 
 
 def _from_nearest(values: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -79,8 +166,3 @@ def _from_nearest(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     return values[
         tuple(distance_transform_edt(~known, return_distances=False, return_indices=True))
     ]
-
-
-def _varying_dims(coordinate: xr.Variable) -> set[object]:
-    steps = (abs(np.diff(coordinate.values, axis=axis)) for axis in range(coordinate.ndim))
-    return {dim for dim, step in zip(coordinate.dims, steps, strict=True) if (step > 1e-5).any()}

@@ -1,7 +1,7 @@
 """The coordinates around a variable."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +11,14 @@ import xarray as xr
 from gpupca.backend import CPU
 from gpupca.errors import InputError
 from gpupca.sources import packing
+from gpupca.sources.positions import is_counter
 from gpupca.sources.reader import Catalog, Stored, whole_box
 from gpupca.sources.roles import marked_role, named_role, role_of
 from gpupca.sources.variables import neighbour
 
 RESERVED = ("mode",)
 """Results have a dimension of this name, so an input's gets a prefix."""
+MAPPING_MARKS = {"grid_mapping_name", "crs_wkt", "spatial_ref"}
 
 
 def read_coordinate(stored: Stored, dims: Sequence[str]) -> xr.Variable:
@@ -54,37 +56,24 @@ def name_dimensions(catalog: Catalog, variable: Stored) -> tuple[list[str], dict
         axis = _nearest(catalog, variable, role)
         if axis is None:
             continue
-        free = [i for i, size in enumerate(variable.shape) if not dims[i] and (size,) == axis.shape]
-        if role != "time" and not any(named_role(dim or "") == "time" for dim in dims):
-            free = [i for i in free if i] or free
+        free = _free_axes(dims, variable.shape, axis, role)
         if len(free) == 1 or (role == "time" and free[:1] == [0]):
             dims[free[0]] = axis.short_name
         elif len(free) > 1 and role == "lat":
             doubt = f"{axis.name} fits more than one axis of the shape {variable.shape}"
         matched[axis.short_name] = axis
-    timed = any(named_role(dim or "") == "time" for dim in dims)
-    names = [dim or (f"dim_{i}" if i or timed else "sample") for i, dim in enumerate(dims)]
-    names = [f"input_{name}" if name in RESERVED else name for name in names]
-    return [f"{n}_{i}" if n in names[:i] else n for i, n in enumerate(names)], matched, doubt
+    return _distinct_names(dims), matched, doubt
 
 
 def gather_coordinates(
     catalog: Catalog, variable: Stored, dims: list[str], matched: dict[str, Stored]
 ) -> dict[str, xr.Variable]:
-    names = [*filter(None, variable.dims), *variable.text("coordinates").split()]
-    found = [neighbour(catalog, variable, name) for name in [*names, *sorted(catalog.coordinates)]]
-    related = {stored.short_name: stored for stored in found if stored}
-    # Many files hold lat, lon or a scalar time without listing them as coordinates.
-    for role in {"lat", "lon", "time"} - {role_of(n, s.attrs) for n, s in related.items()}:
-        stored = _nearest(catalog, variable, role)
-        if stored and (role != "time" or len(stored.shape) <= 1):
-            related[stored.short_name] = stored
     sizes = dict(zip(dims, variable.shape, strict=True))
     coords = {}
-    for name, stored in (related | matched).items():
+    for name, stored in (_related(catalog, variable) | matched).items():
         name = f"input_{name}" if name in RESERVED else name
-        if len(stored.shape) == 3 and role_of(name, stored.attrs) in ("lat", "lon"):
-            stored = _if_still(stored) if named_role(stored.dims[0] or "") == "time" else stored
+        if _is_position_at_each_time(stored):
+            stored = _if_still(stored)
         own = _dimensions_of(name, stored, sizes)
         if own is not None and stored is not variable:
             coordinate = read_coordinate(stored, own)
@@ -99,7 +88,7 @@ def gather_extras(
 ) -> dict[str, xr.Variable]:
     """Bounds, cell areas and the grid mapping, under the names that attributes call them."""
     names = [str(coordinate.attrs.get("bounds", "")) for coordinate in coords.values()]
-    names += [area_name(variable.attrs), variable.text("grid_mapping").partition(":")[0]]
+    names += [area_name(variable.attrs), mapping_name(catalog, variable)]
     extras = {}
     for name in filter(None, names):
         stored = neighbour(catalog, variable, name)
@@ -113,6 +102,25 @@ def area_name(attrs: dict[str, Any]) -> str:
     return match[1] if match else ""
 
 
+def mapping_name(catalog: Catalog, variable: Stored) -> str:
+    """The grid mapping of the variable's own axes; empty if it has none."""
+    text = variable.text("grid_mapping")
+    if not text:
+        # xarray's arithmetic drops the attribute, and keeps the mapping as a coordinate.
+        mappings = [
+            name
+            for name in sorted(catalog.coordinates | {*variable.text("coordinates").split()})
+            if (stored := neighbour(catalog, variable, name))
+            and MAPPING_MARKS & stored.attrs.keys()
+        ]
+        return mappings[0] if len(mappings) == 1 else ""
+    # CF's extended form lists each mapping with its coordinates: "crs: x y wgs84: lat lon".
+    _, *words = re.split(r"(\S+)\s*:", text)
+    listed = dict(zip(words[::2], words[1::2], strict=True))
+    on_axes = (name for name in listed if set(listed[name].split()) & set(variable.dims))
+    return next(on_axes, next(iter(listed), text))
+
+
 def find_coordinate(coords: dict[str, xr.Variable], role: str, space: Sequence[str]) -> str | None:
     """The latitude or longitude that varies over space alone, the best marked first."""
     fitting = [
@@ -123,7 +131,11 @@ def find_coordinate(coords: dict[str, xr.Variable], role: str, space: Sequence[s
         and coordinate.dims
         and set(coordinate.dims) <= set(space)
     ]
-    return max(fitting, key=lambda name: marked_role(coords[name].attrs) == role, default=None)
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return not is_counter(coords[name]), marked_role(coords[name].attrs) == role
+
+    return max(fitting, key=rank, default=None)
 
 
 def on_dimensions(values: Any, sizes: dict[str, int], what: str) -> xr.Variable:
@@ -139,10 +151,7 @@ def on_dimensions(values: Any, sizes: dict[str, int], what: str) -> xr.Variable:
     except (TypeError, ValueError):
         raise InputError(f"{what} must be an array of numbers, not {values!r}") from None
     long = [size for size in array.shape if size != 1]
-    names = list(sizes)
-    fits = [names[i : i + array.ndim] for i in range(len(names) - array.ndim + 1)]
-    fits = [f for f in fits if all(n in (1, sizes[d]) for d, n in zip(f, array.shape, strict=True))]
-    placements = {tuple(d for d, n in zip(f, array.shape, strict=True) if n != 1) for f in fits}
+    placements = _placements(array.shape, sizes)
     if len(placements) != 1:
         problem = "fits more than one axis of" if placements else "does not fit"
         raise InputError(
@@ -152,14 +161,84 @@ def on_dimensions(values: Any, sizes: dict[str, int], what: str) -> xr.Variable:
     return xr.Variable(placements.pop(), array.reshape(long))
 
 
+def _has_time(dims: list[str | None]) -> bool:
+    return any(named_role(dim or "") == "time" for dim in dims)
+
+
+def _free_axes(
+    dims: list[str | None], shape: tuple[int, ...], axis: Stored, role: str
+) -> list[int]:
+    """The nameless axes that are as long as `axis`. The first is left for the samples if it can."""
+    free = [i for i, size in enumerate(shape) if not dims[i] and (size,) == axis.shape]
+    if role != "time" and not _has_time(dims) and len(free) > 1:
+        return [i for i in free if i]
+    return free
+
+
+def _distinct_names(dims: list[str | None]) -> list[str]:
+    names: list[str] = []
+    for i, dim in enumerate(dims):
+        name = dim or f"dim_{i}"
+        if not dim and i == 0 and not _has_time(dims):
+            name = "sample"
+        if name in RESERVED:
+            name = f"input_{name}"
+        names.append(f"{name}_{i}" if name in names else name)
+    return names
+
+
+def _placements(shape: tuple[int, ...], sizes: dict[str, int]) -> set[tuple[str, ...]]:
+    """For each run of dimensions that `shape` broadcasts to, those that it varies along."""
+    names, found = list(sizes), set()
+    for first in range(len(names) - len(shape) + 1):
+        long = {dim: size for dim, size in zip(names[first:], shape, strict=False) if size != 1}
+        if long.items() <= sizes.items():
+            found.add(tuple(long))
+    return found
+
+
+def _related(catalog: Catalog, variable: Stored) -> dict[str, Stored]:
+    """The variables that may be its coordinates."""
+    names = [*filter(None, variable.dims), *variable.text("coordinates").split()]
+    found = [neighbour(catalog, variable, name) for name in [*names, *sorted(catalog.coordinates)]]
+    related = {stored.short_name: stored for stored in found if stored}
+    counters = {name for name, stored in related.items() if _numbers_rows_or_columns(stored)}
+    roles = {
+        role_of(name, stored.attrs) for name, stored in related.items() if name not in counters
+    }
+    # Many files hold lat, lon or a scalar time without listing them as coordinates.
+    for role in sorted({"lat", "lon", "time"} - roles):
+        stored = _nearest(catalog, variable, role, counters)
+        if stored and (role != "time" or len(stored.shape) <= 1):
+            related[stored.short_name] = stored
+    return related
+
+
+def _numbers_rows_or_columns(stored: Stored) -> bool:
+    """Whether a dimension that is called lat or lon holds only 0, 1, 2 and so on."""
+    name = stored.short_name
+    if (
+        stored.dims != (name,)
+        or named_role(name) not in ("lat", "lon")
+        or marked_role(stored.attrs)
+    ):
+        return False
+    return is_counter(read_coordinate(stored, [name]))
+
+
+def _is_position_at_each_time(stored: Stored) -> bool:
+    timed = len(stored.dims) == 3 and named_role(stored.dims[0] or "") == "time"
+    return timed and role_of(stored.short_name, stored.attrs) in ("lat", "lon")
+
+
 def _if_still(stored: Stored) -> Stored:
     """WRF repeats its latitudes and longitudes at every time. One copy does, unless they move."""
     reader, plane = stored.open(), whole_box(stored.shape[1:])
-    first, last = (
+    first, *later = (
         CPU.get(reader.read((slice(time, time + 1), *plane), CPU.scratch()))[0]
-        for time in (0, stored.shape[0] - 1)
+        for time in sorted({0, stored.shape[0] // 2, stored.shape[0] - 1})
     )
-    if not np.array_equal(first, last, equal_nan=True):
+    if not all(np.array_equal(first, other, equal_nan=True) for other in later):
         return stored
     return replace(stored, dims=stored.dims[1:], shape=stored.shape[1:], load=lambda: first)
 
@@ -177,7 +256,9 @@ def _dimensions_of(name: str, stored: Stored, sizes: dict[str, int]) -> list[str
     return names[starts[0] : starts[0] + len(dims)] if len(starts) == 1 else None
 
 
-def _nearest(catalog: Catalog, variable: Stored, role: str) -> Stored | None:
+def _nearest(
+    catalog: Catalog, variable: Stored, role: str, besides: Container[str] = ()
+) -> Stored | None:
     """The one variable with that role that shares the most of its path with `variable`."""
 
     def closeness(other: Stored) -> tuple[int, bool, bool]:
@@ -186,11 +267,19 @@ def _nearest(catalog: Catalog, variable: Stored, role: str) -> Stored | None:
         fits = all(dim is None or dim in variable.dims for dim in other.dims)
         return shared, fits, other.short_name.lower() in (role, "latitude", "longitude")
 
+    def is_small(other: Stored) -> bool:
+        # The tiles of a cubed sphere make a third dimension, and so do WRF's times.
+        tiled = len(other.dims) == 3 and None not in other.dims and role != "time"
+        if tiled and other.short_name.startswith(("XLAT", "XLONG")):
+            return True
+        return len(other.dims) < len(variable.dims) and (len(other.dims) <= 2 or tiled)
+
     fitting = [
         other
         for other in catalog.variables.values()
         if other is not variable
-        and (len(other.shape) <= min(2, len(variable.shape) - 1) or other.name in ("XLAT", "XLONG"))
+        and other.short_name not in besides
+        and is_small(other)
         and other.dtype.kind in "iufM"
         and role_of(other.short_name, other.attrs) == role
     ]

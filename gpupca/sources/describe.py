@@ -8,6 +8,7 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.sources import coordinates, packing
+from gpupca.sources.geometry import with_geometry
 from gpupca.sources.reader import Catalog, Stored
 from gpupca.sources.samples import with_samples
 from gpupca.sources.source import Part, Source
@@ -38,7 +39,7 @@ def describe(catalog: Catalog, variable: Stored, sample_dim: SampleDim, lat: Any
     lat_name = coordinates.find_coordinate(coords, "lat", list(space))
     if lat is not None:
         lat_name = _given_latitude(catalog, lat, coords, space)
-    return replace(
+    source = replace(
         source,
         attrs={k: v for k, v in variable.attrs.items() if k not in packing.ATTRIBUTES},
         stored_coords=coords,
@@ -47,6 +48,7 @@ def describe(catalog: Catalog, variable: Stored, sample_dim: SampleDim, lat: Any
         lat_doubt=None if lat_name else lat_doubt or None,
         bare=not any(variable.dims) and not coords,
     )
+    return with_geometry(source, catalog, variable)
 
 
 def _given_latitude(

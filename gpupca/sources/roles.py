@@ -8,9 +8,12 @@ import numpy as np
 
 from gpupca.sources import sample_roles
 
+PREFIX = r"(nav_|x|t|u|v|c|geo|grid_|grid_center_)?"
+SUFFIX = r"(_?\d+|_?2d|_rho|_psi|_[tuvcm]|_grid_[tuvw]|cell|edge|vertex)?"
+"""With which models say where on a staggered grid or a mesh a position lies."""
 NAMES = {
-    "lat": r"(nav_|x|t|u|v|c|geo|grid_)?lat(itude)?s?(_?\d+|_rho|_[tuv]|cell)?",
-    "lon": r"(nav_|x|t|u|v|c|geo|grid_)?lon(g|gitude)?s?(_?\d+|_rho|_[tuv]|cell)?",
+    "lat": rf"{PREFIX}lat(itude)?s?{SUFFIX}|gphi[tuvf]",
+    "lon": rf"{PREFIX}lon(g|gitude)?s?{SUFFIX}|glam[tuvf]",
     **sample_roles.NAMES,
     "level": r"(p|z|n)?lev(el)?s?|pressure(_level)?|isobaric\w*|depth[tuvw]?|height|altitude|z",
 }

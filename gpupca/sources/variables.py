@@ -1,6 +1,8 @@
 """Which of a file's variables is the field."""
 
 import re
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from gpupca.errors import InputError
 from gpupca.sources.reader import Catalog, Stored
@@ -10,6 +12,10 @@ REFERENCES = (
     *("bounds", "climatology", "coordinates", "cell_measures"),
     *("grid_mapping", "ancillary_variables"),
 )
+AREA_NAMES = re.compile(r"areacell[aorg]?|cell_?area|grid_area|areatriangle", re.I)
+"""As CMIP, MPAS, ICON, CDO and SCRIP call them."""
+MESH_DIMENSIONS = {"ncol", "ncol_d", "ncells", "nCells", "lndgrid"}
+"""On these, a variable called area is the cells'. Elsewhere it may be a catchment's or a fire's."""
 
 
 class NoSuchVariable(InputError):
@@ -52,22 +58,27 @@ def choose_variable(catalog: Catalog, name: str | None) -> Stored:
 def fields_in(catalog: Catalog, least_dims: int = 2) -> list[Stored]:
     """The variables that could be analysed, without those that only describe others."""
     everything = list(catalog.variables.values())
-    described = {word for v in everything for key in REFERENCES for word in v.text(key).split()}
+    described = {name for variable in everything for name in _references(variable)}
     fields = [
         variable
         for variable in everything
         if len(variable.shape) >= least_dims
-        and variable.dims != (variable.short_name,)
         and variable.dtype.kind in "biufc"
-        and variable.short_name not in described | catalog.coordinates
-        and not re.search(r"(^|_)(bnds|bounds|vertices)(_|$)", variable.short_name)
-        and role_of(variable.short_name, variable.attrs) not in ("lat", "lon")
+        and variable.short_name not in described
+        and not _is_coordinate(catalog, variable)
     ]
-    timed = [v for v in fields if any(dimension_role(catalog, v, d) == "time" for d in v.dims)]
+    timed = [variable for variable in fields if _has_time(catalog, variable)]
     if timed or not fields:
         return timed or fields
     most = max(len(variable.shape) for variable in fields)
     return [variable for variable in fields if len(variable.shape) == most]
+
+
+def is_area(name: str, attrs: Mapping[Any, Any], dims: Sequence[Hashable]) -> bool:
+    """Whether a variable holds the areas of cells, even if no `cell_measures` names it."""
+    if attrs.get("standard_name") == "cell_area" or AREA_NAMES.fullmatch(name):
+        return bool(dims)
+    return name == "area" and len(dims) == 1 and dims[0] in MESH_DIMENSIONS
 
 
 def neighbour(catalog: Catalog, variable: Stored, name: str) -> Stored | None:
@@ -90,3 +101,24 @@ def dimension_role(catalog: Catalog, variable: Stored, dim: str | None) -> str |
 def listing(variables: list[Stored], most: int = 30) -> str:
     names = [f"{v.name} ({' x '.join(map(str, v.shape)) or 'scalar'})" for v in variables[:most]]
     return ", ".join(names) + (f" and {len(variables) - most} more" if variables[most:] else "")
+
+
+def _has_time(catalog: Catalog, variable: Stored) -> bool:
+    return any(dimension_role(catalog, variable, dim) == "time" for dim in variable.dims)
+
+
+def _is_coordinate(catalog: Catalog, variable: Stored) -> bool:
+    """Or the bounds of one."""
+    name = variable.short_name
+    return (
+        variable.dims == (name,)
+        or name in catalog.coordinates
+        or bool(re.search(r"(^|_)(bnds|bounds|vertices)(_|$)", name))
+        or role_of(name, variable.attrs) in ("lat", "lon")
+    )
+
+
+def _references(variable: Stored) -> list[str]:
+    """The names in its attributes. In "crs: x y" the word before the colon is one too."""
+    words = " ".join(variable.text(key) for key in REFERENCES).split()
+    return [*words, *variable.text("grid_mapping").replace(":", " ").split()]

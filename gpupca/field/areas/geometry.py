@@ -1,0 +1,240 @@
+"""What kind of grid a source has."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpupca.errors import InputError
+from gpupca.field.areas import axes
+from gpupca.field.areas.rings import Rings
+from gpupca.field.areas.sphere import lost_positions
+from gpupca.sources import geometry
+from gpupca.sources.coordinates import area_name
+from gpupca.sources.positions import degrees, is_counter
+from gpupca.sources.roles import role_of
+from gpupca.sources.source import Source
+from gpupca.sources.units import conversion
+from gpupca.sources.variables import is_area
+
+STILL = 1e-5
+"""Degrees by which a coordinate may vary along a dimension that it does not depend on."""
+RING_GRIDS = ("reduced_gg", "reduced_ll", "gaussian_reduced", "healpix")
+"""As cfgrib and CDO call them."""
+SNAPSHOTS = 24
+"""Times over which the areas of a moving nest are averaged. Their ratios change slowly."""
+Pair = tuple[xr.Variable, xr.Variable]
+
+
+def check_latitudes(lat: np.ndarray, source: Source) -> None:
+    known = lat[np.isfinite(lat)]
+    if not known.size or abs(known).max() > 90.01:
+        raise InputError(
+            f"{source.label}: {source.lat} is not between -90 and 90 degrees; give the true "
+            "latitudes with lat= (--lat), or choose the weights 'none'"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """The stored grid, before any selection. A gathered one is seen as it was before gathering."""
+
+    source: Source
+
+    @cached_property
+    def coords(self) -> dict[str, xr.Variable]:
+        source = self.source
+        found = source.stored_coords
+        if self._gathered:
+            found = {
+                n: v for n, v in source.stored_extras.items() if v.ndim and n != self._gathered
+            }
+            found = {n: v for n, v in found.items() if set(v.dims) <= self._ungathered.keys()}
+        return {name: c for name, c in found.items() if c.dims and c.dtype.kind in "iuf"}
+
+    @cached_property
+    def mapping(self) -> dict[str, Any] | None:
+        found = self.source.stored_extras.get(self.source.attrs.get("grid_mapping", ""))
+        return None if found is None else found.attrs
+
+    @cached_property
+    def measure(self) -> xr.Variable | None:
+        """The areas that the file states, or a file beside it."""
+        source = self.source
+        variables = source.stored_extras | source.stored_coords
+        names = [name for name, v in variables.items() if is_area(name, v.attrs, v.dims)]
+        dims = {*source.space_dims, *self._ungathered}
+        for name in (area_name(source.attrs), *names):
+            found = variables.get(name)
+            if found is not None and found.dims and set(found.dims) <= dims:
+                return found
+        return None
+
+    @cached_property
+    def lat(self) -> xr.Variable | None:
+        """As stored. Nominal axes, as beside a tripolar grid, give way to the true positions."""
+        return self._position("lat", self.source.lat)
+
+    @cached_property
+    def lon(self) -> xr.Variable | None:
+        return self._position("lon", self.source.lon)
+
+    @cached_property
+    def positions(self) -> Pair | None:
+        """Latitudes and longitudes in degrees on the same dimensions, NaN where they are lost.
+
+        None on a grid with an axis for each.
+        """
+        if self.lat is None or self.lon is None or not set(self.lat.dims) & set(self.lon.dims):
+            return None
+        sizes = dict(self.lat.sizes) | dict(self.lon.sizes)
+        lat, lon = (degrees(self._some_times(c.set_dims(sizes))) for c in (self.lat, self.lon))
+        if lat.ndim > 1 and (lost := lost_positions(lat.values, lon.values)).any():
+            # Rare fillers are lost positions. If they are the rule, these are no degrees at all.
+            if (abs(lat.values) > 90.01).mean() > 0.5:
+                check_latitudes(lat.values, self.source)
+            lat.values[lost] = lon.values[lost] = np.nan
+        return lat, lon
+
+    @cached_property
+    def lat_lon_axes(self) -> tuple[xr.Variable, xr.Variable | None] | None:
+        """In degrees, if latitude varies along one dimension and longitude along another."""
+        if self.lat is None or self.moves:
+            return None
+        if self.lon is None:
+            lat = _as_axis(degrees(self.lat))
+            # Latitudes in no order are those of a list of cells.
+            ordered = lat is not None and abs(np.sign(np.diff(lat.values)).sum()) == lat.size - 1
+            return (lat, None) if lat is not None and ordered else None
+        lat, lon = map(_as_axis, self.positions or (degrees(self.lat), degrees(self.lon)))
+        if lat is None or lon is None or lat.dims == lon.dims:
+            return None
+        numbers_columns = is_counter(self.lon) and self.lon.size != 361
+        return lat, (None if numbers_columns else lon)
+
+    @cached_property
+    def plane(self) -> Pair | None:
+        """The y and x axes of a rotated or projected grid."""
+        names = geometry.plane_axes(self.coords)
+        if names is None:
+            return None
+        y, x = (self.coords[name] for name in names)
+        if role_of(names[0], y.attrs) == "plane" or names[0] == "rlat":
+            return y, x
+        # Axes that are only called y and x may be anything.
+        lengths = all(conversion(str(axis.attrs.get("units") or "1"), "m") for axis in (y, x))
+        return (y, x) if self.lat is None and (self.mapping or lengths) else None
+
+    @property
+    def is_rotated(self) -> bool:
+        if self.plane is None:
+            return False
+        if self.mapping and self.mapping.get("grid_mapping_name") == "rotated_latitude_longitude":
+            return True
+        y = self.plane[0]
+        return y.attrs.get("standard_name") == "grid_latitude" or y is self.coords.get("rlat")
+
+    @property
+    def is_even(self) -> bool:
+        """Whether cos(latitude) is in proportion to the areas, or all that is known of them."""
+        if self.plane or self.lat is None:
+            return False
+        if self.lat_lon_axes is None:
+            return self.lon is None and self.measure is None
+        lat, lon = self.lat_lon_axes
+        even_columns = lon is None or axes.is_even(axes.meridians(lon.values))
+        return even_columns and axes.is_even(lat.values)
+
+    @property
+    def moves(self) -> bool:
+        """Whether the positions change with time, as in a nest that follows a storm."""
+        return self.lat is not None and self.source.time_dim in self.lat.dims
+
+    @cached_property
+    def corners(self) -> Pair | None:
+        lat, lon = self.bounds(self.lat), self.bounds(self.lon)
+        if lat is None or lon is None or lat.dims != lon.dims or lat.shape[-1] < 3:
+            return None
+        return lat, lon
+
+    @cached_property
+    def rings(self) -> Rings | None:
+        if self.positions is None or self.positions[0].ndim != 1 or self.moves:
+            return None
+        rings = Rings.of(*(position.values for position in self.positions))
+        declared = any(
+            self.source.attrs.get(key) in RING_GRIDS for key in ("GRIB_gridType", "CDI_grid_type")
+        )
+        return rings if rings and (declared or rings.are_complete) else None
+
+    @property
+    def is_healpix(self) -> bool:
+        named = (
+            (self.mapping or {}).get("grid_mapping_name"),
+            self.source.attrs.get("GRIB_gridType"),
+        )
+        return "healpix" in named
+
+    def bounds(self, coordinate: xr.Variable | None) -> xr.Variable | None:
+        """In degrees, with the corners last."""
+        if coordinate is None:
+            return None
+        bounds = self.source.stored_extras.get(coordinate.attrs.get("bounds", ""))
+        if bounds is None or not set(coordinate.dims) < set(bounds.dims):
+            return None
+        return degrees(bounds, coordinate).transpose(*coordinate.dims, ...)
+
+    def on_cells(self, values: xr.Variable) -> xr.Variable:
+        """Something on this grid, on the source's own dimensions."""
+        if not self._gathered:
+            return values
+        return geometry.gather(values, self.source.stored_extras, self._gathered)
+
+    @cached_property
+    def _gathered(self) -> str | None:
+        extras = self.source.stored_extras
+        return next((name for name, v in extras.items() if "compress" in v.attrs), None)
+
+    @cached_property
+    def _ungathered(self) -> dict[str, int]:
+        if not self._gathered:
+            return {}
+        return geometry.ungathered_sizes(self.source.stored_extras, self._gathered)
+
+    def _position(self, role: str, chosen: str | None) -> xr.Variable | None:
+        if chosen in self.coords and self.coords[chosen].dims != (chosen,):
+            return self.coords[chosen]
+        space = {*self.source.space_dims, *self._ungathered}
+
+        def fits(name: str, coordinate: xr.Variable) -> bool:
+            on_grid = set(coordinate.dims) & space
+            others = set(coordinate.dims) - on_grid
+            in_nest = len(on_grid) == 2 and others == {self.source.time_dim}
+            return role_of(name, coordinate.attrs) == role and (in_nest or not others)
+
+        fitting = [name for name, coordinate in self.coords.items() if fits(name, coordinate)]
+        best = max(fitting, key=lambda name: (self.coords[name].ndim, name == chosen), default=None)
+        return None if best is None else self.coords[best]
+
+    def _some_times(self, position: xr.Variable) -> xr.Variable:
+        time = self.source.time_dim
+        if time not in position.dims:
+            return position
+        selected = self.source.index[time]
+        spread = np.unique(np.linspace(0, len(selected) - 1, SNAPSHOTS).round().astype(int))
+        return position.isel({time: selected[spread]}).transpose(time, ...)
+
+
+def _as_axis(coordinate: xr.Variable) -> xr.Variable | None:
+    """The coordinate along the only dimension that it varies on, if there is one."""
+    if coordinate.ndim == 1:
+        return coordinate
+    values = coordinate.values
+    for axis in np.argsort(coordinate.shape)[::-1]:
+        others = tuple(other for other in range(values.ndim) if other != axis)
+        highest = np.fmax.reduce(values, axis=others)
+        if not (highest - np.fmin.reduce(values, axis=others) > STILL).any():
+            return xr.Variable(coordinate.dims[axis], highest)
+    return None
