@@ -22,6 +22,7 @@ from gpupca.version import __version__
 TOOLS = {
     "demo": ("demo", "make a sample field, analyse it, and write the result and a figure"),
     "info": ("info", "show variables, axes, chunks, and the plan that eof would follow"),
+    "check": ("check", "test every solver on this machine, and measure its rates"),
     "project": ("apply", "project other data on a result's modes"),
     "reconstruct": ("apply", "write the field that a result's modes stand for"),
     "maps": ("maps", "write scaled patterns, and regression, correlation and trend maps"),
