@@ -21,6 +21,12 @@ def square(cupy, dtype="f4"):
     return abs(complex((matrix @ matrix)[0, 0]))
 
 
+def test_host_and_device_arrays_do_not_mix(cupy):
+    for mistake in (np.asarray, lambda there: there + np.ones(2)):
+        with pytest.raises(TypeError, match="NumPy array"):
+            mistake(cupy.ones(2))
+
+
 @pytest.mark.parametrize(("dtype", "rounded"), [("f4", True), ("c8", True), ("f8", False)])
 def test_cupy_tf32_rounds_single_precision_whatever_the_math_mode(
     cupy, monkeypatch, dtype, rounded
