@@ -34,7 +34,7 @@ def with_geometry(source: Source, catalog: Catalog, variable: Stored) -> Source:
     source = _with_mapping(source, catalog, variable)
     source = _with_gathered_axes(source, catalog, variable)
     source = _with_unlisted_areas(source, catalog, variable)
-    return _with_radians_marked(source)
+    return _with_radians_marked(_with_nest_positions(source))
 
 
 def plane_axes(coords: Mapping[str, xr.Variable]) -> tuple[str, str] | None:
@@ -153,6 +153,20 @@ def _with_unlisted_areas(source: Source, catalog: Catalog, variable: Stored) -> 
     return replace(
         source, stored_extras=source.stored_extras | {found[0].short_name: _read(found[0])}
     )
+
+
+def _with_nest_positions(source: Source) -> Source:
+    """Keep where a moving nest starts. Its track is lost if it stands still in a later file."""
+    starts = {
+        name: coordinate[0].copy()
+        for name, coordinate in source.stored_coords.items()
+        if coordinate.ndim == 3
+        and coordinate.dims[0] == source.time_dim
+        and role_of(name, coordinate.attrs) in MARKS
+    }
+    if not starts:
+        return source
+    return replace(source, stored_extras=source.stored_extras | starts)
 
 
 def _with_radians_marked(source: Source) -> Source:

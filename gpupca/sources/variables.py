@@ -12,9 +12,9 @@ REFERENCES = (
     *("bounds", "climatology", "coordinates", "cell_measures"),
     *("grid_mapping", "ancillary_variables"),
 )
-AREA_NAMES = re.compile(r"areacell[aorg]?|cell_?area|grid_area|areatriangle", re.I)
-"""As CMIP, MPAS, ICON, CDO and SCRIP call them."""
-MESH_DIMENSIONS = {"ncol", "ncol_d", "ncells", "nCells", "lndgrid"}
+AREA_NAMES = re.compile(r"areacell[aorg]?|(cell|grid|nod|elem)_?area|areatriangle", re.I)
+"""As CMIP, MPAS, ICON, CDO, SCRIP and FESOM call them."""
+MESH_DIMENSIONS = {"ncol", "ncol_d", "cell", "cells", "ncells", "nCells", "lndgrid"}
 """On these, a variable called area is the cells'. Elsewhere it may be a catchment's or a fire's."""
 
 

@@ -193,6 +193,20 @@ def test_a_moving_nest_has_its_mean_areas(tmp_path):
     np.testing.assert_allclose(result.project(tmp_path / "d02.nc"), result.pcs, atol=1e-8)
 
 
+def test_a_nest_that_stops_in_a_later_file_is_still_weighted(tmp_path):
+    lat, lon, areas = curvilinear()
+    for name, shifts in (("a.nc", [0, 1, 2]), ("b.nc", [3, 3, 3])):
+        maps = [grids.on_points(noise, lat, lon + s, ("y", "x")).isel(time=0) for s in shifts]
+        xr.concat(maps, "time", coords="all").to_netcdf(tmp_path / name)
+    assert_areas(tmp_path, areas, rtol=1e-3)
+
+
+def test_positions_that_say_nothing_of_areas_give_no_weights():
+    idealised = grids.on_points(noise, np.zeros((3, 4)), np.zeros((3, 4)), ("y", "x"))
+    assert gpupca.open_field(idealised).weights is None
+    assert gpupca.open_field(grids.rotated(noise), sample_dim="rlat").weights is None
+
+
 def test_gathered_land_points_are_weighted_and_selected_as_on_their_grid():
     whole = grids.on_axes(noise, np.arange(-80, 81, 20.0), np.arange(0, 360, 45.0))
     land = np.flatnonzero(np.arange(72) % 5 < 3)

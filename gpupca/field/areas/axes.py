@@ -16,6 +16,8 @@ POLAR_REACH = 0.9
 
 def is_even(centres: np.ndarray) -> bool:
     """Whether centres in degrees are evenly spaced, apart from stretches that were cut out."""
+    if _is_ladder(centres):
+        return True
     steps = np.diff(np.unique(centres[np.isfinite(centres)]))
     steps = steps[~_gaps(steps)]
     if len(steps) < 2:
@@ -59,6 +61,8 @@ def band_heights(lat: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarra
 
 def meridians(lon: np.ndarray) -> np.ndarray:
     """Degrees east of the grid's western end. Copies of one meridian get exactly the same value."""
+    if _is_ladder(lon) and abs(lon[-1] - lon[0]) < 360 - ROUNDING:
+        return lon - lon.min()
     known = np.isfinite(lon)
     east = np.full(len(lon), np.nan)
     if not known.any():
@@ -89,6 +93,12 @@ def column_widths(lon: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarr
             lower[east == distinct[0]] = distinct[0] - seam / 2
             upper[east == distinct[-1]] = distinct[-1] + seam / 2
     return np.radians(upper - lower)
+
+
+def _is_ladder(centres: np.ndarray) -> bool:
+    """Whether all steps are the same. It spares most small fits the general case."""
+    steps = centres[1:] - centres[:-1]
+    return len(steps) > 0 and bool(abs(steps - steps[0]).max() < 1e-9)
 
 
 def _gaps(steps: np.ndarray) -> np.ndarray:

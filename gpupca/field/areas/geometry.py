@@ -1,5 +1,6 @@
 """What kind of grid a source has."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -45,13 +46,11 @@ class Geometry:
 
     @cached_property
     def coords(self) -> dict[str, xr.Variable]:
+        """The numbers that may place the cells. Extras hold those of a whole grid or a nest."""
         source = self.source
-        found = source.stored_coords
-        if self._gathered:
-            found = {
-                n: v for n, v in source.stored_extras.items() if v.ndim and n != self._gathered
-            }
-            found = {n: v for n, v in found.items() if set(v.dims) <= self._ungathered.keys()}
+        found = {n: v for n, v in source.stored_extras.items() if set(v.dims) <= self._space}
+        if not self._gathered:
+            found |= source.stored_coords
         return {name: c for name, c in found.items() if c.dims and c.dtype.kind in "iuf"}
 
     @cached_property
@@ -65,10 +64,13 @@ class Geometry:
         source = self.source
         variables = source.stored_extras | source.stored_coords
         names = [name for name, v in variables.items() if is_area(name, v.attrs, v.dims)]
-        dims = {*source.space_dims, *self._ungathered}
         for name in (area_name(source.attrs), *names):
             found = variables.get(name)
-            if found is not None and found.dims and set(found.dims) <= dims:
+            if (
+                found is not None
+                and found.dims
+                and set(found.dims) <= self._space | {*source.space_dims}
+            ):
                 return found
         return None
 
@@ -117,7 +119,9 @@ class Geometry:
     @cached_property
     def plane(self) -> Pair | None:
         """The y and x axes of a rotated or projected grid."""
-        names = geometry.plane_axes(self.coords)
+        names = geometry.plane_axes(
+            {n: c for n, c in self.coords.items() if c.dims[0] in self._space}
+        )
         if names is None:
             return None
         y, x = (self.coords[name] for name in names)
@@ -146,6 +150,14 @@ class Geometry:
         lat, lon = self.lat_lon_axes
         even_columns = lon is None or axes.is_even(axes.meridians(lon.values))
         return even_columns and axes.is_even(lat.values)
+
+    @property
+    def is_curvilinear(self) -> bool:
+        """Idealised runs give all their cells one position, which says nothing of their areas."""
+        if self.lat is None or self.lon is None or self.positions is None:
+            return False
+        spread = any(np.ptp(own.values) != 0 for own in (self.lat, self.lon))
+        return spread and self.positions[0].ndim > 1
 
     @property
     def moves(self) -> bool:
@@ -198,18 +210,20 @@ class Geometry:
         return next((name for name, v in extras.items() if "compress" in v.attrs), None)
 
     @cached_property
-    def _ungathered(self) -> dict[str, int]:
-        if not self._gathered:
-            return {}
-        return geometry.ungathered_sizes(self.source.stored_extras, self._gathered)
+    def _space(self) -> set[Hashable]:
+        """The grid's dimensions."""
+        dims: set[Hashable] = {*self.source.space_dims}
+        if self._gathered:
+            dims |= {*geometry.ungathered_sizes(self.source.stored_extras, self._gathered)}
+            dims.remove(self._gathered)
+        return dims
 
     def _position(self, role: str, chosen: str | None) -> xr.Variable | None:
         if chosen in self.coords and self.coords[chosen].dims != (chosen,):
             return self.coords[chosen]
-        space = {*self.source.space_dims, *self._ungathered}
 
         def fits(name: str, coordinate: xr.Variable) -> bool:
-            on_grid = set(coordinate.dims) & space
+            on_grid = set(coordinate.dims) & self._space
             others = set(coordinate.dims) - on_grid
             in_nest = len(on_grid) == 2 and others == {self.source.time_dim}
             return role_of(name, coordinate.attrs) == role and (in_nest or not others)

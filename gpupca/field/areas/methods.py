@@ -49,7 +49,7 @@ def _methods(grid: Geometry) -> Iterator[Method]:
         yield _polygons
     if grid.lat_lon_axes:
         yield _rectangles
-    if grid.positions and grid.positions[0].ndim > 1:
+    if grid.is_curvilinear:
         yield _around_centres
     if grid.plane and not grid.is_rotated:
         yield _on_plane
