@@ -58,7 +58,7 @@ def choose_variable(catalog: Catalog, name: str | None) -> Stored:
 def fields_in(catalog: Catalog, least_dims: int = 2) -> list[Stored]:
     """The variables that could be analysed, without those that only describe others."""
     everything = list(catalog.variables.values())
-    described = {name for variable in everything for name in _references(variable)}
+    described = set[str]().union(*map(_references, everything))
     fields = [
         variable
         for variable in everything
