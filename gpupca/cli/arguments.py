@@ -1,8 +1,9 @@
 """Arguments that several commands share. Importing this loads nothing heavy."""
 
 import argparse
+import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,15 @@ from gpupca.output import check_output
 if TYPE_CHECKING:
     from gpupca.field.field import Field
 
+SETTINGS = {
+    "--storage-options": "for URLs, as in anon=true; repeatable, or a JSON object",
+    "--backend-kwargs": "for the format's xarray backend; repeatable, or a JSON object",
+    "--filter-by-keys": "which GRIB messages to use, as in typeOfLevel=surface; repeatable",
+}
+
 
 def add_input(parser: argparse.ArgumentParser, steps: bool = True) -> None:
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files, globs or folders")
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files, globs, folders or URLs")
     add_field_options(parser, steps)
 
 
@@ -25,6 +32,9 @@ def add_field_options(parser: argparse.ArgumentParser, steps: bool = True) -> No
     add("--var", action="append", metavar="NAME", help="the variable; repeat it for several")
     add("--sample-dim", action="append", metavar="NAME", help="default: time, and any members")
     add("--lat", metavar="NAME", help="the dataset of latitudes, if the file does not mark it")
+    add("--concat", metavar="NAME", help="each input is one member along this new dimension")
+    for flag, purpose in SETTINGS.items():
+        add(flag, action="append", default=[], type=_settings, metavar="KEY=VALUE", help=purpose)
     add(
         "--select",
         action="extend",
@@ -83,6 +93,35 @@ def count_or_auto(text: str) -> int | str:
         raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor auto") from None
 
 
+def _settings(text: str) -> dict[str, Any]:
+    """KEY=VALUE, whose value is JSON or else text; or a JSON object."""
+    key, equals, value = text.partition("=")
+    if equals and key.isidentifier():
+        try:
+            return {key: json.loads(value)}
+        except ValueError:
+            return {key: {"True": True, "False": False}.get(value, value)}
+    with suppress(ValueError):
+        if isinstance(settings := json.loads(text), dict):
+            return settings
+    # The text may be a password, so it is not repeated.
+    raise argparse.ArgumentTypeError("give KEY=VALUE or a JSON object")
+
+
+def access_options(args: argparse.Namespace) -> dict[str, Any]:
+    """`storage_options` and `backend_kwargs`."""
+
+    def merged(given: list[dict[str, Any]]) -> dict[str, Any]:
+        return {key: value for settings in given for key, value in settings.items()}
+
+    backend = merged(args.backend_kwargs)
+    if args.filter_by_keys:
+        backend["filter_by_keys"] = merged(
+            [backend.get("filter_by_keys", {}), *args.filter_by_keys]
+        )
+    return {"storage_options": merged(args.storage_options), "backend_kwargs": backend}
+
+
 @contextmanager
 def running(args: argparse.Namespace) -> Iterator[None]:
     """The options and the cluster that `add_running` offers."""
@@ -112,16 +151,14 @@ def check_paths(args: argparse.Namespace, *inputs: str) -> None:
     from gpupca.sources.opening import expand_paths
 
     named = [file_and_variable(getattr(args, key, None) or "")[0] for key in ("weights", "mask")]
-    check_output(args.output, [*expand_paths(inputs), *filter(None, named)])
+    files = expand_paths(inputs, members=bool(getattr(args, "concat", None)))
+    check_output(args.output, [*files, *filter(None, named)])
 
 
 def field_from(args: argparse.Namespace, inputs: Sequence[str] | None = None) -> "Field":
     """The Field that `add_input` describes, or the same steps on other `inputs`."""
     names = args.var[0] if args.var and len(args.var) == 1 else args.var
-    field = gpupca.open_field(
-        inputs or args.inputs, names, sample_dim=args.sample_dim, lat=args.lat
-    )
-    field = selected(field, args.select)
+    field = selected(_opened(args, inputs or args.inputs, names), args.select)
     if not hasattr(args, "anomalies"):
         return field
     if args.base and not args.anomalies:
@@ -142,10 +179,24 @@ def field_from(args: argparse.Namespace, inputs: Sequence[str] | None = None) ->
 def field_like(args: argparse.Namespace, result: Any) -> "Field":
     """The input as `result` was fitted, unless the arguments say how to open it."""
     from gpupca.field.preparation import open_like
+    from gpupca.sources.variables import NoSuchVariable
 
     if args.var or args.sample_dim or args.lat or not hasattr(result, "space"):
         return field_from(args)
-    return selected(open_like(args.inputs, result.space), args.select)
+    if not args.concat and not any(access_options(args).values()):
+        return selected(open_like(args.inputs, result.space), args.select)
+    try:
+        field = _opened(args, args.inputs, [grid.name for grid in result.space.grids])
+    except NoSuchVariable:
+        field = _opened(args, args.inputs, None)
+    return selected(field, args.select)
+
+
+def _opened(args: argparse.Namespace, inputs: Sequence[Any], names: Any) -> "Field":
+    # One folder or quoted glob holds all the members, where each of several is one member.
+    source = inputs[0] if args.concat and len(inputs) == 1 else inputs
+    axes = {"sample_dim": args.sample_dim, "lat": args.lat, "concat": args.concat}
+    return gpupca.open_field(source, names, **axes, **access_options(args))
 
 
 def selected(field: "Field", selections: Sequence[str]) -> "Field":
@@ -169,6 +220,8 @@ def _wanted(text: str) -> Any:
 
 def file_and_variable(text: str) -> tuple[str, str | None]:
     path, colon, name = text.rpartition(":")
+    if "://" in text:
+        return (path, name) if name.isidentifier() else (text, None)
     if colon and not Path(text).exists():
         return path, name
     return (text if Path(text).is_file() else ""), None

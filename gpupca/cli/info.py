@@ -15,19 +15,33 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from gpupca.sources.opening import expand_paths, file_catalog
-    from gpupca.sources.variables import fields_in, listing
+    from gpupca.sources.variables import listing
 
-    paths = expand_paths(args.inputs)
-    with file_catalog(paths[0]) as catalog:
-        fields = fields_in(catalog)
-        summary: dict[str, Any] = {"files": len(paths), "variables": listing(fields, len(fields))}
+    count, fields = _files_and_fields(args)
+    summary: dict[str, Any] = {"files": count, "variables": listing(fields, len(fields))}
     if len(fields) > 1 and not args.var:
         return summary | {"plan": "name a variable with --var to see it"}
     args.quiet, args.checkpoint = True, None
     with arguments.running(args):
         field = arguments.field_from(args)
         return summary | _axes(field) | _plan(field, args)
+
+
+def _files_and_fields(args: argparse.Namespace) -> tuple[int, list[Any]]:
+    """How many files there are, and the fields in the first that holds more than cell areas."""
+    from gpupca.sources.catalogs import Access, catalog_of
+    from gpupca.sources.external import holds_only_areas
+    from gpupca.sources.opening import expand
+    from gpupca.sources.variables import fields_in
+
+    access = Access(**arguments.access_options(args), variables=args.var or ())
+    files = expand(args.inputs, access, members=bool(args.concat))
+    for file in files:
+        with catalog_of(file, access) as catalog:
+            fields = fields_in(catalog)
+            if not holds_only_areas(catalog):
+                break
+    return len(files), fields
 
 
 def _axes(field: Any) -> dict[str, Any]:

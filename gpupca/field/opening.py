@@ -1,11 +1,12 @@
 """From the user's data to a Field."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpupca.errors import InputError
 from gpupca.field.field import Field
+from gpupca.sources.catalogs import Access
 from gpupca.sources.describe import SampleDim
 from gpupca.sources.opening import open_sources
 from gpupca.sources.source import Source
@@ -17,30 +18,53 @@ def open_field(
     *,
     sample_dim: SampleDim = None,
     lat: Any = None,
+    concat: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    backend_kwargs: Mapping[str, Any] | None = None,
 ) -> Field:
     """Describe what to analyse. Only coordinates are read.
 
     Args:
-        source: a path, glob, folder or list of paths; an xarray DataArray or Dataset; an
-            h5py.Dataset; a NumPy, masked, Dask or CuPy array with samples on axis 0; or a list of
-            Fields or DataArrays, to be analysed together.
+        source: a path, glob, folder or URL, or a list of them; a Zarr store, a mapper or kerchunk
+            references; an xarray DataArray or Dataset; an h5py.Dataset; a NumPy, masked, Dask or
+            CuPy array with samples on axis 0; or a list of Fields or DataArrays, to be analysed
+            together.
         variable: its name, if the source has several. A list makes a multivariate field.
         sample_dim: the dimension, or dimensions, of the samples. By default time and members.
         lat: latitudes, or the name of their dataset, where the source does not mark them.
+        concat: the name of a new sample dimension, such as "member". Each file, or each item of
+            a list, is then one member along it. Members may differ in their dates.
+        storage_options: for fsspec, which opens URLs. They are never shown or saved.
+        backend_kwargs: for the format's xarray backend, such as GRIB's `filter_by_keys`.
     """
+    access = Access(
+        _options(storage_options, "storage_options"), _options(backend_kwargs, "backend_kwargs")
+    )
     fields = source if isinstance(source, list | tuple) else [source]
     if fields and all(isinstance(field, Field) for field in fields):
         if variable is not None or sample_dim is not None or lat is not None:
             raise InputError("variable, sample_dim and lat cannot be changed on an open Field")
-        if any(field.steps != fields[0].steps for field in fields):
-            raise InputError("fields that are analysed together must have the same steps")
-        if len(fields) == 1:
-            return fields[0]
-        sources = [source for field in fields for source in field.sources]
-        hows = tuple(how for field in fields for how in field.weightings)
-        return Field(_distinct(sources), hows, fields[0].steps)
-    sources = open_sources(source, variable, sample_dim, lat)
+        if concat is not None or access != Access():
+            raise InputError("concat, storage_options and backend_kwargs are not for open Fields")
+        return _together(fields)
+    sources = open_sources(source, variable, sample_dim, lat, concat, access)
     return Field(_distinct(sources), ("auto",) * len(sources))
+
+
+def _together(fields: Sequence[Field]) -> Field:
+    if any(field.steps != fields[0].steps for field in fields):
+        raise InputError("fields that are analysed together must have the same steps")
+    if len(fields) == 1:
+        return fields[0]
+    sources = [source for field in fields for source in field.sources]
+    hows = tuple(how for field in fields for how in field.weightings)
+    return Field(_distinct(sources), hows, fields[0].steps)
+
+
+def _options(given: Any, name: str) -> Mapping[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{name} must be a dict, not a {type(given).__name__}")
+    return given or {}
 
 
 def _distinct(sources: list[Source]) -> tuple[Source, ...]:

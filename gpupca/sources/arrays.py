@@ -2,10 +2,13 @@
 
 import hashlib
 import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from gpupca.backend import CPU, Array, gpu_holding
@@ -15,14 +18,17 @@ from gpupca.sources.packing import float_type
 from gpupca.sources.reader import (
     Box,
     Catalog,
-    FileStamp,
     Reader,
     Stored,
     contiguous_chunks,
     plain_attrs,
+    read_all,
     readable,
     reading,
 )
+
+Files = tuple[object, ...]
+"""What tells whether the values have changed: the files' stamps, and how they were opened."""
 
 
 class ArrayReader(Reader):
@@ -85,8 +91,8 @@ class XarrayReader(Reader):
 
     storage = "read through xarray"
 
-    def __init__(self, variable: xr.Variable, origin: str, files: tuple[FileStamp, ...]) -> None:
-        self.variable, self.origin, self.files = variable, origin, files
+    def __init__(self, name: str, variable: xr.Variable, origin: str, files: Files) -> None:
+        self.name, self.variable, self.origin, self.files = name, variable, origin, files
         self.shape, self.dtype = variable.shape, readable(variable.dtype)
         preferred = variable.encoding.get("preferred_chunks") or {}
         self.seekable = not preferred
@@ -100,7 +106,7 @@ class XarrayReader(Reader):
             return _unmasked(self.variable[box].values, self.dtype, scratch)
 
     def identity(self) -> object:
-        return self.files or None
+        return (self.files, self.name) if self.files else None
 
 
 def array_catalog(array: Any) -> Catalog:
@@ -116,7 +122,7 @@ def array_catalog(array: Any) -> Catalog:
 
 
 def xarray_catalog(
-    data: xr.DataArray | xr.Dataset, origin: str | None = None, files: tuple[FileStamp, ...] = ()
+    data: xr.DataArray | xr.Dataset, origin: str | None = None, files: Files = ()
 ) -> Catalog:
     """`origin` and `files` are given where the dataset is one that gpupca opened undecoded."""
     variables = {str(name): variable for name, variable in data.coords.variables.items()}
@@ -142,18 +148,43 @@ def xarray_catalog(
             variable.shape,
             variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object),
             attrs,
-            partial(_variable_reader, variable, label, files),
+            partial(_variable_reader, name, variable, label, files),
             variable.to_numpy,
             variable.encoding,
         )
     return Catalog(label, stored, coordinates=frozenset(map(str, data.coords)), main=main)
 
 
-def _variable_reader(variable: xr.Variable, origin: str, files: tuple[FileStamp, ...]) -> Reader:
+def stand_in(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that takes no memory, to be labelled in place of values that stay on disk."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def with_readers(catalog: Catalog, readers: Mapping[str, Callable[[], Reader]]) -> Catalog:
+    """Give the variables that were labelled around a `stand_in` their values."""
+    variables = dict(catalog.variables)
+    for name, open_reader in readers.items():
+        load = partial(lambda opened: read_all(opened()), open_reader)
+        variables[name] = replace(variables[name], open=open_reader, load=load)
+    return replace(catalog, variables=variables)
+
+
+def object_catalog(data: Any) -> Catalog:
+    """Of anything that holds its values or knows how to read them."""
+    if isinstance(data, pd.DataFrame | pd.Series):
+        dims = [data.index.name or "sample", *(a.name or "column" for a in data.axes[1:])]
+        labelled = xarray_catalog(xr.DataArray(data, dims=dims))
+        return replace(labelled, origin=f"the {type(data).__name__}")
+    if isinstance(data, xr.DataArray | xr.Dataset):
+        return xarray_catalog(data)
+    return array_catalog(data)
+
+
+def _variable_reader(name: str, variable: xr.Variable, origin: str, files: Files) -> Reader:
     data = variable._data
     if variable._in_memory or hasattr(data, "dask") or gpu_holding(data) is not None:
         return _reader(variable.data)
-    return XarrayReader(variable, origin, files)
+    return XarrayReader(name, variable, origin, files)
 
 
 def _reader(array: Any) -> Reader:

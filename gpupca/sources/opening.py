@@ -1,162 +1,198 @@
 """From whatever the user hands over to Sources."""
 
-import glob
 import os
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import xarray as xr
 
-from gpupca.errors import InputError, in_use, require
-from gpupca.sources import series
-from gpupca.sources.arrays import array_catalog, xarray_catalog
+from gpupca.errors import GpupcaError, InputError
+from gpupca.sources import folders, series
+from gpupca.sources.catalogs import Access, catalog_of, is_store
 from gpupca.sources.describe import SampleDim, describe
-from gpupca.sources.direct import check_size
-from gpupca.sources.netcdf3 import netcdf3_catalog
-from gpupca.sources.reader import Catalog, FileStamp, reading
+from gpupca.sources.external import holds_only_areas, with_external_areas
+from gpupca.sources.fetching import each_at_once
+from gpupca.sources.members import Ensemble
+from gpupca.sources.reader import Catalog
+from gpupca.sources.remote import Remote, is_url, public_name
 from gpupca.sources.source import Source
 from gpupca.sources.variables import choose_variable, find_variable
 
-DATA_SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5", ".zarr", ".grib", ".grb"}
-
 
 def open_sources(
-    source: Any, variable: str | Sequence[str] | None, sample_dim: SampleDim, lat: Any
+    source: Any,
+    variable: str | Sequence[str] | None,
+    sample_dim: SampleDim,
+    lat: Any,
+    concat: str | None,
+    access: Access,
 ) -> list[Source]:
     """One Source for each variable."""
     names: list[str | None] = [*variable] if isinstance(variable, list | tuple) else [variable]  # type: ignore[list-item]
     if not names or len(set(names)) < len(names):
         raise InputError(f"the variables must be distinct names, not {variable!r}")
-    items = list(source) if isinstance(source, list | tuple) else [source]
-    if not items:
+    if isinstance(source, list | tuple) and not source:
         raise InputError("the list of inputs is empty")
-    if all(isinstance(item, str | os.PathLike) for item in items):
-        return _open_files(expand_paths(items), names, sample_dim, lat)
-    several = all(isinstance(item, xr.DataArray) for item in items)
-    catalogs = [_object_catalog(item) for item in (items if several else [source])]
-    return [
-        describe(catalog, choose_variable(catalog, name), sample_dim, lat)
-        for catalog in catalogs
-        for name in names
-    ]
+    sample_dims = [sample_dim] if isinstance(sample_dim, str) else list(sample_dim or ())
+    access = replace(access, variables=list(filter(None, names)), sample_dims=sample_dims)
+    opener = Opener(names, sample_dim, lat, access)
+    if concat is None:
+        return opener.with_areas(opener.sources(source))
+    if not isinstance(concat, str) or not concat:
+        raise InputError(f"concat names the members' dimension, as in 'member', not {concat!r}")
+    opener.sample_dim = [dim for dim in sample_dims if dim != concat] or None
+    return opener.with_areas(opener.ensemble(source, concat))
 
 
-def expand_paths(patterns: Sequence[str | os.PathLike[str]]) -> list[str]:
-    """Files and Zarr stores, from paths, globs and folders."""
-    paths = []
-    for pattern in (str(Path(pattern).expanduser()) for pattern in patterns):
-        matches = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
-        if not matches:
-            problem = "no file matches" if glob.has_magic(pattern) else "no such file"
-            raise InputError(f"{pattern}: {problem}")
-        for match in sorted(matches, key=_natural):
-            paths += _data_files(Path(match)) if _is_folder(Path(match)) else [match]
-    return paths
+def expand(inputs: Sequence[Any], access: Access, members: bool = False) -> list[Any]:
+    """Each file and store that the inputs stand for. With `members`, folders may hold folders."""
+    items: list[Any] = []
+    for item in inputs:
+        if _is_remote(item):
+            items += Remote.of_url(item, access.storage_options).files()
+        elif isinstance(item, str | os.PathLike):
+            for path in folders.members_of(_local(item)) if members else [_local(item)]:
+                items += folders.files_of(path)
+        else:
+            items.append(item)
+    return items
 
 
-@contextmanager
-def file_catalog(path: str) -> Iterator[Catalog]:
-    import h5py
-
-    from gpupca.sources.hdf5 import hdf5_catalog
-
-    with reading(path):
-        signature = b"zarr"
-        if not Path(path).is_dir():
-            with Path(path).open("rb") as stream:
-                signature = stream.read(4)
-        if not signature:
-            raise InputError(f"{path}: the file is empty")
-    if signature in (b"CDF\x01", b"CDF\x02"):
-        yield netcdf3_catalog(path)
-    elif signature != b"zarr" and h5py.is_hdf5(path):
-        with hdf5_catalog(path) as catalog:
-            yield catalog
-    else:
-        with _open_with_xarray(path, signature) as dataset, reading(path):
-            files = sorted(Path(path).rglob("*")) if signature == b"zarr" else [Path(path)]
-            stamps = tuple(FileStamp.of(file) for file in files if file.is_file())
-            netcdf = signature.startswith(b"CDF")
-            if netcdf:
-                check_size(stamps[0], dataset.nbytes)
-            yield replace(xarray_catalog(dataset, path, stamps), netcdf=netcdf)
+def expand_paths(inputs: Sequence[str | os.PathLike[str]], members: bool = False) -> list[str]:
+    """Those on this machine, without a request to any other."""
+    return expand([item for item in inputs if not _is_remote(item)], Access(), members)
 
 
-def _open_files(
-    paths: list[str], names: list[str | None], sample_dim: SampleDim, lat: Any
-) -> list[Source]:
-    found: list[list[Source]] = [[] for _ in names]
-    for path in paths:
-        with file_catalog(path) as catalog:
-            # Each of several variables may have files of its own, but no file goes unused.
-            present = [i for i, name in enumerate(names) if name and find_variable(catalog, name)]
-            for i in present or [0]:
-                variable = choose_variable(catalog, names[i])
-                names[i] = names[i] or variable.name
-                source = describe(catalog, variable, sample_dim, lat)
-                found[i].append(series.without_grid(source, found[i][0]) if found[i] else source)
-    for name, sources in zip(names, found, strict=True):
-        if not sources:
-            with file_catalog(paths[0]) as catalog:
-                choose_variable(catalog, name)
-    absolute = tuple(str(Path(path).absolute()) for path in paths)
-    return [replace(series.join(sources), paths=absolute) for sources in found]
+@dataclass
+class Opener:
+    """One call of `open_field`, which learns from each input that it opens."""
+
+    names: list[str | None]
+    """None until the first file has shown which variable is meant."""
+    sample_dim: SampleDim
+    lat: Any
+    access: Access
+    area_files: list[Any] = field(default_factory=list)
+    """The inputs that hold only the cell areas of the others."""
+
+    def sources(self, source: Any, alone: bool = True) -> list[Source]:
+        """Empty for a member (which is not `alone`) that turns out to be an area file."""
+        items = list(source) if isinstance(source, list | tuple) else [source]
+        if items and all(map(_is_stored, items)):
+            return self._joined(expand(items, self.access), alone)
+        if any(isinstance(item, str | os.PathLike) for item in items):
+            raise InputError("paths and arrays cannot be mixed in one list, except as members")
+        several = all(isinstance(item, xr.DataArray) for item in items)
+        sources = []
+        for item in items if several else [source]:
+            with catalog_of(item, self.access) as catalog:
+                sources += [self._describe(catalog, name) for name in self.names]
+        return sources
+
+    def ensemble(self, source: Any, dim: str) -> list[Source]:
+        ensembles: list[Ensemble] = []
+        inputs = self._members(source)
+        for member in _visited_ahead(inputs):
+            sources = self.sources(member, alone=len(inputs) == 1)
+            ensembles = ensembles or [Ensemble(dim) for _ in sources]
+            if sources and len(sources) != len(ensembles):
+                raise InputError("each member must have the same variables")
+            for ensemble, own in zip(ensembles, sources, strict=False):
+                ensemble.add(own, _member_name(member))
+        if not ensembles:
+            raise InputError("the inputs hold only cell areas")
+        return [ensemble.source() for ensemble in ensembles]
+
+    def with_areas(self, sources: list[Source]) -> list[Source]:
+        for item in self.area_files:
+            with catalog_of(item, self.access) as catalog:
+                sources = [with_external_areas(source, catalog) for source in sources]
+        paths = _paths(self.area_files)
+        return [replace(s, paths=s.paths + paths) for s in sources] if paths else sources
+
+    def _members(self, source: Any) -> list[Any]:
+        if isinstance(source, list | tuple):
+            return list(source)
+        if _is_remote(source):
+            return expand([source], self.access)
+        if isinstance(source, str | os.PathLike):
+            return folders.members_of(_local(source))
+        return [source]
+
+    def _joined(self, items: list[Any], alone: bool) -> list[Source]:
+        access = replace(self.access, files=[item for item in items if isinstance(item, str)])
+        may_be_areas = len(items) > 1 or not alone
+        found: list[list[Source]] = [[] for _ in self.names]
+        used = []
+        for item, visited in zip(items, _visited_ahead(items), strict=True):
+            with catalog_of(visited, access) as catalog:
+                if may_be_areas and not self._present(catalog) and holds_only_areas(catalog):
+                    self.area_files.append(item)
+                    continue
+                used.append(item)
+                self._add(catalog, found)
+        if not used and not alone:
+            return []
+        for name, sources in zip(self.names, found, strict=True):
+            if not sources:
+                with catalog_of((used or items)[0], access) as catalog:
+                    choose_variable(catalog, name)
+                raise InputError("the inputs hold only cell areas")
+        return [replace(series.join(sources), paths=_paths(used)) for sources in found]
+
+    def _add(self, catalog: Catalog, found: list[list[Source]]) -> None:
+        # Each of several variables may have files of its own, but no file goes unused.
+        for i in self._present(catalog) or [0]:
+            self.names[i] = self.names[i] or choose_variable(catalog, None).name
+            source = self._describe(catalog, self.names[i])
+            found[i].append(series.without_grid(source, found[i][0]) if found[i] else source)
+
+    def _present(self, catalog: Catalog) -> list[int]:
+        return [i for i, name in enumerate(self.names) if name and find_variable(catalog, name)]
+
+    def _describe(self, catalog: Catalog, name: str | None) -> Source:
+        return describe(catalog, choose_variable(catalog, name), self.sample_dim, self.lat)
 
 
-def _object_catalog(data: Any) -> Catalog:
-    if isinstance(data, pd.DataFrame | pd.Series):
-        dims = [data.index.name or "sample", *(a.name or "column" for a in data.axes[1:])]
-        labelled = xarray_catalog(xr.DataArray(data, dims=dims))
-        return replace(labelled, origin=f"the {type(data).__name__}")
-    if isinstance(data, xr.DataArray | xr.Dataset):
-        return xarray_catalog(data)
-    if (h5py := in_use("h5py")) and isinstance(data, h5py.Dataset):
-        from gpupca.sources.hdf5 import dataset_catalog
-
-        return dataset_catalog(data)
-    return array_catalog(data)
+def _is_stored(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike | Remote) or is_store(item)
 
 
-def _open_with_xarray(path: str, signature: bytes) -> xr.Dataset:
-    engine = None
-    if signature == b"zarr":
-        require("zarr", f"{path}: a Zarr store")
-        engine = "zarr"
-    elif signature.startswith(b"CDF"):
-        engine = "netcdf4"
-    else:
-        engines = xr.backends.list_engines()
-        others = [name for name in engines if name not in ("netcdf4", "h5netcdf", "scipy")]
-        engine = next((name for name in others if engines[name].guess_can_open(path)), None)
-    if engine is None:
-        raise InputError(
-            f"{path}: this is not a NetCDF or HDF5 file, and no installed xarray backend opens it"
-            + (" (for GRIB: pip install cfgrib)" if signature == b"GRIB" else "")
-        )
-    extra: dict[str, Any] = {"consolidated": False} if engine == "zarr" else {}
-    with reading(path):
-        return xr.open_dataset(
-            Path(path).absolute(), engine=engine, decode_cf=False, cache=False, **extra
-        )
+def _is_remote(item: Any) -> bool:
+    return is_url(item) and not item.startswith("file://")
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not any((path / name).exists() for name in ("zarr.json", ".zgroup"))
+def _local(path: str | os.PathLike[str]) -> str:
+    return os.fspath(path).removeprefix("file://")
 
 
-def _data_files(folder: Path) -> list[str]:
-    visible = [file for file in folder.iterdir() if not file.name.startswith(".")]
-    files = [str(file) for file in visible if file.suffix.lower() in DATA_SUFFIXES]
-    if not files:
-        raise InputError(f"{folder}: this folder holds no NetCDF, HDF5 or Zarr files")
-    return sorted(files, key=_natural)
+def _paths(items: Sequence[Any]) -> tuple[str, ...]:
+    return tuple(str(Path(item).absolute()) for item in items if isinstance(item, str))
 
 
-def _natural(path: str) -> list[Any]:
-    """A sort key that puts run2 before run10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path))]
+def _member_name(member: Any) -> str:
+    """Empty for an array."""
+    first = member[0] if isinstance(member, list | tuple) else member
+    if is_url(first):
+        return public_name(first)
+    return str(first) if isinstance(first, str | os.PathLike | Remote) else ""
+
+
+def _visited_ahead(items: list[Any]) -> Iterator[Any]:
+    """The same items. The first bytes of the next few files at URLs are fetched together."""
+    if sum(isinstance(item, Remote) for item in items) < 2:
+        return iter(items)
+    return each_at_once(_visited, items)
+
+
+def _visited(item: Any) -> Any:
+    if not isinstance(item, Remote):
+        return item
+    remote = item.unvisited()
+    # Any failure comes again, and is reported, when the file's turn has come.
+    with suppress(GpupcaError):
+        _ = remote.is_store or remote.head
+    return remote
