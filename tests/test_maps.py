@@ -212,10 +212,9 @@ def test_an_index_by_year_and_month_with_missing_values(fit, tmp_path):
     table = pd.DataFrame({"Year": series.index.year, "Month": series.index.month, "PDO": series})
     table.to_csv(path, index=False)
     close(fit.correlation_with(path).values, fit.correlation_with(series).values)
-    for how, words in (({"na_rep": "-99.99"}, "code for a missing"), ({"sep": ";"}, "commas")):
-        table.to_csv(path, index=False, **how)
-        with pytest.raises(GpupcaError, match=words):
-            fit.correlation_with(path)
+    table.to_csv(path, index=False, na_rep="-99.99")
+    with pytest.raises(GpupcaError, match="code for a missing"):
+        fit.correlation_with(path)
 
 
 def test_red_noise_is_not_significant_and_a_trend_is():

@@ -185,7 +185,7 @@ def test_max_modes_is_only_a_bound(field, index):
     assert gpupca.pc_regression(field[:40], index, lead=2, folds=3, max_modes=10**9).modes < 20
 
 
-@pytest.mark.parametrize("text", ["", "year,a\n", "year;a\n1980;1,5\n"])
+@pytest.mark.parametrize("text", ["", "year,a\n", "1980,1.5\n1981,2\n"])
 def test_a_table_that_is_no_index(field, tmp_path, text):
     (tmp_path / "i.csv").write_text(text)
     with pytest.raises(GpupcaError, match="must have a header") as caught:

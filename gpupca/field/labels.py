@@ -186,15 +186,8 @@ class Namespace:
         """Returns the new names that `axes` needs."""
         own = axes.coords | axes.extras
         sizes = {str(d): n for v in own.values() for d, n in v.sizes.items()} | axes.sizes
-        clashes = self.taken & (own.keys() | sizes.keys())
-        clashes |= {dim for dim, size in sizes.items() if self.sizes.get(dim, size) != size}
-        for name, variable in own.items():
-            if name in self.variables and not variable.equals(self.variables[name]):
-                clashes |= {name, *map(str, variable.dims if name in axes.coords else ())}
-        clashes |= {n for n, v in own.items() if n in self.variables and clashes & set(v.dims)}
-        clashes |= {n for n in own if n in self.sizes and n not in self.variables}
         names = {}
-        for name in sorted(clashes):
+        for name in sorted(self._clashes(axes, sizes)):
             names[name] = f"{name}_{suffix}"
             while names[name] in self.variables.keys() | self.sizes.keys() | own.keys():
                 names[name] += "_"
@@ -202,6 +195,18 @@ class Namespace:
         self.variables |= renamed.coords | renamed.extras
         self.sizes |= {names.get(dim, dim): size for dim, size in sizes.items()}
         return names
+
+    def _clashes(self, axes: Axes, sizes: dict[str, int]) -> set[str]:
+        """The names that already mean something else, and those that depend on them."""
+        own = axes.coords | axes.extras
+        clashes = self.taken & (own.keys() | sizes.keys())
+        clashes |= {dim for dim, size in sizes.items() if self.sizes.get(dim, size) != size}
+        for name, variable in own.items():
+            if name in self.variables and not variable.equals(self.variables[name]):
+                clashes |= {name, *map(str, variable.dims if name in axes.coords else ())}
+        clashes |= {n for n, v in own.items() if n in self.variables and clashes & set(v.dims)}
+        clashes |= {n for n in own if n in self.sizes and n not in self.variables}
+        return clashes
 
 
 def _without_lost_bounds(

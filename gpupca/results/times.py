@@ -11,9 +11,14 @@ from gpupca.errors import InputError
 from gpupca.field.labels import Samples
 from gpupca.field.steps import Anomalies, Detrend, Season, Step
 from gpupca.sources.clock import DAY, EPOCH, Clock
+from gpupca.sources.time_units import are_years
 
 UNEVENNESS = 0.25
 """By how much a step may differ from the usual one, as months and pentads do."""
+MONTHLY, YEARLY = 27 * DAY, 350 * DAY
+"""Steps above these are whole months, and whole years, in every calendar."""
+TABLE_TIMES = {"comment": "the time column of a table"}
+"""Marks times that a person wrote down, for which positions never stand in."""
 
 
 class UnequalSteps(InputError):
@@ -85,10 +90,7 @@ class Shift:
     def of_clock(self, clock: Clock) -> Clock:
         if not self.months or clock.calendar is None:
             return replace(clock, values=clock.values + self.amount)
-        numbers = _months(clock)
-        into = clock.values - clock.month_starts(numbers)
-        start, end = (clock.month_starts(numbers + self.months + later) for later in (0, 1))
-        return replace(clock, values=np.where(start + into < end, start + into, end - DAY))
+        return clock.months_later(self.months)
 
     def of_samples(self, samples: Samples) -> Samples:
         """Other coordinates along time are dropped, since they would no longer be true."""
@@ -117,15 +119,19 @@ def paired_times(ours: Samples, theirs: Samples, lead: int) -> tuple[np.ndarray,
     Dates pair at the records' own resolution, so monthly means may be stamped on any day, and
     yearly ones pair by calendar year. Records without times pair by position.
     """
-    first, second = clock_of(ours), clock_of(theirs)
+    first, second = _comparable(ours, theirs)
+    _refuse_positions((ours, theirs), (first, second))
+    return _paired_clocks(first, second, lead)
+
+
+def _paired_clocks(first: Clock, second: Clock, lead: int) -> tuple[np.ndarray, np.ndarray, Shift]:
     same = first.calendar == second.calendar and np.array_equal(first.values, second.values)
     if same and not lead:
         return np.arange(len(first)), np.arange(len(first)), Shift()
     step = _usual_step(first.values)
-    monthly = bool(first.calendar) and step > 27 * DAY
+    monthly = bool(first.calendar) and step > MONTHLY
     shift = Shift(lead * round(step / DAY / 30.4)) if monthly else Shift(0, lead * step)
-    spans = "; ".join(f"{c.describe(0)} to {c.describe(-1)}" for c in (first, second))
-    apart = InputError(f"the records ({spans}) share no time at a lead of {lead}")
+    apart = InputError(f"the records ({_spans(first, second)}) share no time at a lead of {lead}")
     try:
         ahead, behind, slack = _keys(first, second, shift, lead)
     except OverflowError:
@@ -139,7 +145,7 @@ def paired_times(ours: Samples, theirs: Samples, lead: int) -> tuple[np.ndarray,
     if not len(left):
         raise apart
     if monthly and second.calendar:
-        shift = Shift(int(np.median(_months(second)[right] - _months(first)[left])))
+        shift = Shift(int(np.median(second.months[right] - first.months[left])))
     return left, right, shift
 
 
@@ -147,12 +153,68 @@ def paired_rows(
     ours: Samples, theirs: Samples, lead: int = 0
 ) -> tuple[np.ndarray, np.ndarray, Shift]:
     """`paired_times` for samples. If they have no members, each of ours pairs with their one."""
+    if ours.clock.leads and ours.clock.leads.vary and theirs.members == 1:
+        return *_verifying_rows(ours, theirs, lead), Shift()
     if theirs.members not in (1, ours.members):
         raise InputError(f"the first has {ours.members} members and the second {theirs.members}")
     left, right, shift = paired_times(ours, theirs, lead)
     members = np.arange(ours.members)
     left = left[:, None] * ours.members + members
     return left.ravel(), (right[:, None] * theirs.members + members % theirs.members).ravel(), shift
+
+
+def _comparable(ours: Samples, theirs: Samples) -> tuple[Clock, Clock]:
+    """Forecasts with the same leads pair by their starts, and others by the dates they are for."""
+    first, second = clock_of(ours), clock_of(theirs)
+    if first.leads and second.leads and first.leads.equals(second.leads):
+        return replace(first, leads=None), replace(second, leads=None)
+    return first.by_time("pairing by date"), second.by_time("pairing by date")
+
+
+def _verifying_rows(
+    forecasts: Samples, record: Samples, lead: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each forecast with the record's time that it is for. A start counts if all its leads do."""
+    if lead:
+        raise InputError("the forecasts have leads of their own: select one of them first")
+    dates, times = forecasts.dates, clock_of(record).by_time("pairing by date")
+    first_forecast = np.unique(dates.values[: forecasts.members])
+    step = _usual_step(first_forecast)
+    if times.calendar:
+        _check_steps([step / DAY, _usual_step(times.values) / DAY], " days")
+        wanted, offered = (_stamps(clock) // _resolution(step) for clock in (dates, times))
+    elif step > YEARLY and are_years(times.values):
+        wanted, offered = dates.fields[0], times.values
+    else:
+        raise InputError("forecasts pair by their dates, and the second has none")
+    complete = np.isin(wanted, offered).reshape(-1, forecasts.members).all(axis=1)
+    if not complete.any():
+        raise InputError(f"the records ({_spans(dates, times)}) share no whole forecast")
+    rows, order = np.flatnonzero(complete.repeat(forecasts.members)), np.argsort(offered)
+    return rows, order[np.searchsorted(offered, wanted[rows], sorter=order)]
+
+
+def _refuse_positions(records: Sequence[Samples], clocks: Sequence[Clock]) -> None:
+    """Years, and a table's times, must be matched with any times that the other record has."""
+    if _how_to_pair(*clocks) != "position":
+        return
+    for record, own, other in zip(records, clocks, clocks[::-1], strict=True):
+        written = any(TABLE_TIMES.items() <= c.attrs.items() for c in record.coords.values())
+        in_years = other.calendar and are_years(own.values)
+        if (written or in_years) and not _is_counter(other):
+            raise InputError(
+                f"the times ({_spans(*clocks)}) cannot be matched: give both dates, such as "
+                "1990-06-15, at the same step. A spreadsheet's day numbers need the title 'date'"
+            )
+
+
+def _is_counter(clock: Clock) -> bool:
+    counts = clock.values[0] in (0, 1) and (np.diff(clock.values) == 1).all()
+    return clock.calendar is None and bool(counts)
+
+
+def _spans(*clocks: Clock) -> str:
+    return "; ".join(f"{clock.describe(0)} to {clock.describe(-1)}" for clock in clocks)
 
 
 def _usual_step(times: np.ndarray) -> float:
@@ -164,22 +226,51 @@ def _usual_step(times: np.ndarray) -> float:
     return float(steps[abs(steps - usual) <= UNEVENNESS * usual].mean())
 
 
+def _how_to_pair(first: Clock, second: Clock) -> str:
+    """By "date", by "number", which may be the year of a yearly date, or by "position"."""
+    clocks = _with_decimal_years_dated(first, second)
+    if all(clock.calendar for clock in clocks):
+        return "date"
+    for clock in clocks:
+        if clock.calendar:
+            numbered = _usual_step(clock.values) > YEARLY
+        else:
+            numbered = bool((clock.values != np.arange(len(clock))).any())
+        if not numbered:
+            return "position"
+    return "number"
+
+
+def _with_decimal_years_dated(first: Clock, second: Clock) -> tuple[Clock, Clock]:
+    calendar = first.calendar or second.calendar
+
+    def dated(clock: Clock) -> Clock:
+        if calendar and not clock.calendar and are_years(clock.values) and (clock.values % 1).any():
+            return Clock.of_decimal_years(clock.values, calendar)
+        return clock
+
+    return dated(first), dated(second)
+
+
+def _resolution(step: float) -> int:
+    """What divides `_stamps` so that they keep the year, the month, the day, or everything."""
+    limits = {YEARLY: 10**10, MONTHLY: 10**8, 0.99 * DAY: 10**6}
+    return next((unit for shortest, unit in limits.items() if step > shortest), 1)
+
+
 def _keys(
     first: Clock, second: Clock, shift: Shift, lead: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Numbers for the times of both records, and by how much those of a pair may differ."""
-    clocks, moved = (first, second), (shift.of_clock(first), second)
-    steps = [_usual_step(clock.values) for clock in clocks]
-    numbered = [c.calendar is None and (c.values != np.arange(len(c))).any() for c in clocks]
-    yearly = [bool(c.calendar) and s > 350 * DAY for c, s in zip(clocks, steps, strict=True)]
-    if first.calendar and second.calendar:
+    how, moved = _how_to_pair(first, second), shift.of_clock(first)
+    if how == "date":
+        steps = [_usual_step(clock.values) for clock in _with_decimal_years_dated(first, second)]
         _check_steps([step / DAY for step in steps], " days")
-        unit = 10**10 if yearly[0] else 10**8 if steps[0] > 27 * DAY else 10**6
-        unit = unit if steps[0] > 0.99 * DAY else 1
-        return _stamps(moved[0]) // unit, _stamps(second) // unit, 0
-    if all(n or y for n, y in zip(numbered, yearly, strict=True)):
+        ahead, behind = map(_stamps, _with_decimal_years_dated(moved, second))
+        return ahead // _resolution(steps[0]), behind // _resolution(steps[0]), 0
+    if how == "number":
         # Such times are often rounded, as decimal years are.
-        ahead, behind = (c.fields[0] if c.calendar else c.values for c in moved)
+        ahead, behind = (c.fields[0] if c.calendar else c.values for c in (moved, second))
         _check_steps([_usual_step(ahead), _usual_step(behind)], "")
         least = min(np.diff(np.sort(own * 1.0)).min(initial=np.inf) for own in (ahead, behind))
         return ahead, behind, UNEVENNESS * least if least < np.inf else 0
@@ -197,10 +288,6 @@ def _check_steps(steps: Sequence[float], unit: str) -> None:
         if unit:
             raise UnequalSteps(cause, int(steps[1] < steps[0]))
         raise InputError(f"{cause}; average them to the same step")
-
-
-def _months(clock: Clock) -> np.ndarray:
-    return 12 * clock.fields[0] + clock.fields[1] - 1
 
 
 def _stamps(clock: Clock) -> np.ndarray:

@@ -37,6 +37,10 @@ class Leads:
     """Seconds, or calendar months. NaN if the lead has no known unit."""
     in_months: bool = False
 
+    def equals(self, other: "Leads") -> bool:
+        same_amounts = np.array_equal(self.amounts, other.amounts, equal_nan=True)
+        return self.in_months == other.in_months and same_amounts
+
     @property
     def known(self) -> bool:
         return not np.isnan(self.amounts).any()
@@ -99,7 +103,7 @@ class Clock:
     def of_decimal_years(cls, years: np.ndarray, calendar: str) -> "Clock":
         """Years such as 1990.083, whose fractions count twelfths if they are a month apart."""
         steps = np.diff(np.unique(years)) * 12
-        twelfths = abs(steps - steps.round()) < 2 * ROUNDED_MONTHS
+        twelfths = abs(steps - steps.round()) < 1.8 * ROUNDED_MONTHS
         if steps.size and twelfths.all() and steps.min() > 0.5:
             months = np.floor(12 * years.astype(float) + ROUNDED_MONTHS).astype(int)
             return cls(_month_starts(months, calendar), calendar)
@@ -160,9 +164,11 @@ class Clock:
 
     def months_later(self, months: np.ndarray | int) -> "Clock":
         """On the same day of the month, or on its last. A fraction is of the month reached."""
+        if np.max(np.abs(np.asarray(months, float))) > 2**31:
+            raise OverflowError("no calendar reaches that far")
         now = self.months
         into = self.values - self.month_starts(now)
-        whole = np.floor(months).astype(int)
+        whole = np.floor(np.asarray(months, float)).astype(int)
         start, end = self.month_starts(now + whole), self.month_starts(now + whole + 1)
         same_day = np.where(start + into < end, start + into, end - DAY + into % DAY)
         return replace(self, values=same_day + (months - whole) * (end - start))

@@ -80,7 +80,7 @@ def add_valid_time(coords: dict[str, xr.Variable], dim: str) -> None:
 
 def date_by_lead(coords: dict[str, xr.Variable], starts: Clock, time: str, lead: str) -> Clock:
     """Mark the coordinate that adds to the starts, which are returned, and add the valid times."""
-    both = {n: c for n, c in coords.items() if set(c.dims) == {time, lead} and holds_dates(c)}
+    both = _dates_on(coords, {time, lead})
     # Forecasts may also be arranged by the time that they are for.
     if time == VALID or any(is_start(n, c.attrs) for n, c in both.items()):
         return starts
@@ -88,10 +88,10 @@ def date_by_lead(coords: dict[str, xr.Variable], starts: Clock, time: str, lead:
     coordinate = coords.get(name)
     if coordinate is None:
         return starts
-    for valid in both.values():
-        if not read_leads(name, coordinate).known and starts.calendar:
-            found = _leads_between(starts, valid.transpose(time, lead))
-            name, coordinate = (name, coordinate) if found is None else ("forecast_period", found)
+    if both and not read_leads(name, coordinate).known:
+        found = _leads_between(starts, next(iter(both.values())).transpose(time, lead))
+        if found is not None:
+            name, coordinate = "forecast_period", found
     coords[name] = coordinate.copy(deep=False)
     coords[name].attrs[AFTER] = time
     leads = read_leads(name, coordinate)
@@ -100,6 +100,10 @@ def date_by_lead(coords: dict[str, xr.Variable], starts: Clock, time: str, lead:
         dates = replace(starts, leads=leads).valid
         coords[VALID] = dates.coordinate((time, lead), (len(starts), -1))
     return starts
+
+
+def _dates_on(coords: dict[str, xr.Variable], dims: set[str]) -> dict[str, xr.Variable]:
+    return {name: c for name, c in coords.items() if set(c.dims) == dims and holds_dates(c)}
 
 
 def _dated_if_years(starts: Clock, leads: Leads) -> Clock:
@@ -113,7 +117,7 @@ def _dated_if_years(starts: Clock, leads: Leads) -> Clock:
 def _leads_between(starts: Clock, valid: xr.Variable) -> xr.Variable | None:
     """Leads that all starts share, from the valid times: in seconds, or else in months."""
     dates = Clock.of(valid.values.reshape(-1))
-    if dates.calendar is None:
+    if dates.calendar is None or starts.calendar is None:
         return None
     differences = {
         "seconds": dates.values.reshape(valid.shape) - starts.values[:, None],

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -34,28 +34,21 @@ def with_samples(
     given: str | Sequence[str] | None,
 ) -> Source:
     """The variable as dated samples, with nothing yet known of its cells but their dimensions."""
-    label = f"{catalog.origin}: {variable.name}"
     named = None if given is None else list(np.atleast_1d(given).tolist())
     if VERSIONS in dims and dims[1:] and VERSIONS not in (named or ()):
         part, dims, coords = _versions_merged(part, dims, coords)
-    stored = {name: _unmarked(coordinate) for name, coordinate in coords.items()}
-    coords = {name: time_axis.decoded(name, coordinate) for name, coordinate in stored.items()}
-    roles = {dim: _dimension_role(dim, coords) for dim in dims}
-    sample_dims = _sample_dimensions(label, roles, coords, named)
-    one_map = not sample_dims
-    if one_map:
+    axes = _Axes.of(coords)
+    roles = {dim: _dimension_role(dim, axes.coords) for dim in dims}
+    label = f"{catalog.origin}: {variable.name}"
+    sample_dims = _sample_dimensions(label, roles, axes.coords, named)
+    hidden: tuple[str, ...] = ()
+    if not sample_dims:
         part = replace(part, reader=WithLeadingAxis(part.reader))
-        sample_dims = (_promote_scalar_times(coords, stored),)
-        dims = [*sample_dims, *dims]
+        sample_dims = hidden = (axes.promote_scalar_times(),)
+        dims = [*hidden, *dims]
     sizes = dict(zip(dims, part.reader.shape, strict=True))
-    time = sample_dims[0]
-    lead = next((dim for dim in sample_dims[1:] if roles[dim] == "lead"), None)
-    if lead is None:
-        forecasts.add_valid_time(coords, time)
-    _add_unlisted_dates(catalog, variable, coords, stored, time, sizes[time])
-    clock = _clock(catalog, coords, stored, extras, time, sizes[time])
-    if lead is not None:
-        clock = forecasts.date_by_lead(coords, clock, time, lead)
+    time, leads = sample_dims[0], [dim for dim in sample_dims[1:] if roles[dim] == "lead"]
+    clock = axes.date(catalog, extras, time, sizes[time], leads)
     source = Source(
         name=variable.short_name,
         origin=catalog.origin,
@@ -65,14 +58,96 @@ def with_samples(
         space_dims=tuple(dim for dim in dims if dim not in sample_dims),
         index={dim: np.arange(size) for dim, size in sizes.items()},
         attrs={},
-        stored_coords={name: _with_durations(c, sample_dims) for name, c in coords.items()},
-        stored_extras={n: v for n, v in extras.items() if not set(v.dims) & set(sample_dims)},
+        stored_coords=axes.with_durations(sample_dims),
+        stored_extras=_without_dimensions(extras, sample_dims),
         stored_clock=clock,
-        dropped_dims=frozenset(sample_dims if one_map else ()),
+        dropped_dims=frozenset(hidden),
     )
-    if one_map and "time" in coords:
+    if hidden and "time" in axes.coords:
         source = source.with_dimension_renamed(time, "time")
     return without_repeats(source)
+
+
+@dataclass(frozen=True)
+class _Axes:
+    """A variable's coordinates, to which its methods add."""
+
+    coords: Coords
+    stored: Coords
+    """The same, before their times were decoded."""
+
+    @classmethod
+    def of(cls, coords: Coords) -> "_Axes":
+        stored = {name: _unmarked(coordinate) for name, coordinate in coords.items()}
+        return cls({name: time_axis.decoded(name, c) for name, c in stored.items()}, stored)
+
+    def promote_scalar_times(self) -> str:
+        """Make the date of a single map an axis, so that files of one map each can be joined."""
+        scalars = [n for n, c in self.coords.items() if not c.dims and time_axis.is_time(n, c)]
+        dim = min(scalars, key=lambda name: name != "time", default="sample")
+        for own in (self.coords, self.stored):
+            for name in scalars:
+                scalar = own[name]
+                own[name] = xr.Variable(dim, scalar.values[None], scalar.attrs, scalar.encoding)
+        return dim
+
+    def date(
+        self, catalog: Catalog, extras: Coords, dim: str, length: int, leads: list[str]
+    ) -> Clock:
+        """The times along `dim`. `leads` are the dimensions of any leads that add to them."""
+        if not leads:
+            forecasts.add_valid_time(self.coords, dim)
+        name = time_coordinate(self.coords, dim)
+        if name is None or not time_axis.is_dated(name, self.coords[name]):
+            name = self._add_unlisted_dates(catalog, dim, length) or name
+        clock = Clock(np.arange(length, dtype=float))
+        if name is not None:
+            clock = self._clock(catalog, extras, name)
+        if leads:
+            clock = forecasts.date_by_lead(self.coords, clock, dim, leads[0])
+        return clock
+
+    def with_durations(self, sample_dims: tuple[str, ...]) -> Coords:
+        """Undo xarray's way to store durations, so that cells match those of the data it opens.
+
+        Leads stay numbers in the file's unit, which is how they are selected.
+        """
+        coords = dict(self.coords)
+        for name, own in self.coords.items():
+            if not str(own.attrs.get("dtype")).startswith("timedelta64"):
+                continue
+            if own.dims and not set(own.dims) & set(sample_dims):
+                coords[name] = xr.coders.CFTimedeltaCoder().decode(own).load()
+            else:
+                attrs = {key: value for key, value in own.attrs.items() if key != "dtype"}
+                coords[name] = xr.Variable(own.dims, own.values, attrs)
+        return coords
+
+    def _add_unlisted_dates(self, catalog: Catalog, dim: str, length: int) -> str | None:
+        """Where no coordinate dates the samples, another variable or an attribute may."""
+        for other in catalog.variables.values():
+            name = other.short_name
+            dims = other.dims[:-1] if other.dtype == "S1" else other.dims
+            along = dims == (dim,) and other.shape[0] == length
+            if along and role_of(name, other.attrs, other.dtype) == "time":
+                raw = read_coordinate(other, [dim])
+                if time_axis.is_dated(name, dates := time_axis.decoded(name, raw)):
+                    self.coords[name], self.stored[name] = dates, raw
+                    return name
+        if length == 1 and (covered := coverage_date(catalog)) is not None:
+            self.coords["time"] = self.stored["time"] = covered.coordinate((dim,))
+            return "time"
+        return None
+
+    def _clock(self, catalog: Catalog, extras: Coords, name: str) -> Clock:
+        raw = self.stored.get(name, self.coords[name])
+        bounds = extras.get(raw.attrs.get("bounds", ""))
+        if bounds is None:
+            bounds = _unnamed_bounds(catalog, str(raw.dims[0]), raw.size)
+        if bounds is not None and (moved := time_axis.centred(raw, bounds)) is not raw:
+            raw, self.coords[name] = moved, time_axis.decoded(name, moved)
+        self.coords[name].attrs.pop("bounds", None)
+        return time_axis.clock_of(name, self.coords[name], raw)
 
 
 def _sample_dimensions(
@@ -129,7 +204,7 @@ def _versions_merged(part: Part, dims: list[str], coords: Coords) -> tuple[Part,
     if VERSIONS in coords:
         order = np.argsort(coords[VERSIONS].values)
     merged = replace(part, reader=Overlaid(part.reader, part.packing, axis, order.tolist()))
-    others = {name: c for name, c in coords.items() if VERSIONS not in c.dims}
+    others = _without_dimensions(coords, (VERSIONS,))
     return merged, [dim for dim in dims if dim != VERSIONS], others
 
 
@@ -141,63 +216,8 @@ def _unmarked(coordinate: xr.Variable) -> xr.Variable:
     return coordinate
 
 
-def _with_durations(coordinate: xr.Variable, sample_dims: tuple[str, ...]) -> xr.Variable:
-    """Undo xarray's way to store durations, so that cells match those of the data it opens.
-
-    Leads stay numbers in the file's unit, which is how they are selected.
-    """
-    if not str(coordinate.attrs.get("dtype")).startswith("timedelta64"):
-        return coordinate
-    if coordinate.dims and not set(coordinate.dims) & set(sample_dims):
-        return xr.coders.CFTimedeltaCoder().decode(coordinate).load()
-    attrs = {key: value for key, value in coordinate.attrs.items() if key != "dtype"}
-    return xr.Variable(coordinate.dims, coordinate.values, attrs)
-
-
-def _promote_scalar_times(coords: Coords, stored: Coords) -> str:
-    """Make the date of a single map an axis, so that files of one map each can be joined."""
-    scalars = [name for name, c in coords.items() if not c.dims and time_axis.is_time(name, c)]
-    dim = min(scalars, key=lambda name: name != "time", default="sample")
-    for own in (coords, stored):
-        for name in scalars:
-            scalar = own[name]
-            own[name] = xr.Variable(dim, scalar.values[None], scalar.attrs, scalar.encoding)
-    return dim
-
-
-def _add_unlisted_dates(
-    catalog: Catalog, variable: Stored, coords: Coords, stored: Coords, dim: str, length: int
-) -> None:
-    """Where no coordinate dates the samples, look among the other variables and the attributes."""
-    name = time_coordinate(coords, dim)
-    if name and time_axis.is_dated(name, coords[name]):
-        return
-    for other in catalog.variables.values():
-        name, characters = other.short_name, other.dtype == "S1"
-        along = other.dims[: -1 if characters else None] == (dim,) and other.shape[0] == length
-        if along and other is not variable and role_of(name, other.attrs, other.dtype) == "time":
-            raw = read_coordinate(other, [dim])
-            if time_axis.is_dated(name, dates := time_axis.decoded(name, raw)):
-                coords[name], stored[name] = dates, raw
-                return
-    if length == 1 and (covered := coverage_date(catalog)) is not None:
-        coords["time"] = stored["time"] = covered.coordinate((dim,))
-
-
-def _clock(
-    catalog: Catalog, coords: Coords, stored: Coords, extras: Coords, dim: str, length: int
-) -> Clock:
-    name = time_coordinate(coords, dim)
-    if name is None:
-        return Clock(np.arange(length, dtype=float))
-    raw = stored.get(name, coords[name])
-    bounds = extras.get(raw.attrs.get("bounds", ""))
-    if bounds is None:
-        bounds = _unnamed_bounds(catalog, dim, length)
-    if bounds is not None and (moved := time_axis.centred(raw, bounds)) is not raw:
-        raw, coords[name] = moved, time_axis.decoded(name, moved)
-    coords[name].attrs.pop("bounds", None)
-    return time_axis.clock_of(name, coords[name], raw)
+def _without_dimensions(variables: Coords, dims: tuple[str, ...]) -> Coords:
+    return {name: v for name, v in variables.items() if not set(v.dims) & set(dims)}
 
 
 def _unnamed_bounds(catalog: Catalog, dim: str, length: int) -> xr.Variable | None:

@@ -64,7 +64,7 @@ def decoded(name: str, coordinate: xr.Variable) -> xr.Variable:
     if not all(isinstance(text, str) for text in texts):
         return coordinate
     with suppress(ValueError):
-        clock = _on_calendar(read_dates(texts), coordinate)
+        clock = on_calendar(read_dates(texts), calendar_of(coordinate.attrs))
         return clock.coordinate(tuple(map(str, coordinate.dims)), coordinate.shape)
     return coordinate
 
@@ -102,6 +102,14 @@ def fields_of_digits(numbers: np.ndarray, digits: int) -> np.ndarray:
     return np.array([stamps // 10**10, month, day, seconds])
 
 
+def on_calendar(fields: np.ndarray, calendar: str) -> Clock:
+    """Written dates often come without their calendar, and February 30 gives one away."""
+    month, day = fields[1:3]
+    if ((month == 2) & (day == 30)).any() and day.max() == 30:
+        calendar = "360_day"
+    return Clock.of_fields(fields, calendar)
+
+
 def _written_as_numbers(name: str, axis: xr.Variable) -> Clock | None:
     """For numbers such as 19900615.5 or 1990.458, written in place of elapsed time."""
     if axis.dtype.kind not in "iuf" or not np.isfinite(axis.values).all():
@@ -113,7 +121,7 @@ def _written_as_numbers(name: str, axis: xr.Variable) -> Clock | None:
         digits = _digits_without_units(name.lower(), numbers)
     with suppress(ValueError):
         if digits:
-            return _on_calendar(fields_of_digits(numbers, digits), axis)
+            return on_calendar(fields_of_digits(numbers, digits), calendar_of(axis.attrs))
         if YEAR_UNITS.fullmatch(units) and are_years(numbers) and (numbers % 1).any():
             return Clock.of_decimal_years(numbers, calendar_of(axis.attrs))
     return None
@@ -125,10 +133,3 @@ def _digits_without_units(name: str, numbers: np.ndarray) -> int | None:
     if name == "date" and digits in (8, 10):
         return digits
     return digits if digits in (6, 8) and are_years(numbers // 10 ** (digits - 4)) else None
-
-
-def _on_calendar(fields: np.ndarray, axis: xr.Variable) -> Clock:
-    """Written dates often come without their calendar, and February 30 gives one away."""
-    if ((fields[1] == 2) & (fields[2] == 30)).any():
-        return Clock.of_fields(fields, "360_day")
-    return Clock.of_fields(fields, calendar_of(axis.attrs))

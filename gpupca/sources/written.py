@@ -74,7 +74,9 @@ def read_dates(texts: Sequence[str]) -> np.ndarray:
 
 
 def looks_like_date(text: str) -> bool:
-    """Also with a year of two digits, which `read_dates` refuses."""
+    """Also with a year of two digits, which `read_dates` refuses; but not 1.25."""
+    if re.fullmatch(r"\d+[.,]\d+", text):
+        return False
     return bool(_moment(text, True, century=2000) or _moment(text, False, century=2000))
 
 

@@ -11,11 +11,6 @@ from gpupca.rings.stand import check_size
 WIDEST_USUAL_MM = 50
 
 
-class LineError(InputError):
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(f"line {line}: {message}")
-
-
 @dataclass(frozen=True)
 class Record:
     """One series, in mm, with NaN where it has no value."""

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from gpupca.errors import InputError
-from gpupca.rings.files.records import LineError, Record
+from gpupca.rings.files.records import Record
 from gpupca.rings.files.tucson_lines import (
     COARSE_END,
     ENDS,
@@ -16,6 +16,7 @@ from gpupca.rings.files.tucson_lines import (
     parse,
     resembles_data,
 )
+from gpupca.sources.tables import LineError
 
 Numbered = tuple[int, Line]
 LONGEST_SILENT_JUMP = 100
