@@ -61,7 +61,7 @@ class Samples(Axes):
 
     def __post_init__(self) -> None:
         # The leads come from the coordinates, so whatever keeps those keeps the dates.
-        if leads := leads_of(self.coords, self.sizes):
+        if leads := leads_of(self.coords, dict(zip(self.dims, self.shape, strict=False))):
             object.__setattr__(self, "clock", replace(self.clock, leads=leads))
 
     @classmethod

@@ -129,3 +129,8 @@ def test_one_grib_file_for_each_step(tmp_path):
         eccodes.codes_release(message)
     pcs = gpupca.eof(str(tmp_path / "*.grib"), 2).pcs
     assert (pcs.valid_time == pd.date_range("2020-02-28", periods=6, freq="12h")).all()
+
+
+def test_the_trend_of_forecasts_is_the_truth_s():
+    trend = gpupca.eof(hindcasts(), 7).trend_map(draws=100).values
+    np.testing.assert_allclose(trend, 1.2 * np.linspace(1, 2, 7), atol=0.2)
