@@ -20,6 +20,10 @@ LARGEST_GRAM = 8192
 """With several threads, OpenBLAS crashes on symmetric products of some 20,000 rows."""
 PIVOT_FLOOR = 30
 """A pivot within this many rounding errors of zero is taken for zero."""
+ROWS_IN_A_RUN = 128
+"""float32 sums of this many squares stay accurate, at several times the speed of float64."""
+LEAST_FLOAT32_SUM = 1e-25
+"""In a smaller sum, float32 may have rounded squares that matter to zero."""
 
 
 class DeviceMemoryError(BudgetError):
@@ -57,9 +61,11 @@ class Device:
     panel_bytes = 4 << 20
     """A panel this large stays in cache between its two products."""
     strip_bytes = 16 << 20
+    """How much a lane loads before it works on the panels in it."""
     tile_bytes = 2 << 20
+    """The size of one read."""
     span_bytes = 2 << 20
-    """The size of the temporaries of a blocked operation."""
+    """The size of the temporaries of an operation that works through an array in `spans`."""
 
     def versions(self) -> dict[str, str]:
         """Of the software that only this device needs."""
@@ -75,17 +81,20 @@ class Device:
 
     def get(self, array: Array) -> Any:
         """The array on the host."""
-        return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+        if hasattr(array, "__cuda_array_interface__"):
+            return array.get()
+        return np.asarray(array)
 
     def scratch(self) -> Scratch:
+        """Buffers on the device."""
         return Scratch(lambda size: self.xp.empty(size, np.uint8))
 
     def staging(self) -> Scratch:
-        """Host buffers from which `send` is fastest."""
+        """Buffers on the host. `send` is fastest from the one that is named "tile"."""
         return self.scratch()
 
     def send(self, array: Array, staging: Scratch, scratch: Scratch) -> Array:
-        """Start to copy a tile to the device. Call `wait` before using `staging` again."""
+        """Start to copy a box to the device. Call `wait` before using `staging` again."""
         return self.get(array)
 
     def wait(self) -> None:
@@ -122,8 +131,9 @@ class Device:
 
     def in_shares(self, work: Callable[[slice], Any], length: int, size: int) -> list[Any]:
         """What `work` returns for runs of `length` lines that hold `size` bytes, side by side."""
-        # No plan counts these threads' buffers, so beyond two they must have much to do.
-        counted = max(min(size, 2 * BYTES_FOR_A_THREAD), size // 4)
+        # No plan counts these threads' buffers, so beyond two each needs four times the work.
+        for_two_threads = min(size, 2 * BYTES_FOR_A_THREAD)
+        counted = max(for_two_threads, size // 4)
         return side_by_side(work, shares(length, counted))
 
     def take_columns(self, values: Array, columns: Array, out: Array) -> Array:
@@ -140,12 +150,12 @@ class Device:
             return self.column_squares(values.real) + self.column_squares(values.imag)
         if values.dtype == np.float64:
             return np.einsum("ij,ij->j", values, values)
-        # Runs of 128 rows keep float32 sums accurate, at several times the speed of float64.
-        even = len(values) // 128 * 128
-        runs, rest = values[:even].reshape(even // 128, 128, values.shape[1]), values[even:]
+        count = len(values) // ROWS_IN_A_RUN
+        runs = values[: count * ROWS_IN_A_RUN].reshape(count, ROWS_IN_A_RUN, values.shape[1])
+        rest = values[count * ROWS_IN_A_RUN :]
         total = np.einsum("rij,rij->rj", runs, runs).sum(axis=0, dtype=np.float64)
         total += np.einsum("ij,ij->j", rest, rest)
-        extreme = np.flatnonzero((total < 1e-25) | (total == np.inf))
+        extreme = np.flatnonzero((total < LEAST_FLOAT32_SUM) | (total == np.inf))
         if extreme.size and (columns := values[:, extreme]).any():
             total[extreme] = self.column_squares(columns.astype(np.float64))
         return total
@@ -171,7 +181,8 @@ class Device:
         """values @ valuesᴴ."""
         if len(values) <= LARGEST_GRAM:
             return values @ adjoint(values)
-        half, gram = len(values) // 2, np.empty((len(values),) * 2, values.dtype)
+        half = len(values) // 2
+        gram = np.empty((len(values), len(values)), values.dtype)
         gram[:half, :half] = self.gram(values[:half])
         gram[half:, half:] = self.gram(values[half:])
         np.matmul(values[:half], adjoint(values[half:]), out=gram[:half, half:])
@@ -184,24 +195,32 @@ class Device:
         `packed` holds the upper triangles, row by row. A direction that a system does not
         determine gets 0. Eliminating in all systems at once is far faster than a call for each.
         """
-        size, least = len(right), PIVOT_FLOOR * np.finfo(right.dtype).eps
-        for columns in self.spans(right.shape[1], size * size * right.itemsize):
-            solution = right[:, columns]
-            upper = np.empty((size, size + 1, solution.shape[1]), right.dtype)
-            upper[:, size], start = solution, 0
-            inverse = np.empty_like(solution)
-            for i in range(size):
-                row = upper[i, i:]
-                row[:-1] = packed[start : start + size - i, columns]
-                row -= np.einsum("pb,pjb->jb", upper[:i, i], upper[:i, i:])
-                determined = row[0] > least * packed[start, columns]
-                inverse[i] = np.where(determined, row[0], np.inf) ** -0.5
-                row *= inverse[i]
-                start += size - i
-            for i in reversed(range(size)):
-                later = np.einsum("jb,jb->b", upper[i, i + 1 : size], solution[i + 1 :])
-                solution[i] = (upper[i, size] - later) * inverse[i]
+        size = len(right)
+        for systems in self.spans(right.shape[1], size * size * right.itemsize):
+            _solve_by_cholesky(packed[:, systems], right[:, systems])
         return right
+
+
+def _solve_by_cholesky(packed: np.ndarray, right: np.ndarray) -> None:
+    """Overwrite b in `right` with the x of A x = b: factor A = UᵀU, solve Uᵀy = b, then U x = y."""
+    size, count = right.shape
+    least_pivot = PIVOT_FLOOR * np.finfo(right.dtype).eps
+    # As a further column of U, b turns into y while A is factored.
+    upper = np.empty((size, size + 1, count), right.dtype)
+    upper[:, size] = right
+    inverse_diagonal = np.empty_like(right)
+    start = 0
+    for i in range(size):
+        row = upper[i, i:]
+        row[:-1] = packed[start : start + size - i]
+        row -= np.einsum("pb,pjb->jb", upper[:i, i], upper[:i, i:])
+        determined = row[0] > least_pivot * packed[start]
+        inverse_diagonal[i] = np.where(determined, row[0], np.inf) ** -0.5
+        row *= inverse_diagonal[i]
+        start += size - i
+    for i in reversed(range(size)):
+        later = np.einsum("jb,jb->b", upper[i, i + 1 : size], right[i + 1 :])
+        right[i] = (upper[i, size] - later) * inverse_diagonal[i]
 
 
 def adjoint(matrix: Array) -> Array:

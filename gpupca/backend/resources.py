@@ -11,6 +11,9 @@ import psutil
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 NO_LIMIT = 1 << 60
+"""The first version of cgroups writes a huge number where there is no limit."""
+SAFE_SHARE = 0.85
+"""Of the free memory. The rest is for other processes, and for what plans overlook."""
 
 
 def resident_bytes() -> int:
@@ -24,7 +27,7 @@ def default_budget() -> int:
     per_cpu = _number("SLURM_MEM_PER_CPU") * (_number("SLURM_CPUS_PER_TASK") or thread_count())
     if megabytes := per_cpu or _number("SLURM_MEM_PER_NODE"):
         rooms.append(megabytes * 2**20 - resident)
-    return resident + int(0.85 * max(0, min(rooms)))
+    return resident + int(SAFE_SHARE * max(0, min(rooms)))
 
 
 def free_bytes(memory: int | None) -> int:
@@ -33,9 +36,11 @@ def free_bytes(memory: int | None) -> int:
 
 
 def thread_count() -> int:
-    visible = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    counts = [len(visible) if visible else os.cpu_count() or 1, _number("SLURM_CPUS_PER_TASK")]
-    return min(count for count in (*counts, *_cgroup_cpu_quotas()) if count)
+    """The fewest CPUs that the affinity, SLURM or the cgroup allows."""
+    counts = [os.cpu_count() or 1, _number("SLURM_CPUS_PER_TASK"), *_cgroup_cpu_quotas()]
+    if hasattr(os, "sched_getaffinity"):
+        counts[0] = len(os.sched_getaffinity(0))
+    return min(count for count in counts if count)
 
 
 _process = cache(psutil.Process)
@@ -51,8 +56,8 @@ def _cgroup_rooms() -> Iterator[int]:
         # The page cache counts towards the limit too, but the kernel gives it up.
         words = _words(folder / "memory.stat")
         used = dict(zip(words[::2], words[1::2], strict=True))
-        pinned = ("anon", "shmem") if "anon" in used else ("total_rss", "total_shmem")
-        yield limit - sum(int(used.get(name, 0)) for name in pinned)
+        lasting = ("anon", "shmem") if "anon" in used else ("total_rss", "total_shmem")
+        yield limit - sum(int(used.get(name, 0)) for name in lasting)
 
 
 @cache

@@ -9,13 +9,17 @@ import numpy as np
 from gpupca.backend.threads import has_small_products
 
 SMALL_PRODUCT = 1_000_000
-"""Multiplications."""
+"""OpenBLAS takes a product of up to this many multiplications for small."""
+KERNEL_ROWS, KERNEL_DEPTH = 6, 8
+"""Batches are cut to multiples of these, so that its kernels have no remainder to finish."""
 STREAMS = 48
 """How many runs of memory the CPU can fetch ahead of their use."""
 TILE = 128, 64
 """The piece of a wide matrix that stays in the nearest cache."""
 LONG_ROW = 12_288
 """NumPy copies the operands of shorter rows to a buffer."""
+FEWEST_LONG_ROWS = 8
+"""For fewer, repeating the operands along a long row costs more than it saves."""
 
 
 def product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -24,17 +28,18 @@ def product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) 
         return np.matmul(left, right, out=out)
     if out is None and _by_columns(left):
         return left_product(right.T, left.T).T
-    step = SMALL_PRODUCT // right.size // 6 * 6
-    if not 12 <= step < len(left) or not _in_place(left):
+    step = SMALL_PRODUCT // right.size // KERNEL_ROWS * KERNEL_ROWS
+    if not 2 * KERNEL_ROWS <= step < len(left) or not _in_place(left):
         return np.matmul(left, right, out=out)
     if out is None:
         out = np.empty((len(left), right.shape[1]), np.result_type(left, right))
     # Long rows are taken from far apart, so that each batch goes on where the last one stopped.
     apart = step < 4 * STREAMS
-    step = min(step, STREAMS) if apart else step
-    even, right = len(left) // step * step, np.ascontiguousarray(right)
-    shape = (step, even // step, -1) if apart else (even // step, step, -1)
-    runs, places = (array[:even].reshape(shape).swapaxes(0, apart) for array in (left, out))
+    if apart:
+        step = min(step, STREAMS)
+    even = len(left) // step * step
+    runs, places = _batches(left[:even], step, apart), _batches(out[:even], step, apart)
+    right = np.ascontiguousarray(right)
     np.matmul(runs, right, out=places)
     np.matmul(left[even:], right, out=out[even:])
     return out
@@ -44,13 +49,19 @@ def left_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """left @ right, for a `left` of few rows."""
     if _by_columns(right):
         return product(right.T, left.T).T
-    (rows, columns), thickness = right.shape, max(1, len(left))
-    step, width = SMALL_PRODUCT // (thickness * max(1, columns)) // 8 * 8, columns
-    if step < TILE[0] * 3 // 4 and columns > TILE[1]:
-        step, width = min(TILE[0], SMALL_PRODUCT // (thickness * TILE[1])), TILE[1]
+    rows, columns = right.shape
+    thickness = max(1, len(left))
+    # `right` is cut into tiles of `step` rows and `width` columns: whole rows, if enough fit.
+    step = SMALL_PRODUCT // (thickness * max(1, columns)) // KERNEL_DEPTH * KERNEL_DEPTH
+    width = columns
+    tile_rows, tile_columns = TILE
+    if step < tile_rows * 3 // 4 and columns > tile_columns:
+        step = min(tile_rows, SMALL_PRODUCT // (thickness * tile_columns))
+        width = tile_columns
     if not 2 * thickness <= step < rows or not columns or not _in_place(right):
         return left @ right
-    count, even, wide = rows // step, rows // step * step, columns // width * width
+    count = rows // step
+    even, wide = count * step, columns // width * width
     runs = left[:, :even].reshape(len(left), count, 1, step).transpose(1, 2, 0, 3)
     tiles = right[:even, :wide].reshape(count, step, -1, width).swapaxes(1, 2)
     total = left[:, even:] @ right[even:]
@@ -63,7 +74,7 @@ def left_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def by_column(operation: np.ufunc, values: np.ndarray, operands: np.ndarray) -> None:
     """Apply `operation` in place, with one operand for each column."""
     fold = LONG_ROW // max(1, values.shape[1])
-    if fold > 1 and len(values) >= 8 * fold and values.flags.c_contiguous:
+    if fold > 1 and len(values) >= FEWEST_LONG_ROWS * fold and values.flags.c_contiguous:
         even = len(values) // fold * fold
         long_rows = values[:even].reshape(even // fold, -1)
         operation(long_rows, np.tile(operands.reshape(-1), fold), out=long_rows)
@@ -71,9 +82,18 @@ def by_column(operation: np.ufunc, values: np.ndarray, operands: np.ndarray) -> 
     operation(values, operands, out=values)
 
 
+def _batches(matrix: np.ndarray, rows: int, apart: bool) -> np.ndarray:
+    """A view as matrices of `rows` rows, which are neighbours or else evenly far `apart`."""
+    count = len(matrix) // rows
+    if apart:
+        return matrix.reshape(rows, count, -1).swapaxes(0, 1)
+    return matrix.reshape(count, rows, -1)
+
+
 def _by_columns(matrix: np.ndarray) -> bool:
     return matrix.strides[0] == matrix.itemsize != matrix.strides[1]
 
 
 def _in_place(matrix: np.ndarray) -> bool:
+    """Whether BLAS can multiply small pieces of the matrix where they lie."""
     return matrix.strides[1] == matrix.itemsize and has_small_products()
