@@ -176,7 +176,7 @@ class Block:
     ptr = 0
 
     def __init__(self, pool, card, size):
-        self.pool, self.card, self.size, self.device_id = weakref.ref(pool), card, size, card.id
+        self.pool, self.card, self.size, self.device_id = pool.reference, card, size, card.id
 
     def __del__(self):
         if pool := self.pool():
@@ -188,7 +188,9 @@ class MemoryPool:
     """Keeps what it has taken from the driver until `free_all_blocks`, or until it dies."""
 
     def __init__(self):
-        self.used, self.taken, self.limit, self.largest = {}, {}, 0, 0
+        self.used, self.taken, self.limit = {}, {}, 0
+        # The collector would clear a weak reference that only garbage holds.
+        self.reference = weakref.ref(self)
 
     def malloc(self, size):
         card = current_card()
@@ -197,7 +199,6 @@ class MemoryPool:
                 card.take(lacking)
                 self.taken[card] = self.taken.get(card, 0) + lacking
             self.used[card] = self.used.get(card, 0) + size
-            self.largest = max(self.largest, size)
         return Block(self, card, size)
 
     def used_bytes(self):

@@ -4,6 +4,8 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
 
 import gpupca
 from gpupca import backend
@@ -42,19 +44,30 @@ def test_the_kernels_compile_for_an_h100():
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5000), (5000, 3), (700, 600)])
 def test_device_methods_agree_with_numpy(cupy, shape, dtype):
-    device, values = (
-        select_device("cuda"),
-        matrix_with([1e3], *shape, dtype) + np.dtype(dtype).type(1),
-    )
+    device = select_device("cuda")
+    values = matrix_with([1e3], *shape, dtype) + np.dtype(dtype).type(1)
     for view in (lambda a: a, lambda a: a.T, lambda a: a[:, ::2]):
         host, there = view(values).astype(complex), view(device.put(values))
-        squares = (abs(host) ** 2).sum(axis=0)
-        np.testing.assert_allclose(device.get(device.column_squares(there)), squares, rtol=1e-5)
-        if len(host) < 1000:
-            gram = host @ host.conj().T
-            np.testing.assert_allclose(
-                device.get(device.gram(there)), gram, atol=1e-5 * abs(gram).max()
-            )
+        with device.active():
+            squares = device.get(device.column_squares(there))
+            np.testing.assert_allclose(squares, (abs(host) ** 2).sum(axis=0), rtol=1e-5)
+            if len(host) < 1000:
+                found, gram = device.get(device.gram(there)), host @ host.conj().T
+                np.testing.assert_allclose(found, gram, atol=1e-5 * abs(gram).max())
+
+
+@given(
+    shape=st.tuples(st.integers(0, 70), st.integers(0, 300)),
+    steps=st.tuples(*[st.sampled_from([1, 3, -1, -2])] * 2),
+    order=st.sampled_from("CF"),
+    scale=st.sampled_from([1e-30, 1, 1e30]),
+)
+def test_the_squares_kernel_takes_any_strides_and_range(cupy, shape, steps, order, scale):
+    device, index = select_device("cuda"), np.s_[:: steps[0], :: steps[1]]
+    values = np.asarray(np.random.default_rng(0).normal(size=shape) * scale, "f4", order)
+    with device.active():
+        squares = device.get(device.column_squares(device.put(values)[index]))
+    np.testing.assert_allclose(squares, (values[index].astype(float) ** 2).sum(axis=0), rtol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

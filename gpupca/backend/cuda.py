@@ -1,5 +1,6 @@
-"""An NVIDIA GPU, through CuPy."""
+"""An NVIDIA GPU, through CuPy. `Device` says what each method means."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -62,6 +63,7 @@ class CudaDevice(Device):
         self.description = f"cuda:{number} ({_card_name(number)})"
         self._pool, self._pinned = JobPool(), PinnedBuffers()
         self._streams: dict[int, Any] = {}
+        self._ran_out = False
 
     def try_a_product(self) -> None:
         """Raise unless a kernel compiles and a product runs."""
@@ -123,8 +125,12 @@ class CudaDevice(Device):
 
     @contextmanager
     def sweeping(self) -> Iterator[None]:
-        with one_memory_error(), cupy.cuda.using_allocator(self._pool.allocate):
-            yield
+        try:
+            with one_memory_error(), cupy.cuda.using_allocator(self._pool.allocate):
+                yield
+        except DeviceMemoryError:
+            self._ran_out = True
+            raise
 
     @contextmanager
     def lane(self, number: int) -> Iterator[None]:
@@ -146,6 +152,9 @@ class CudaDevice(Device):
 
     def release(self) -> None:
         with _on_gpu(self.number):
+            if self._ran_out:
+                # The failed pass's traceback still holds its panels, in a reference cycle.
+                gc.collect()
             self._pool.release()
             self._pinned.release()
 

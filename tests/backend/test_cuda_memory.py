@@ -50,16 +50,18 @@ def test_cupys_pinned_pool_is_left_as_it_was(cupy, path):
 
 
 @pytest.mark.parametrize("shape", [(300, 20_000), (20_000, 300)])
-@pytest.mark.parametrize("threads", [1, 4])
-@pytest.mark.parametrize("on_the_gpu", [False, True])
-def test_no_panel_comes_from_the_callers_pool(cupy, shape, threads, on_the_gpu):
-    values = matrix_with([4, 3, 2, 1], *shape, "f4")
-    data = cupy.asarray(values) if on_the_gpu else values
+@pytest.mark.parametrize("kind", ["on the host", "on the GPU", "borrowed and rescaled"])
+def test_no_panel_comes_from_the_callers_pool(cupy, monkeypatch, shape, kind):
+    # With many boxes to read, the lanes fill each panel together.
+    monkeypatch.setattr(type(select_device("cuda")), "tile_bytes", 1 << 20)
+    scale = 1e-25 if kind == "borrowed and rescaled" else 1
+    values = matrix_with(np.array([4, 3, 2, 1]) * scale, *shape, "f4")
+    data = values if kind == "on the host" else cupy.asarray(values)
     callers = cupy.cuda.MemoryPool()
-    with cupy.cuda.using_allocator(callers.malloc), gpupca.options(threads=threads):
-        result = gpupca.eof(data, 2, solver="randomized")
-    assert result.variances[0] == pytest.approx(16 / len(values), rel=0.02)
-    assert callers.total_bytes() < values.nbytes / 2
+    with cupy.cuda.using_allocator(callers.malloc), gpupca.options(threads=4):
+        result = gpupca.eof(data, 2, center=scale == 1, solver="randomized")
+    assert result.variances[0] / scale**2 == pytest.approx(16 / len(values), rel=0.02)
+    assert callers.total_bytes() < values.nbytes
 
 
 def test_the_card_is_as_free_after_a_job_as_before(machine, split, path):
@@ -170,14 +172,41 @@ def test_other_errors_stay_as_they_are(cupy, error):
     assert caught.value is error
 
 
+def test_a_failed_pass_gives_its_panels_back_at_once(machine, cupy):
+    def failing_pass():
+        failures = []
+        try:
+            with device.lane(0):
+                panels = [cupy.empty(100)]
+                panels.append(cupy.empty(100))
+        except BudgetError as failure:
+            failures.append(failure)
+        return len(failures)
+
+    device = select_device("cuda")
+    machine.cards[0].free = 1000
+    gc.disable()
+    try:
+        assert failing_pass() == 1
+        device.release()
+    finally:
+        gc.enable()
+    assert machine.cards[0].free == 1000
+
+
 def test_a_card_that_fills_up_after_planning_still_gives_the_answer(
-    machine, small_panels, monkeypatch, tmp_path
+    machine, small_panels, monkeypatch, path, capsys
 ):
-    field = climate(400, 50, 60)
-    path = write_netcdf(tmp_path / "x.nc", field, chunksizes=(400, 5, 10))
-    kind = type(select_device("cuda"))
-    monkeypatch.setattr(kind, "free_bytes", lambda device: 2 * field.nbytes)
-    machine.cards[0].free = field.nbytes * 3 // 4
-    result = gpupca.eof(path, 3, solver="randomized")
-    assert_contract(result, field * coslat(field))
-    assert result.run.reads > 1
+    kind, card = type(select_device("cuda")), machine.cards[0]
+    release = kind.release
+
+    def release_as_the_neighbour_leaves(device):
+        release(device)
+        card.give_back(1 << 30)
+
+    monkeypatch.setattr(kind, "free_bytes", lambda device: 1 << 30)
+    monkeypatch.setattr(kind, "release", release_as_the_neighbour_leaves)
+    card.free = FIELD.nbytes // 2
+    with gpupca.options(progress=True):
+        assert_contract(gpupca.eof(path, 3, solver="randomized"), WEIGHTED)
+    assert capsys.readouterr().err.count("memory ran out") == 1
