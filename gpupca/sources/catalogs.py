@@ -53,6 +53,11 @@ def catalog_of(item: Any, access: Access) -> Opened:
         return _file_catalog(item, access)
     if isinstance(item, Remote):
         return _remote_catalog(item, access)
+    if (fsspec := in_use("fsspec")) and isinstance(item, fsspec.core.OpenFile):
+        return _remote_catalog(Remote.on(item.fs, item.path), access)
+    if (zarr := in_use("zarr")) and isinstance(item, zarr.Group):
+        in_group = replace(access, backend_kwargs={**access.backend_kwargs, "group": item.path})
+        return _store_catalog(item.store, in_group)
     if is_store(item):
         return _store_catalog(_as_store(item, access), access)
     if (h5py := in_use("h5py")) and isinstance(item, h5py.Dataset):

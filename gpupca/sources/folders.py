@@ -28,6 +28,9 @@ def matches(pattern: str | os.PathLike[str]) -> list[str]:
     if path.exists():
         return [str(path)]
     found = glob.glob(str(path), recursive=True)  # noqa: PTH207
+    if not found and re.match(r"\w\w+:/", str(path)):
+        # It is not repeated, since it may hold a password.
+        raise InputError("a URL must be given as text: a Path drops one of its slashes")
     if not found:
         problem = "no file matches" if glob.has_magic(str(path)) else "no such file"
         raise InputError(f"{path}: {problem}")

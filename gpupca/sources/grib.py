@@ -18,6 +18,12 @@ from gpupca.sources.reader import Box, Catalog, FileStamp, Reader, box_shape, re
 
 TELLING_KEYS = ("shortName", "typeOfLevel", "stepType", "dataType", "gridType", "numberOfPoints")
 """Messages that differ in one of these do not fit in one array."""
+FINER_KEYS = (
+    *("discipline", "parameterCategory", "parameterNumber", "topLevel", "bottomLevel"),
+    *("stepRange", "percentileValue", "experimentVersionNumber"),
+)
+"""What may tell apart messages that cfgrib puts in one place."""
+ADVICE = "give backend_kwargs={'filter_by_keys': KEYS} or --filter-by-keys KEY=VALUE, with one of"
 MOST_CHOICES = 20
 ECCODES_LOCK = threading.Lock()
 """ecCodes is safe for threads only in some builds."""
@@ -54,10 +60,29 @@ class GribReader(Reader):
     def _map(self, position: tuple[int, ...], region: Box) -> Any:
         if position not in self.messages:
             return np.nan
+        first, *repeats = self.messages[position]
+        values = self._decoded(first, region)
+        # cfgrib would take the first, without a word.
+        for repeat in repeats:
+            if not np.array_equal(values, self._decoded(repeat, region), equal_nan=True):
+                raise InputError(self._what_differs(first, repeat))
+        return values
+
+    def _decoded(self, message: Any, region: Box) -> np.ndarray:
         array = copy.copy(self.one_map)
-        array.field_id_index = {(): self.messages[position]}
+        array.field_id_index = {(): [message]}
         with ECCODES_LOCK:
             return array[region]
+
+    def _what_differs(self, *messages: Any) -> str:
+        with ECCODES_LOCK:
+            ours, theirs = map(self.one_map.index.get_field, messages)
+            keys = [key for key in FINER_KEYS if ours.get(key) != theirs.get(key)]
+            problem = f"{self.file.path}: it has two different maps for {ours['validityDate']}"
+            if not keys:
+                return f"{problem}; remove one, or select a period without it"
+            choices = [{key: own.get(key) for key in keys} for own in (ours, theirs)]
+        return f"{problem}; {ADVICE}: {choices[0]}; {choices[1]}"
 
 
 def grib_catalog(path: str, backend_kwargs: Mapping[str, Any], names: Sequence[str]) -> Catalog:
@@ -68,22 +93,23 @@ def grib_catalog(path: str, backend_kwargs: Mapping[str, Any], names: Sequence[s
     options = {"indexpath": "", "errors": "raise", **backend_kwargs}
     keys = dict(options.pop("filter_by_keys", {}))
     with ECCODES_LOCK, _reading_grib(path):
-        dataset = _arranged(file.path, keys, options)
+        dataset, clash = _arranged(file.path, keys, options)
         if dataset is None and names:
-            dataset = _arranged(file.path, {"cfVarName": list(names), **keys}, options)
+            dataset, _ = _arranged(file.path, {"cfVarName": list(names), **keys}, options)
         if dataset is None or not dataset.variables:
-            raise InputError(f"{path}: {_which_keys(file.path, keys)}")
+            telling = tuple(dict.fromkeys([*TELLING_KEYS, *clash]))
+            raise InputError(f"{path}: {_which_keys(file.path, keys, telling)}")
     return _catalog(dataset, path, file)
 
 
-def _arranged(path: str, keys: dict[str, Any], options: dict[str, Any]) -> Any:
-    """None if the messages do not make one dataset."""
+def _arranged(path: str, keys: dict[str, Any], options: dict[str, Any]) -> tuple[Any, list[str]]:
+    """The dataset; or None if the messages do not make one, and the key that cfgrib blames."""
     import cfgrib
 
     try:
-        return cfgrib.open_file(path, filter_by_keys=keys, **options)
-    except cfgrib.DatasetBuildError:
-        return None
+        return cfgrib.open_file(path, filter_by_keys=keys, **options), []
+    except cfgrib.DatasetBuildError as error:
+        return None, list(error.args[1:2])
     except TypeError as error:
         raise InputError(f"backend_kwargs: {error}") from error
 
@@ -100,32 +126,31 @@ def _catalog(dataset: Any, path: str, file: FileStamp) -> Catalog:
     return with_readers(xarray_catalog(xr.Dataset(variables), path, (file,)), readers)
 
 
-def _which_keys(path: str, given: dict[str, Any]) -> str:
+def _which_keys(path: str, given: dict[str, Any], keys: tuple[str, ...]) -> str:
     """The filters that would each give one field, with only the keys that tell them apart."""
+    problem = "it mixes GRIB messages that do not fit in one array"
+    kinds = _kinds(path, given, keys)
+    if not kinds:
+        problem, given = f"no GRIB message has the keys {given}", {}
+        kinds = _kinds(path, given, keys)
+    telling = [key for key in keys if len({kind[key] for kind in kinds}) > 1] or keys[:1]
+    filters = [str(given | {key: kind[key] for key in telling}) for kind in kinds]
+    if len(filters) > MOST_CHOICES:
+        filters[MOST_CHOICES:] = [f"and {len(filters) - MOST_CHOICES} more"]
+    return f"{problem}; {ADVICE}: {'; '.join(filters)}"
+
+
+def _kinds(path: str, given: dict[str, Any], keys: tuple[str, ...]) -> list[dict[str, Any]]:
+    """The distinct values of `keys` among the messages that pass the `given` filter."""
     import cfgrib
 
-    def passes(message: Any) -> bool:
-        return all(
-            message.get(key) in np.atleast_1d(value).tolist() for key, value in given.items()
-        )
-
-    kinds: dict[tuple[Any, ...], bool] = {}
+    allowed = {key: np.atleast_1d(value).tolist() for key, value in given.items()}
+    kinds = {}
     for _, message in cfgrib.FileStream(path, errors="raise").items():
-        kind = tuple(message.get(key) for key in TELLING_KEYS)
-        kinds[kind] = kinds.get(kind, False) or passes(message)
-    problem, choices = "it mixes GRIB messages that do not fit in one array", given
-    if not any(kinds.values()):
-        problem, choices = f"no GRIB message has the keys {given}", {}
-    left = [kind for kind, passed in kinds.items() if passed] or list(kinds)
-    telling = [i for i in range(len(TELLING_KEYS)) if len({kind[i] for kind in left}) > 1] or [0]
-    filters = [choices | {TELLING_KEYS[i]: kind[i] for i in telling} for kind in left]
-    listed = "; ".join(map(str, filters[:MOST_CHOICES]))
-    if len(filters) > MOST_CHOICES:
-        listed += f"; and {len(filters) - MOST_CHOICES} more"
-    return (
-        f"{problem}; give backend_kwargs={{'filter_by_keys': KEYS}} or --filter-by-keys KEY=VALUE, "
-        f"with one of: {listed}"
-    )
+        if all(message.get(key) in values for key, values in allowed.items()):
+            kind = {key: message.get(key) for key in keys}
+            kinds[tuple(kind.values())] = kind
+    return list(kinds.values())
 
 
 @contextmanager

@@ -43,8 +43,9 @@ def public_name(url: str) -> str:
     """The URL without its user, password, query and fragment."""
     user = r"[^/?]*@"
     user_with_unescaped_password = r"[^/:?\[]+:(?!\d+(?:[/?]|$)).*@"
-    bare = re.sub(rf"(?<=://)(?:{user_with_unescaped_password}|{user})", "", url)
-    return re.split(r"[?#]", bare)[0]
+    login = rf"(?<=://)(?:{user_with_unescaped_password}|{user})"
+    links = re.split(r"::(?=[\w+.-]+://)", url)
+    return "::".join(re.split(r"[?#]", re.sub(login, "", link))[0] for link in links)
 
 
 @dataclass(frozen=True, eq=False)

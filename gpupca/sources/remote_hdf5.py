@@ -1,7 +1,8 @@
 """NetCDF-4 and HDF5 at a URL.
 
 HDF5 holds one lock for the whole process, also while it waits for bytes. So chunks are fetched
-outside it, several at once, and HDF5 is then shown a file in which those bytes are at hand.
+outside it, several at once. Plain and deflated ones are decoded here. For any other, HDF5 is shown
+a file in which the chunk's bytes are at hand.
 """
 
 import bisect
@@ -14,6 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+import deflate
 import h5py
 import numpy as np
 
@@ -21,7 +23,12 @@ from gpupca.errors import InputError
 from gpupca.sources.direct import c_strides
 from gpupca.sources.fetching import FetchingReader, each_at_once
 from gpupca.sources.hdf5 import dataset_catalog
-from gpupca.sources.hdf5_readers import read_through_h5py
+from gpupca.sources.hdf5_readers import (
+    _chunk_index,
+    _holds_plain_numbers,
+    _interleave,
+    read_through_h5py,
+)
 from gpupca.sources.reader import (
     Box,
     Catalog,
@@ -191,8 +198,12 @@ class RemoteHdf5Reader(FetchingReader):
             dataset = handle[name]
             self.stored, self.blank = dataset.dtype, blank
             stream.index_rank = dataset.ndim
-            self.index = _chunk_index(dataset, shape)
-            self.offset = _plain_offset(dataset) if shape == dataset.shape else None
+            self.deflated, self.shuffled = bool(dataset.compression), dataset.shuffle
+            plain = _holds_plain_numbers(dataset) and shape == dataset.shape
+            self.offset = dataset.id.get_offset() if plain else None
+            usual_chunks = _chunk_index(dataset) if plain else None
+            self.decodes = usual_chunks is not None
+            self.index = usual_chunks if self.decodes else _any_chunks(dataset, shape)
             chunks = dataset.chunks or _runs(shape, dataset.dtype.itemsize)
         super().__init__(shape, readable(self.stored), chunks)
 
@@ -206,7 +217,27 @@ class RemoteHdf5Reader(FetchingReader):
         if self.index is not None:
             numbers = tuple(side.start // n for side, n in zip(piece, self.chunks, strict=True))
             offset, size = self.index[numbers].tolist()
-            packed.add(offset, self.remote.read(offset, offset + size))
+            data = self.remote.read(offset, offset + size)
+            if data and self.decodes:
+                # Edge chunks may be stored unfiltered, and only h5py can tell that from damage.
+                with suppress(deflate.DeflateError, ValueError):
+                    return self._from_chunk(piece, data)
+            packed.add(offset, data)
+        return self._through_h5py(piece, packed)
+
+    def _from_chunk(self, piece: Box, data: bytes | bytearray) -> np.ndarray:
+        inside = tuple(
+            slice(side.start % n, (side.stop - 1) % n + 1)
+            for side, n in zip(piece, self.chunks, strict=True)
+        )
+        if self.deflated:
+            data = deflate.zlib_decompress(data, math.prod(self.chunks) * self.stored.itemsize)
+        if not self.shuffled:
+            return np.frombuffer(data, self.stored).reshape(self.chunks)[inside]
+        planes = np.frombuffer(data, np.uint8).reshape(self.stored.itemsize, *self.chunks)
+        return _interleave(planes[(slice(None), *inside)], np.empty(box_shape(piece), self.stored))
+
+    def _through_h5py(self, piece: Box, packed: Stretches) -> np.ndarray:
         stream = RemoteFile(self.remote, self.size, packed, self.description)
         out = np.empty(box_shape(piece), self.dtype)
         # Without room for the chunk, HDF5 would ask for each row of it by itself.
@@ -223,7 +254,7 @@ class RemoteHdf5Reader(FetchingReader):
         return np.ndarray(box_shape(piece), self.stored, data, strides=strides)
 
 
-def _chunk_index(dataset: h5py.Dataset, shape: tuple[int, ...]) -> np.ndarray | None:
+def _any_chunks(dataset: h5py.Dataset, shape: tuple[int, ...]) -> np.ndarray | None:
     """The offset and size of each chunk; size 0 if it was never written.
 
     It only tells what to fetch. HDF5 finds each chunk for itself, so an error here costs only time.
@@ -241,14 +272,6 @@ def _chunk_index(dataset: h5py.Dataset, shape: tuple[int, ...]) -> np.ndarray | 
 
     dataset.id.chunk_iter(note)
     return index
-
-
-def _plain_offset(dataset: h5py.Dataset) -> int | None:
-    """Where the values begin, if they lie in one run as NumPy would hold them."""
-    as_in_numpy = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
-    if dataset.chunks or not as_in_numpy or dataset.file.userblock_size:
-        return None
-    return dataset.id.get_offset()
 
 
 def _runs(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

@@ -72,12 +72,39 @@ def test_a_mixed_file_says_which_keys_to_give(tmp_path, cli):
     assert "no GRIB message has" in error and "'surface'" in error
 
 
+def test_any_key_that_cfgrib_blames_is_offered(tmp_path):
+    path = write_grib(tmp_path / "x.grib", FIELD[:10], ALOFT | {"centre": 7})
+    write_grib(path, FIELD[10:], ALOFT | {"centre": 78})
+    with pytest.raises(InputError, match=r"\{'centre': 'kwbc'\}; \{'centre': 'edzw'\}"):
+        gpupca.open_field(path)
+
+
 def test_naming_the_variable_may_be_enough(tmp_path):
     path = write_grib(tmp_path / "x.grib", FIELD[:10] * 2, SURFACE, edition=1)
     write_grib(path, FIELD, ALOFT, edition=1)
     with pytest.raises(InputError, match="'shortName': '2t'"):
         gpupca.open_field(path)
     assert_contract(gpupca.eof(gpupca.open_field(path, "t"), 2), FIELD * coslat(FIELD))
+
+
+def test_repeated_messages_count_once_unless_they_differ(tmp_path):
+    path = write_grib(tmp_path / "x.grib", FIELD, SURFACE)
+    assert_contract(gpupca.eof(write_grib(path, FIELD[3:5], SURFACE), 2), FIELD * coslat(FIELD))
+    write_grib(path, FIELD[7:8] + 1, SURFACE)
+    with pytest.raises(InputError, match="two different maps for 19800108"):
+        gpupca.eof(path, 2)
+
+
+def test_a_folder_of_steps_for_each_member(tmp_path):
+    for member in (1, 2):
+        (tmp_path / f"e{member}").mkdir()
+        for step in range(5):
+            keys = SURFACE | {"step": 6 * step}
+            day = (member * FIELD[step : step + 1]).assign_coords(time=FIELD.time[:1])
+            write_grib(tmp_path / f"e{member}/gfs.f{6 * step:03}", day, keys)
+    result = gpupca.eof(gpupca.open_field(tmp_path, concat="member"), 2)
+    assert_contract(result, np.concatenate([k * FIELD[:5] * coslat(FIELD) for k in (1, 2)]))
+    assert result.pcs.shape == (5, 2, 2)
 
 
 def test_a_file_that_is_cut_short_is_an_error(tmp_path):

@@ -5,6 +5,7 @@ import json
 import pickle
 import shutil
 import traceback
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -112,16 +113,19 @@ def test_a_long_chunk_index_and_scattered_times_are_fetched_together(server):
     "layout",
     [
         {"dtype": ">i2"},
-        {"dtype": "f8", "chunks": (3, 4, 5), "fletcher32": True, "compression": "lzf"},
-        {"dtype": ">f4", "chunks": (2, 7, 3), "shuffle": True, "compression": "gzip"},
-        {"dtype": "f4", "chunks": (4, 4, 4), "maxshape": (9, None, 11)},
+        {"dtype": "f8", "chunks": (3, 40, 5), "fletcher32": True, "compression": "lzf"},
+        {"dtype": ">f4", "chunks": (2, 70, 3), "shuffle": True, "compression": "gzip"},
+        {"dtype": "f4", "chunks": (4, 40, 4), "maxshape": (9, None, 11)},
+        {"dtype": "f8", "chunks": (4, 20, 11)},
+        {"dtype": ">f4", "chunks": (4, 30, 9), "shuffle": True, "compression": "gzip"},
+        {"dtype": "i2", "chunks": (4, 60, 9), "compression": "gzip"},
     ],
 )
 @pytest.mark.parametrize("file", [{}, {"libver": "latest", "userblock_size": 512}])
 def test_any_hdf5_layout_gives_h5pys_values(server, layout, file):
     with h5py.File(server.folder / "x.h5", "w", **file) as handle:
-        dataset = handle.create_dataset("a/b", (9, 7, 11), fillvalue=7, **layout)
-        dataset[:5] = np.arange(5 * 77).reshape(5, 7, 11)
+        dataset = handle.create_dataset("a/b", (9, 70, 11), fillvalue=7, **layout)
+        dataset[:5] = np.arange(5 * 770).reshape(5, 70, 11)
         expected = xr.DataArray(dataset[()])
     assert_holds(gpupca.open_field(f"{server.url}/x.h5"), expected)
 
@@ -156,6 +160,8 @@ def test_mappers_stores_and_references(server):
         zarr.storage.LocalStore(folder),
         zarr.storage.ZipStore(server.folder / "x.zip"),
         in_memory,
+        zarr.open_group(folder, mode="r"),
+        fsspec.open(f"{server.url}/x.nc"),
         {str(file.relative_to(folder)): file.read_bytes() for file in files},
         references,
         server.folder / "refs.json",
@@ -266,9 +272,9 @@ def test_an_error_does_not_carry_the_librarys_own(server):
     field = gpupca.open_field(url)
     assert SECRET not in repr(field) + repr(field.sources)
     server.refusal = lambda request: 500
-    for job in (lambda: gpupca.eof(field), lambda: gpupca.eof(url)):
+    for source in (field, url, f"zip://x.nc::{url}", Path(url)):
         with pytest.raises(InputError) as caught:
-            job()
+            gpupca.eof(source)
         assert caught.value.__context__ is None
         assert SECRET not in "".join(traceback.format_exception(caught.value))
 
