@@ -191,7 +191,7 @@ class Ensemble:
         shape = tuple(sizes[own] for own in (dim, *others))
         dtype = np.result_type(*{record.dtype for record in self.records})
         reader = EnsembleReader(members, shape, 1 + others.index(time), dtype)
-        origin = f"{first.origin} ({len(members)} members)"
+        origin = f"{first.origin} (an ensemble of {len(members)})"
         coords = {name: c for name, c in first.stored_coords.items() if time not in c.dims}
         return replace(
             first,
@@ -258,6 +258,13 @@ class Ensemble:
             attrs = {"long_name": "the member's input"}
             coords[f"{self.dim}_input"] = xr.Variable(self.dim, np.array(self.names), attrs)
         return coords
+
+
+def with_members_as_samples(ensemble: Source) -> Source:
+    """Each member is one sample, whose cells are its whole record."""
+    dim, *others = ensemble.dims
+    clock = Clock(np.arange(ensemble.stored_sizes[dim], dtype=float))
+    return replace(ensemble, sample_dims=(dim,), space_dims=tuple(others), stored_clock=clock)
 
 
 def _member(record: Source, places: np.ndarray, inner: tuple[int, int] | None) -> Member:

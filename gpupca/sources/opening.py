@@ -15,7 +15,7 @@ from gpupca.sources.catalogs import Access, catalog_of, is_store
 from gpupca.sources.describe import SampleDim, describe
 from gpupca.sources.external import holds_only_areas, with_external_areas
 from gpupca.sources.fetching import each_at_once
-from gpupca.sources.members import Ensemble
+from gpupca.sources.members import Ensemble, with_members_as_samples
 from gpupca.sources.reader import Catalog
 from gpupca.sources.remote import Remote, is_url, public_name
 from gpupca.sources.source import Source
@@ -34,8 +34,6 @@ def open_sources(
     names: list[str | None] = [*variable] if isinstance(variable, list | tuple) else [variable]  # type: ignore[list-item]
     if not names or len(set(names)) < len(names):
         raise InputError(f"the variables must be distinct names, not {variable!r}")
-    if isinstance(source, list | tuple) and not source:
-        raise InputError("the list of inputs is empty")
     sample_dims = [sample_dim] if isinstance(sample_dim, str) else list(sample_dim or ())
     access = replace(access, variables=list(filter(None, names)), sample_dims=sample_dims)
     opener = Opener(names, sample_dim, lat, access)
@@ -44,7 +42,8 @@ def open_sources(
     if not isinstance(concat, str) or not concat:
         raise InputError(f"concat names the members' dimension, as in 'member', not {concat!r}")
     opener.sample_dim = [dim for dim in sample_dims if dim != concat] or None
-    return opener.with_areas(opener.ensemble(source, concat))
+    sources = opener.with_areas(opener.ensemble(source, concat))
+    return list(map(with_members_as_samples, sources)) if sample_dims == [concat] else sources
 
 
 def expand(inputs: Sequence[Any], access: Access, members: bool = False) -> list[Any]:
@@ -81,7 +80,9 @@ class Opener:
     def sources(self, source: Any, alone: bool = True) -> list[Source]:
         """Empty for a member (which is not `alone`) that turns out to be an area file."""
         items = list(source) if isinstance(source, list | tuple) else [source]
-        if items and all(map(_is_stored, items)):
+        if not items:
+            raise InputError("the list of inputs is empty")
+        if all(map(_is_stored, items)):
             return self._joined(expand(items, self.access), alone)
         if any(isinstance(item, str | os.PathLike) for item in items):
             raise InputError("paths and arrays cannot be mixed in one list, except as members")
@@ -114,7 +115,7 @@ class Opener:
         return [replace(s, paths=s.paths + paths) for s in sources] if paths else sources
 
     def _members(self, source: Any) -> list[Any]:
-        if isinstance(source, list | tuple):
+        if isinstance(source, list | tuple) and source:
             return list(source)
         if _is_remote(source):
             return expand([source], self.access)

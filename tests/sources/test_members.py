@@ -96,6 +96,13 @@ def test_bare_arrays_of_other_lengths():
     assert result.pcs.shape == (36, 3, 3)
 
 
+def test_whole_members_can_be_the_samples():
+    members = [climate(6, seed=seed, land=False) for seed in range(5)]
+    result = gpupca.eof(gpupca.open_field(members, concat="member", sample_dim="member"), 2)
+    assert_contract(result, [member * coslat(member) for member in members])
+    assert result.eofs.dims == ("mode", "time", "lat", "lon")
+
+
 def test_months_pair_whatever_their_stamps_and_calendars():
     mid_month = MEMBERS[1].assign_coords(time=MEMBERS[1].time + pd.Timedelta(days=15))
     dates = xr.date_range("1979-10", periods=30, freq="MS", calendar="360_day", use_cftime=True)
@@ -140,6 +147,7 @@ def test_a_repeated_time_within_a_member_counts_once_or_is_an_error(tmp_path):
         (MEMBERS[1][:, 1:], "grids differ"),
         (MEMBERS[1].assign_coords(lon=MEMBERS[1].lon + 1), "grids differ in lon"),
         (MEMBERS[1].assign_attrs(units="degC"), "units"),
+        ([], "empty"),
         (climate(40, freq="D"), "time steps differ"),
         (MEMBERS[1].drop_vars("time"), "has dates"),
     ],
