@@ -275,6 +275,8 @@ def decode_time(variable: xr.Variable, use_cftime: bool | None = None) -> xr.Var
 def holds_dates(variable: xr.Variable) -> bool:
     if variable.dtype != object or not variable.size:
         return variable.dtype.kind == "M"
+    if "calendar" in variable.encoding:
+        return True
     return hasattr(variable[(0,) * variable.ndim].values[()], "calendar")
 
 

@@ -20,14 +20,13 @@ SINGLE_PRECISION = float(np.finfo(np.float32).eps)
 def without_repeats(source: Source, slack: float = 0.0) -> Source:
     """Select each time's first map. Times count as one if they are within `slack` of each other.
 
-    Nothing is read: `check_repeats` compares the maps once the selection is known.
+    `source` has all its times. Nothing is read: `check_repeats` compares the maps later.
     """
     clock, count = source.stored_clock, len(source.stored_clock)
-    whole = replace(source, index=source.index | {source.time_dim: np.arange(count)}, repeats=None)
     # Plain numbers may well repeat within a file, and an axis that never advances holds no times.
     meaningless = len(source.parts) == 1 and not (clock.calendar and clock.advances)
     if meaningless or (np.diff(clock.values) > slack).all():
-        return whole
+        return source
     order = np.argsort(clock.values, kind="stable")
     times = np.empty(count, int)
     times[order] = np.cumsum(np.diff(clock.values[order], prepend=-np.inf) > slack)
@@ -37,7 +36,7 @@ def without_repeats(source: Source, slack: float = 0.0) -> Source:
     owners = source.part_numbers(pairs) if clock.calendar is None else pairs
     repeated = owners[:, 0] != owners[:, 1]
     if not repeated.any():
-        return whole
+        return source
     index = source.index | {source.time_dim: np.flatnonzero(~repeated)}
     return replace(source, index=index, repeats=pairs[repeated])
 

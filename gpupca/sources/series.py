@@ -55,6 +55,7 @@ def join(sources: list[Source]) -> Source:
         stored_coords=_joined_coords(first, sources),
         stored_clock=Clock(values, sources[0].stored_clock.calendar),
         dropped_dims=frozenset(),
+        repeats=None,
     )
     if not timed:
         return joined

@@ -117,16 +117,21 @@ def test_files_for_each_start_or_step(steps, by, valid_times, tmp_path):
     assert (ours.pcs.valid_time.values.ravel() == whole.pcs.valid_time.values.ravel()).all()
 
 
+def write_message(eccodes, stream, date, step):
+    message = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2")
+    eccodes.codes_set_key_vals(message, {"dataDate": date, "dataTime": 0, "step": step})
+    size = eccodes.codes_get_size(message, "values")
+    eccodes.codes_set_values(message, np.random.default_rng(date + step).normal(size=size))
+    eccodes.codes_write(message, stream)
+    eccodes.codes_release(message)
+
+
 def test_one_grib_file_for_each_step(tmp_path):
     pytest.importorskip("cfgrib")
     eccodes = pytest.importorskip("eccodes")
     for step in range(0, 72, 12):
-        message = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2")
-        eccodes.codes_set_key_vals(message, {"dataDate": 20200228, "dataTime": 0, "step": step})
-        size = eccodes.codes_get_size(message, "values")
-        eccodes.codes_set_values(message, np.random.default_rng(step).normal(size=size))
-        (tmp_path / f"{100 - step}.grib").write_bytes(eccodes.codes_get_message(message))
-        eccodes.codes_release(message)
+        with (tmp_path / f"{100 - step}.grib").open("wb") as stream:
+            write_message(eccodes, stream, 20200228, step)
     pcs = gpupca.eof(str(tmp_path / "*.grib"), 2).pcs
     assert (pcs.valid_time == pd.date_range("2020-02-28", periods=6, freq="12h")).all()
 
@@ -134,3 +139,15 @@ def test_one_grib_file_for_each_step(tmp_path):
 def test_the_trend_of_forecasts_is_the_truth_s():
     trend = gpupca.eof(hindcasts(), 7).trend_map(draws=100).values
     np.testing.assert_allclose(trend, 1.2 * np.linspace(1, 2, 7), atol=0.2)
+
+
+def test_grib_files_of_several_starts_become_a_table(tmp_path):
+    pytest.importorskip("cfgrib")
+    eccodes = pytest.importorskip("eccodes")
+    for date in (20200228, 20200229):
+        with (tmp_path / f"{date}.grib").open("wb") as stream:
+            for step in (0, 24, 48):
+                write_message(eccodes, stream, date, step)
+    pcs = gpupca.eof(tmp_path, 2).pcs
+    assert pcs.dims == ("time", "step", "mode")
+    assert pcs.valid_time.dt.day.values.tolist() == [[28, 29, 1], [29, 1, 2]]
