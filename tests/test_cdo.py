@@ -9,6 +9,7 @@ import xarray as xr
 
 import gpupca
 from tests.helpers import climate
+from tests.results.grids import GRIDS
 
 FLAT = climate(48, 3, 4, land=False)
 needs_cdo = pytest.mark.skipif(not shutil.which("cdo"), reason="CDO is not installed")
@@ -68,8 +69,21 @@ def test_cdo_reads_patterns_and_pcs(name, cli, tmp_path):
 
 
 @needs_cdo
+@pytest.mark.parametrize("name", GRIDS)
+def test_cdo_regrids_a_result(name, tmp_path):
+    """Bilinear interpolation keeps a mean that is linear in latitude."""
+    field = GRIDS[name]
+    gpupca.eof(field, 3).save(tmp_path / "x.nc")
+    cdo("remapbil,lon=12/lat=48", tmp_path / "x.nc", tmp_path / "point.nc")
+    np.testing.assert_allclose(values_in(tmp_path / "point.nc", "mean"), 48, atol=0.05)
+    eofs = values_in(tmp_path / "point.nc", "eofs")
+    assert eofs.size == 3 * field.sizes.get("plev", 1) and (abs(eofs) < 1).all()
+
+
+@needs_cdo
 @pytest.mark.parametrize("name", ["flat", "levels"])
 @pytest.mark.parametrize("method", METHODS)
 def test_cdo_aborts_on_no_result(method, name, tmp_path):
     METHODS[method](FIELDS[name]).save(tmp_path / "x.nc")
     assert cdo("infon", tmp_path / "x.nc")
+    cdo("remapbil,r6x3", tmp_path / "x.nc", tmp_path / "regridded.nc")

@@ -42,6 +42,7 @@ def _project(result: Any, args: argparse.Namespace, side: dict[str, str]) -> dic
     field = arguments.field_like(args, result)
     pcs = result.project(field, **side)
     shares = pcs.attrs.pop("variance_fraction", None)
+    pcs.attrs["units"] = result.saved_units(pcs.name)
     variables = {"pcs": pcs.real.variable}
     if pcs.dtype.kind == "c":
         variables["pcs_imag"] = pcs.imag.variable
@@ -52,7 +53,10 @@ def _project(result: Any, args: argparse.Namespace, side: dict[str, str]) -> dic
         variables["variance_fraction"] = xr.Variable("mode", shares, attrs)
         summary["variance_fraction"] = shares.tolist()
     coords = {name: storable(coordinate) for name, coordinate in pcs.coords.variables.items()}
-    attrs = {"Conventions": "CF-1.8", "history": f"{result.run.history}, projected"}
+    attrs = {"history": f"{result.run.history}, projected"}
+    dataset = xr.Dataset(variables, coords, attrs)
+    # CF lets time stand before other dimensions if it is the unlimited one.
+    dataset.encoding["unlimited_dims"] = [dim for dim in pcs.dims[:1] if dim != "mode"]
     with atomic(args.output) as temporary:
-        write_netcdf(xr.Dataset(variables, coords, attrs), temporary)
+        write_netcdf(dataset, temporary)
     return summary

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -16,7 +16,7 @@ from gpupca.field.labels import Axes, Grid, Namespace, Samples, Space, mode_coor
 from gpupca.field.preparation import Preparation
 from gpupca.field.steps import step_from_json, step_to_json
 from gpupca.output import PathLike
-from gpupca.results import cdo
+from gpupca.results import cdo, checksum, quantities
 from gpupca.results.netcdf import load_netcdf, restored, storable
 from gpupca.sources.clock import Clock
 from gpupca.sources.reader import reading
@@ -42,19 +42,31 @@ Dim = str | Space | Samples
 """A plain dimension's name, or the cells or samples that one axis of a flat array stands for."""
 
 
+class _Origin(NamedTuple):
+    """What a variable of the file was called by the result that gave it."""
+
+    prefix: str
+    name: str
+    grid: Grid | None
+    imaginary: bool
+
+
 class Writer:
     """Collects a result's arrays. Add a Space or Samples before any array that lies on it."""
 
-    def __init__(self, taken: Sequence[str] = ()) -> None:
-        self.prefix = ""
+    def __init__(self, taken: Sequence[str] = (), kind: str = "") -> None:
+        self.prefix, self.kind = "", kind
         self.layout: dict[str, Any] = {}
         self.variables: dict[str, xr.Variable] = {}
-        self.attrs: dict[str, Any] = {"Conventions": "CF-1.8"}
+        self.attrs: dict[str, Any] = {}
         self._names = Namespace(["mode", *taken])
         self._axes: dict[Axes, Axes] = {}
         self._renamed: dict[Axes, dict[str, str]] = {}
         self._stacks: dict[str, list[str]] = {}
-        self._maps: set[str] = set()
+        self._times: list[str] = []
+        self._fitted: set[str] = set()
+        self._spaces: dict[str, Space] = {}
+        self._origins: dict[str, _Origin] = {}
 
     def nested(self, prefix: str) -> "Writer":
         """The same file, with a prefix on every name: for a part of a result."""
@@ -67,28 +79,21 @@ class Writer:
         self.layout[self.prefix + name] = value
 
     def array(self, name: str, values: Any, dims: Sequence[Dim], **attrs: Any) -> None:
+        """`long_name` and `units` come from `quantities` unless they are given."""
         values, space = np.asarray(values), next((d for d in dims if isinstance(d, Space)), None)
+        if space is None:
+            self.value(f"array {name}", [self._add(name, "", values, dims, None, attrs)])
+            return
         stored = []
-        for grid, cells in zip(space.grids, space.slices, strict=True) if space else [(None, None)]:
+        for grid, cells in zip(space.grids, space.slices, strict=True):
             part = values[tuple(cells if dim is space else slice(None) for dim in dims)]
-            names, shape = self.expand([grid if dim is space else dim for dim in dims], part.shape)
-            own = (
-                self.prefix + name + (f"_{grid.name}" if grid and space and space.grids[1:] else "")
-            )
-            while own in self._names.variables or own in self._names.sizes:
-                own += "_"
-            described = attrs | self.placement(grid, attrs) if grid else attrs
-            parts = {own: part.real} | (
-                {f"{own}_imag": part.imag} if part.dtype.kind == "c" else {}
-            )
-            for key, real in parts.items():
-                self.variables[key] = xr.Variable(names, real.reshape(shape), described)
-                self._note_stack(key, names, grid)
-            stored.append(own)
-            self.layout[f"dims {own}"] = names
+            on_grid = [grid if dim is space else dim for dim in dims]
+            suffix = f"_{grid.name}" if len(space.grids) > 1 else ""
+            stored.append(self._add(name, suffix, part, on_grid, grid, attrs))
         self.value(f"array {name}", stored)
 
     def space(self, name: str, space: Space) -> None:
+        self._spaces[self.prefix + name] = space
         grids = []
         for grid in space.grids:
             own = {
@@ -108,11 +113,11 @@ class Writer:
             "preparation", [preparation.center, preparation.members, list(preparation.fitted)]
         )
         self._clock("input_clock", preparation.clock)
-        description = "factor on each cell before the decomposition"
-        self.array("scale", preparation.scale, [space], long_name=description)
+        self.array("scale", preparation.scale, [space])
         for name, values in preparation.fitted.items():
             terms = [f"{self.prefix}{name}_term"] if len(values) > 1 else []
             self.array(name, values if terms else values[0], [*terms, space])
+            self._fitted.add(self.prefix + name)
 
     def expand(self, dims: Sequence[Any], lengths: Sequence[int]) -> tuple[list[str], list[int]]:
         """The file's dimensions and their lengths."""
@@ -129,11 +134,9 @@ class Writer:
                     if self.prefix and not dim.startswith(self.prefix)
                     else f"{dim}_"
                 )
-            if _counts_modes(dim):
+            if cdo.counts_modes(dim):
                 numbers = mode_coordinate(length)["mode"]
-                # CDO skips a variable on which it finds no axis for the modes.
-                attrs = numbers.attrs | {"axis": "Z"}
-                self._names.variables[dim] = xr.Variable(dim, numbers.values, attrs)
+                self._names.variables[dim] = xr.Variable(dim, numbers.values, numbers.attrs)
             names.append(dim)
             shape.append(length)
         return names, shape
@@ -150,26 +153,83 @@ class Writer:
             found["coordinates"] = " ".join([*attrs.get("coordinates", "").split(), *auxiliary])
         return found
 
+    def units(self, name: str) -> str:
+        attrs: dict[str, Any] = {}
+        self._describe(attrs, self._origins[self.layout[f"array {name}"][0]])
+        return attrs["units"]
+
     def dataset(self) -> xr.Dataset:
         extras = {name for axes in self._axes.values() for name in axes.extras}
         labels = {name: storable(variable) for name, variable in self._names.variables.items()}
         variables = {name: labels.pop(name) for name in sorted(extras)}
+        for extra in variables.values():
+            extra.encoding["coordinates"] = None
         for name, variable in self.variables.items():
             variables[name] = variable = variable.copy(deep=False)
+            if name in self._origins:
+                self._describe(variable.attrs, self._origins[name])
             # A scalar time, such as a forecast's start, would confuse readers on other variables.
             variable.encoding["coordinates"] = variable.attrs.pop("coordinates", None)
         dataset = xr.Dataset(variables, labels, self.attrs)
-        cdo.arrange(dataset, self._stacks, self._maps)
+        series = [name for name, origin in self._origins.items() if origin.grid is None]
+        if self._origins:
+            cdo.arrange(dataset, self._stacks, series, self._times)
         return dataset
 
-    def _note_stack(self, name: str, dims: list[str], grid: Grid | None) -> None:
-        if grid is None:
-            self._stacks[name] = list(filter(_counts_modes, dims))
-            return
-        renamed = self._renamed[grid]
-        horizontal = [renamed.get(dim, dim) for dim in cdo.map_dims(grid)]
-        self._stacks[name] = [dim for dim in dims if dim not in horizontal]
-        self._maps.add(name)
+    def _add(
+        self,
+        name: str,
+        suffix: str,
+        values: np.ndarray,
+        dims: Sequence[Any],
+        grid: Grid | None,
+        attrs: dict[str, Any],
+    ) -> str:
+        """Store an array on one grid at most, and return the name that it got."""
+        names, shape = self.expand(dims, values.shape)
+        own = self.prefix + name + suffix
+        while own in self._names.variables or own in self._names.sizes:
+            own += "_"
+        self._times += [self._axes[d].dims[0] for d in dims if isinstance(d, Samples) and d.dims]
+        if grid:
+            attrs = attrs | self.placement(grid, attrs)
+        parts = {own: values.real}
+        if values.dtype.kind == "c":
+            parts[f"{own}_imag"] = values.imag
+        for key, part in parts.items():
+            self.variables[key] = xr.Variable(names, part.reshape(shape), attrs)
+            self._origins[key] = _Origin(self.prefix, name, grid, imaginary=key != own)
+            if grid:
+                horizontal = [self._renamed[grid].get(dim, dim) for dim in cdo.map_dims(grid)]
+                self._stacks[key] = [dim for dim in names if dim not in horizontal]
+        self.layout[f"dims {own}"] = names
+        return own
+
+    def _describe(self, attrs: dict[Any, Any], origin: _Origin) -> None:
+        fitted = origin.prefix + origin.name in self._fitted
+        quantity = quantities.quantity(self.kind, origin.prefix, origin.name, fitted)
+        attrs.setdefault("long_name", quantity.long_name)
+        if origin.imaginary:
+            attrs["long_name"] += ", imaginary part"
+        target = quantities.data_units(self._spaces.get("target"))
+        data = origin.grid.attrs.get("units", "") if origin.grid else ""
+        if origin.grid in getattr(self._spaces.get("target"), "grids", ()):
+            target = data
+        weighted = self._weighted_units(origin.prefix)
+        attrs.setdefault("units", quantities.units_of(quantity, data, weighted, target))
+
+    def _weighted_units(self, prefix: str) -> list[str]:
+        """Of the fit at `prefix`, or else of those that it is built on, or that it is part of."""
+        found = {}
+        for name, space in self._spaces.items():
+            fit = name.removesuffix("space")
+            if run := self.layout.get(f"{fit}run"):
+                found[fit] = quantities.weighted_units(space, run["steps"])
+        if prefix in found:
+            return [found[prefix]]
+        beneath = [units for fit, units in found.items() if fit.startswith(prefix)]
+        above = [units for fit, units in found.items() if prefix.startswith(fit)]
+        return beneath[:2] or above[-1:]
 
     def _add_axes(self, axes: Axes, suffix: str) -> dict[str, Any]:
         if axes not in self._renamed:
@@ -182,8 +242,10 @@ class Writer:
 
     def _clock(self, name: str, clock: Clock) -> None:
         self.value(f"{name}_calendar", clock.calendar)
-        description = "seconds after 1970-01-01" if clock.calendar else "position"
-        self.array(name, clock.values, [f"{self.prefix}{name}_step"], long_name=description)
+        attrs = {"long_name": "position along the samples' axis"}
+        if clock.calendar:
+            attrs = {"long_name": "seconds after 1970-01-01", "units": "s"}
+        self.array(name, clock.values, [f"{self.prefix}{name}_step"], **attrs)
 
 
 class Reader:
@@ -266,6 +328,7 @@ def read_archive(path: PathLike) -> Reader:
         raise InputError(f"{path} is a folder, not a result that gpupca saved")
     with reading(str(path)), Path(path).open("rb") as stream:
         signature, version, history = stream.read(4), None, ""
+        checksum.verify(stream, path)
         if signature == b"\x89HDF":
             with open_hdf5(str(path)) as handle:
                 version, history = handle.attrs.get("gpupca_format"), handle.attrs.get("history")
@@ -276,10 +339,6 @@ def read_archive(path: PathLike) -> Reader:
                 f"{path} has the format {np.ravel(version)[0]}: upgrade gpupca to read it"
             )
         return Reader(load_netcdf(path))
-
-
-def _counts_modes(dim: str) -> bool:
-    return dim.rstrip("_").endswith("mode")
 
 
 def _not_a_result(path: PathLike, signature: bytes, history: str) -> str:

@@ -10,8 +10,9 @@ import numpy as np
 
 from gpupca.engine.matrix import Matrix
 from gpupca.output import PathLike, atomic
+from gpupca.results import checksum
 from gpupca.results.archive import FORMAT, LAYOUT, Reader, Writer
-from gpupca.results.netcdf import write_netcdf
+from gpupca.results.netcdf import with_chunk_checksums, write_netcdf
 from gpupca.results.text import as_text
 from gpupca.version import __version__
 
@@ -116,12 +117,20 @@ class Result:
 
     def save(self, path: PathLike) -> None:
         """Write one NetCDF file. Whatever was at `path` stays until the new file is complete."""
-        writer = Writer()
+        writer = Writer(kind=self.kind)
         self.write(writer)
+        writer.attrs["title"] = f"Result of gpupca: {self.kind}"
         writer.attrs |= {"gpupca_format": np.int32(FORMAT), "gpupca_kind": self.kind}
         writer.attrs[LAYOUT] = json.dumps(writer.layout)
         with atomic(path, self.run.paths) as temporary:
-            write_netcdf(writer.dataset(), temporary)
+            write_netcdf(with_chunk_checksums(writer.dataset()), temporary)
+            checksum.seal(temporary)
+
+    def saved_units(self, name: str) -> str:
+        """The units with which `save` writes an array, such as "pcs"."""
+        writer = Writer(kind=self.kind)
+        self.write(writer)
+        return writer.units(name)
 
     def __repr__(self) -> str:
         return f"<gpupca {self.kind} result>\n{as_text(self.summary())}"

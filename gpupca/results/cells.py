@@ -164,33 +164,55 @@ def _nearest_along(ours: np.ndarray, theirs: np.ndarray, circular: bool = False)
 
 
 def _matching(ours: Grid, theirs: Grid) -> np.ndarray:
-    labelled = [{n: c for n, c in grid.coords.items() if c.dims} for grid in (ours, theirs)]
-    same = all(
-        name in labelled[1] and c.equals(labelled[1][name]) for name, c in labelled[0].items()
-    )
-    if ours.shape == theirs.shape and (not all(labelled) or (same and ours.dims == theirs.dims)):
+    if _same_cells(ours, theirs):
         return np.arange(ours.size)
     positions: dict[str, xr.Variable] = {}
     if has_places(ours) and has_places(theirs):
         positions = _matching_places(ours, theirs)
-    used = {dim for position in positions.values() for dim in position.dims}
-    left = [dim for dim, size in ours.sizes.items() if dim not in used and size > 1]
-    right = [dim for dim, size in theirs.sizes.items() if dim not in positions and size > 1]
-    right = left if set(left) == set(right) else right
-    if len(left) != len(right) or not all(labelled):
-        raise InputError(f"patterns on {ours.sizes} and on {theirs.sizes} cannot be compared")
-    for mine, other in zip(left, right, strict=True):
-        if mine in ours.coords and other in theirs.coords:
-            values = ours.coords[mine].values, theirs.coords[other].values
-            positions[other] = xr.Variable(mine, _nearest_along(*values, mine == ours.lon))
-        elif ours.sizes[mine] == theirs.sizes[other]:
-            positions[other] = xr.Variable(mine, np.arange(ours.sizes[mine]))
-        else:
-            raise InputError(f"{mine} has no coordinates by which to match its cells")
+    for mine, other in _other_dims(ours, theirs, positions):
+        positions[other] = xr.Variable(mine, _matching_along(ours, mine, theirs, other))
     zero = xr.Variable((), 0)
     indices = np.array([positions.get(d, zero).set_dims(ours.sizes).values for d in theirs.dims])
     flat = np.ravel_multi_index(tuple(indices.clip(0)), theirs.shape)
     return np.where((indices < 0).any(axis=0), -1, flat).ravel()
+
+
+def _labels(grid: Grid) -> dict[str, xr.Variable]:
+    return {name: coordinate for name, coordinate in grid.coords.items() if coordinate.dims}
+
+
+def _same_cells(ours: Grid, theirs: Grid) -> bool:
+    """Cells without coordinates can only be matched by position."""
+    if ours.shape != theirs.shape:
+        return False
+    mine, other = _labels(ours), _labels(theirs)
+    if not mine or not other:
+        return True
+    alike = all(name in other and labels.equals(other[name]) for name, labels in mine.items())
+    return alike and ours.dims == theirs.dims
+
+
+def _other_dims(
+    ours: Grid, theirs: Grid, placed: Mapping[str, xr.Variable]
+) -> list[tuple[str, str]]:
+    """Pairs of the dimensions that are not `placed` yet: by name if possible, or else in order."""
+    used = {dim for position in placed.values() for dim in position.dims}
+    left = [dim for dim, size in ours.sizes.items() if dim not in used and size > 1]
+    right = [dim for dim, size in theirs.sizes.items() if dim not in placed and size > 1]
+    if len(left) != len(right) or not _labels(ours) or not _labels(theirs):
+        raise InputError(f"patterns on {ours.sizes} and on {theirs.sizes} cannot be compared")
+    if set(left) == set(right):
+        right = left
+    return list(zip(left, right, strict=True))
+
+
+def _matching_along(ours: Grid, mine: str, theirs: Grid, other: str) -> np.ndarray:
+    if mine in ours.coords and other in theirs.coords:
+        circular = mine == ours.lon
+        return _nearest_along(ours.coords[mine].values, theirs.coords[other].values, circular)
+    if ours.sizes[mine] != theirs.sizes[other]:
+        raise InputError(f"{mine} has no coordinates by which to match its cells")
+    return np.arange(ours.sizes[mine])
 
 
 def _matching_places(ours: Grid, theirs: Grid) -> dict[str, xr.Variable]:

@@ -13,7 +13,9 @@ from gpupca.field.pipeline import VARIANCE
 from gpupca.results import cells, significance
 from gpupca.results.fitted import FittedModes
 from gpupca.results.modes import Modes, some_modes
+from gpupca.results.quantities import weighted_units
 from gpupca.results.significance import TestedMap
+from gpupca.sources.units import product
 
 SCALINGS = {
     "unit": "of unit length",
@@ -93,10 +95,13 @@ class ModeMaps(FittedModes):
             factors = variances ** {"unit": 0, "sqrt": 0.5, "inverse": -0.5}[scaling]
         factors = factors.astype(patterns.real.dtype)
         scores = self.scores[:, chosen] * (factors if pcs == "projections" else 1 / factors)
-        name = f"EOFs {SCALINGS[scaling]}"
-        series = self.samples.label(scores, "pcs", long_name=f"{pcs} of {name}")
+        name, units = f"EOFs {SCALINGS[scaling]}", weighted_units(self.space, self.run.steps)
+        power = {"sqrt": 1, "inverse": -1}.get(scaling, 0)
+        of_series = product([(units, 1), (units, power if pcs == "projections" else -power)])
+        series = self.samples.label(scores, "pcs", long_name=f"{pcs} of {name}", units=of_series)
+        attrs = {"long_name": name, "units": product([(units, power)])}
         return Scaled(
-            self._label(patterns * factors[:, None], chosen, "eofs", long_name=name),
+            self._label(patterns * factors[:, None], chosen, "eofs", **attrs),
             _numbered(series, chosen),
         )
 

@@ -1,7 +1,7 @@
 """Datasets and their coordinates, to NetCDF-4 and back."""
 
+import json
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,63 +10,101 @@ import numpy as np
 import xarray as xr
 
 from gpupca.output import PathLike
+from gpupca.results import cf
 from gpupca.sources.clock import decode_time
+from gpupca.sources.reader import NETCDF_LOCK, contiguous_chunks
 
-_LOCK = threading.RLock()
-"""The netCDF library is not safe in threads."""
+CONFORMED = "gpupca_conformed"
+"""The global attribute that holds, as JSON, how the input's coordinates were changed to suit CF."""
+CHUNK_VALUES = 1 << 18
+"""A chunk of a megabyte or two fits in the library's cache."""
+CHECKED_BYTES = 4 << 20
+"""HDF5's checksum triples the time to write an array, so larger ones rely on the file's alone."""
 
 
 @contextmanager
 def new_netcdf(dataset: xr.Dataset, path: PathLike) -> Iterator[Any]:
-    """Write `dataset`, and yield the open `netCDF4.Dataset` for more variables."""
-    import netCDF4
-
-    # `to_netcdf` would import dask.distributed to choose a lock, which takes longer than writing.
-    with _LOCK, xr.backends.NetCDF4DataStore(netCDF4.Dataset(path, "w")) as store:
-        dataset.dump_to_store(store, unlimited_dims=dataset.encoding.get("unlimited_dims"))
-        yield store.ds
+    """Write a field's coordinates, and yield the open `netCDF4.Dataset` for its variables."""
+    with _written(cf.conform(dataset, only_add=True)[0], path) as file:
+        yield file
 
 
 def write_netcdf(dataset: xr.Dataset, path: PathLike) -> None:
-    with new_netcdf(dataset, path):
+    """As CF wants it, and so that `load_netcdf` gives `dataset` back."""
+    dataset, record = cf.conform(dataset)
+    dataset.attrs[CONFORMED] = json.dumps(record)
+    with _written(dataset, path):
         pass
 
 
+def with_chunk_checksums(dataset: xr.Dataset) -> xr.Dataset:
+    """HDF5's own checksums, which every program that reads the file verifies."""
+    dataset = dataset.copy()
+    for variable in dataset.variables.values():
+        if variable.ndim and 0 < variable.nbytes <= CHECKED_BYTES and variable.dtype.kind != "U":
+            variable.encoding |= {"fletcher32": True, "chunksizes": variable.shape}
+    return dataset
+
+
 def load_netcdf(path: PathLike) -> xr.Dataset:
-    """The whole file, with its times and coordinates left as they are stored."""
+    """The whole file, with its times and coordinates left as they were given to be stored."""
     undecoded: dict[str, Any] = {"decode_coords": False, "decode_times": False}
     undecoded["decode_timedelta"] = xr.coders.CFTimedeltaCoder(decode_via_units=False)
-    with _LOCK:
-        return xr.load_dataset(path, engine="netcdf4", **undecoded)
+    with NETCDF_LOCK:
+        dataset = xr.load_dataset(path, engine="netcdf4", **undecoded)
+    return cf.restore(dataset, json.loads(dataset.attrs.get(CONFORMED, "{}")))
+
+
+@contextmanager
+def _written(dataset: xr.Dataset, path: PathLike) -> Iterator[Any]:
+    import netCDF4
+
+    unlimited = dataset.encoding.get("unlimited_dims", [])
+    # The netCDF library lists unlimited dimensions in the order of their coordinates.
+    first = [dim for dim in unlimited if dim in dataset.variables]
+    dataset = dataset[[*first, *(name for name in dataset.variables if name not in first)]]
+    for variable in dataset.variables.values():
+        if set(variable.dims) & set(unlimited) and variable.dtype.kind != "U":
+            # The library would make a chunk of each row.
+            chunks = contiguous_chunks(variable.shape, CHUNK_VALUES)
+            variable.encoding.setdefault("chunksizes", chunks)
+    # `to_netcdf` would import dask.distributed to choose a lock, which takes longer than writing.
+    with NETCDF_LOCK, xr.backends.NetCDF4DataStore(netCDF4.Dataset(path, "w")) as store:
+        dataset.dump_to_store(store, unlimited_dims=unlimited)
+        yield store.ds
 
 
 def storable(variable: xr.Variable) -> xr.Variable:
     """A coordinate in a form that NetCDF can hold and other tools can read."""
     values, attrs = variable.values, dict(variable.attrs)
-    dated = values.dtype.kind == "M" or (values.size and hasattr(values.flat[0], "calendar"))
     encoding: dict[str, Any] = {"_FillValue": None}
-    if dated:
+    if cf.is_dated(variable):
         attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
-        encoding |= {k: v for k, v in variable.encoding.items() if k in ("units", "calendar")}
+        encoding |= _date_encoding(variable)
+    elif values.dtype.kind == "m":
         encoding["dtype"] = np.dtype(float)
-        if "units" in encoding:
-            # Readers warn about a year that is not written with four digits.
-            encoding["units"] = re.sub(
-                r"(?<=since )\d+", lambda y: y[0].zfill(4), encoding["units"]
-            )
     elif values.dtype.kind == "S" and not values.ndim:
         values = np.zeros((), np.int32)
     elif values.dtype.kind in "OST":
-        texts = [
-            v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.flat
-        ]
-        values = np.array(texts).reshape(values.shape)
+        values = np.array([_text(value) for value in values.flat]).reshape(values.shape)
     elif values.dtype == np.float16:
         values = values.astype(np.float32)
     if "since" in str(attrs.get("units", "")):
         # Other readers would stop at units that cannot be decoded.
         attrs["undecoded_units"] = attrs.pop("units")
     return xr.Variable(variable.dims, values, attrs, encoding)
+
+
+def _date_encoding(variable: xr.Variable) -> dict[str, Any]:
+    encoding = {k: v for k, v in variable.encoding.items() if k in ("units", "calendar")}
+    if "units" in encoding:
+        # Readers warn about a year that is not written with four digits.
+        encoding["units"] = re.sub(r"(?<=since )\d+", lambda y: y[0].zfill(4), encoding["units"])
+    return encoding | {"dtype": np.dtype(float)}
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def restored(variable: xr.Variable) -> xr.Variable:

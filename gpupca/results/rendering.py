@@ -116,6 +116,8 @@ class Rendering:
             variable.set_auto_maskandscale(False)
             kept = KEPT_ATTRIBUTES[:3] if not layer.suffix else ("units",) * layer.data_units
             attrs = {key: grid.attrs[key] for key in kept if key in grid.attrs} | layer.attrs
+            attrs.setdefault("long_name", (grid.name + layer.suffix).replace("_", " "))
+            attrs.setdefault("units", "1")
             if not layer.suffix and self.layers[1:]:
                 attrs["ancillary_variables"] = " ".join(
                     grid.name + o.suffix for o in self.layers[1:]

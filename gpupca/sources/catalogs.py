@@ -92,7 +92,7 @@ def _file_catalog(path: str, access: Access) -> Opened:
         return nullcontext(grib_catalog(path, access.backend_kwargs, access.variables))
     if kind is Format.TIFF:
         return nullcontext(_tiff_catalog(path, access))
-    if kind is Format.NETCDF3 and not access.backend_kwargs:
+    if kind in (Format.NETCDF3, Format.CDF5) and not access.backend_kwargs:
         return nullcontext(netcdf3_catalog(path))
     if kind is Format.HDF5 and not access.backend_kwargs:
         from gpupca.sources.hdf5 import hdf5_catalog

@@ -1,6 +1,5 @@
 """The date of a map whose file gives it only in its global attributes, as satellite products do."""
 
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpupca.sources.clock import DAY, Clock
-from gpupca.sources.reader import Catalog
+from gpupca.sources.reader import NETCDF_LOCK, Catalog
 from gpupca.sources.written import read_dates
 
 COMPOSITE = 0.8 * DAY
 """A map that covers this long is of whole days, though its first orbit may begin hours earlier."""
-_LOCK = threading.Lock()
-"""The netCDF library is not safe in threads."""
 
 
 def coverage_date(catalog: Catalog) -> Clock | None:
@@ -36,6 +33,6 @@ def _global_attributes(path: str) -> dict[str, Any]:
         return {}
     import netCDF4
 
-    with suppress(OSError), _LOCK, netCDF4.Dataset(Path(path).absolute()) as dataset:
+    with suppress(OSError), NETCDF_LOCK, netCDF4.Dataset(Path(path).absolute()) as dataset:
         return {name: dataset.getncattr(name) for name in dataset.ncattrs() if "coverage" in name}
     return {}

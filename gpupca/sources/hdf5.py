@@ -35,15 +35,11 @@ class Axis(NamedTuple):
 
 
 @contextmanager
-def hdf5_catalog(file: str | h5py.File, origin: str | None = None) -> Iterator[Catalog]:
-    """A file that is open already, as a remote one is, must stay open while it is read."""
-    if isinstance(file, h5py.File):
-        yield _Inventory(file, origin or file.filename, ours=False).catalog()
-        return
-    with reading(file):
-        handle = open_hdf5(file)
+def hdf5_catalog(path: str) -> Iterator[Catalog]:
+    with reading(path):
+        handle = open_hdf5(path)
     with handle:
-        yield _Inventory(handle, origin or file, ours=True).catalog()
+        yield _Inventory(handle, path, ours=True).catalog()
 
 
 def dataset_catalog(dataset: h5py.Dataset) -> Catalog:

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from gpupca.backend.cpu import Scratch
 from gpupca.errors import GpupcaError, InputError
 
 Box = tuple[slice, ...]
+NETCDF_LOCK = threading.RLock()
+"""The netCDF library is not safe in threads."""
 BAD_ADDRESS = (errno.EINVAL, errno.EOVERFLOW)
 """How the system answers a library that follows a damaged offset."""
 

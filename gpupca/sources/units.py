@@ -3,6 +3,8 @@
 import math
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -67,6 +69,35 @@ def conversion(from_units: str, to_units: str) -> Conversion | None:
     if not source.is_convertible(target):
         return None
     return _linear_map(source, target)
+
+
+@lru_cache
+def cf_spelling(units: str) -> str | None:
+    """Text that means these units to UDUNITS, the same text if possible. None if there is none."""
+    if units in ("", "1"):
+        return units or None
+    foreign: list[str] = []
+    respelled = _respell(units, foreign)
+    meant = _parse(respelled)
+    if foreign or meant is None or meant.is_time_reference():
+        return None
+    as_written = _parse(units)
+    return units if as_written is not None and as_written == meant else respelled
+
+
+def product(factors: Iterable[tuple[str, int]]) -> str:
+    """The units of a product, from pairs of units and powers."""
+    powers = Counter[str]()
+    for units, power in factors:
+        powers[units] += power
+    left = {units: power for units, power in powers.items() if power and units not in ("", "1")}
+    if list(left.values()) == [1]:
+        return next(iter(left))
+    terms = []
+    for units, power in left.items():
+        term = units if units.isalpha() else f"({units})"
+        terms.append(term if power == 1 else f"{term}^{power}")
+    return " ".join(terms) or "1"
 
 
 def _linear_map(source: Any, target: Any) -> Conversion | None:

@@ -15,9 +15,6 @@ import pytest
 
 import gpupca
 from gpupca import GpupcaError
-from gpupca.sources.hdf5 import hdf5_catalog
-from gpupca.sources.netcdf3 import netcdf3_catalog
-from gpupca.sources.reader import read_all
 from tests.test_sources import raw_netcdf, values_of
 
 VALUES = np.random.default_rng(0).normal(280, 1, (10, 1500)).astype("f4")
@@ -91,7 +88,7 @@ def test_damage_is_reported_in_the_librarys_words(tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         dataset = file.create_dataset("v", data=VALUES, chunks=(1, 1500), compression=1)
         dataset.id.write_direct_chunk((4, 0), zlib.compress(VALUES[4].tobytes())[:-4] + bytes(4))
-    with pytest.raises(GpupcaError, match=r"corrupt: .* checksum \(.*filter"):
+    with pytest.raises(GpupcaError, match=r"corrupt: .* checksum \(.*read data"):
         values_of(tmp_path / "x.h5")
 
 
@@ -148,8 +145,8 @@ def test_a_file_without_a_path_is_read_through_h5py():
     stream = io.BytesIO()
     with h5py.File(stream, "w") as file:
         file.create_dataset("v", data=VALUES, chunks=(2, 1500), compression=1)
-    with h5py.File(stream) as file, hdf5_catalog(file, "the stream") as catalog:
-        np.testing.assert_array_equal(read_all(catalog.variables["v"].open()), VALUES)
+    with h5py.File(stream) as file:
+        np.testing.assert_array_equal(values_of(file["v"]), VALUES)
 
 
 def test_types_that_numpy_lacks_do_not_hide_the_field(tmp_path):
@@ -191,7 +188,7 @@ def test_truncated_netcdf3(tmp_path, format, length):
     path = raw_netcdf(tmp_path / "x.nc", VALUES, format)
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(GpupcaError, match="truncated"):
-        netcdf3_catalog(str(path))
+        gpupca.open_field(path)
 
 
 def test_the_library_judges_a_netcdf3_header_that_is_not_understood(tmp_path):
