@@ -29,7 +29,8 @@ def common_times(records: list[Source]) -> tuple[Clock, dict[str, xr.Variable], 
     clock = Clock(np.concatenate([own.values for own in clocks])[firsts], clocks[0].calendar)
     if not _one_calendar(clocks):
         clock = Clock(clock.month_starts(every) + 14 * DAY, clock.calendar)
-    return clock, _coordinate(records[0], clock), places
+        return clock, _coordinate(records[0], clock), places
+    return clock, _coordinate(records[0], clock) | _own_coordinates(records, firsts), places
 
 
 def _keys(records: list[Source], clocks: list[Clock]) -> list[np.ndarray]:
@@ -87,6 +88,18 @@ def _shortest_step(records: list[Source], clocks: list[Clock]) -> float:
 def _one_calendar(clocks: list[Clock]) -> bool:
     calendars = {clock.calendar for clock in clocks}
     return len(calendars) == 1 or calendars <= GREGORIAN
+
+
+def _own_coordinates(records: list[Source], picks: np.ndarray) -> dict[str, xr.Variable]:
+    """Those along time that all records hold alike, such as forecasts' starts and valid times."""
+    dim, coords = records[0].time_dim, {}
+    for name, ours in records[0].coords.items():
+        pieces = [record.coords[name] for record in records if name in record.coords]
+        alike = all((own.dims, own.dtype) == (ours.dims, ours.dtype) for own in pieces)
+        if dim in ours.dims and len(pieces) == len(records) and alike:
+            joined = xr.Variable.concat([own.to_base_variable() for own in pieces], dim)
+            coords[name] = joined.isel({dim: picks})
+    return coords
 
 
 def _coordinate(first: Source, clock: Clock) -> dict[str, xr.Variable]:

@@ -103,6 +103,15 @@ def test_whole_members_can_be_the_samples():
     assert result.eofs.dims == ("mode", "time", "lat", "lon")
 
 
+def test_forecasts_with_other_starts_keep_their_starts():
+    leads = pd.to_timedelta([1, 2], "D").rename("step")
+    members = [xr.concat([own, 2 * own], leads).transpose("time", ...) for own in MEMBERS]
+    field, expected = gpupca.open_field(members, concat="member"), stacked(members)
+    expected = expected.transpose("time", "step", ...)
+    np.testing.assert_array_equal(field.samples.coords["time"], expected.time)
+    np.testing.assert_array_equal(values_of(field), expected.values.reshape(-1, 2, 3, 12 * 16))
+
+
 def test_months_pair_whatever_their_stamps_and_calendars():
     mid_month = MEMBERS[1].assign_coords(time=MEMBERS[1].time + pd.Timedelta(days=15))
     dates = xr.date_range("1979-10", periods=30, freq="MS", calendar="360_day", use_cftime=True)
