@@ -1,6 +1,8 @@
 """The errors that a user can cause, and warnings."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
@@ -35,6 +37,15 @@ class MissingPackageError(GpupcaError, ImportError):
 
 class UndecidedWarning(UserWarning):
     """A rule may keep more modes than the result has."""
+
+
+@contextmanager
+def naming(label: str) -> Iterator[None]:
+    """Begin the message of any InputError with the input that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
 
 
 def in_use(module: str) -> ModuleType | None:

@@ -6,11 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import gpupca
-from gpupca import backend
 from gpupca.backend import resources
-from gpupca.engine import matrix
-from gpupca.engine.executors import clients
-from gpupca.engine.planning import estimate, planner
+from gpupca.engine.planning.capacity import adjusting
+from tests.helpers import planning_with
 
 settings.register_profile(
     "quick",
@@ -70,39 +68,26 @@ def small_panels(monkeypatch):
 
     `options(memory=...)` of a few megabytes then forces streaming, on either device.
     """
-    sizes = {"panel_bytes": 8 << 10, "strip_bytes": 16 << 10, "tile_bytes": 4 << 10}
-    select = backend.select_device
-
-    def shrunk(name, holder=None):
-        chosen = select(name, holder)
-        for key, size in sizes.items():
-            monkeypatch.setattr(chosen, key, size)
-        if chosen.is_gpu and (budget := gpupca.settings.current().memory):
-            monkeypatch.setattr(chosen, "free_bytes", lambda: budget)
-        return chosen
-
-    monkeypatch.setattr(clients, "select_device", shrunk)
-    monkeypatch.setattr(matrix, "SMALL_VALUES", 0)
     monkeypatch.setattr(resources, "resident_bytes", lambda: 0)
-    for name in ("LIBRARY_BYTES", "THREAD_BYTES", "GPU_LIBRARY_BYTES"):
-        monkeypatch.setattr(estimate, name, 0)
-    monkeypatch.setattr(planner, "BYTES_FOR_A_LANE", 1 << 10)
-    with gpupca.options(threads=3):
+    with adjusting(small), gpupca.options(threads=3):
         yield
 
 
+def small(capacity):
+    budget = gpupca.settings.current().memory
+    if capacity.on_gpu and budget:
+        capacity = replace(capacity, gpu_bytes=int(0.9 * budget))
+    sizes = {"panel_bytes": 8 << 10, "batch_bytes": 16 << 10, "box_bytes": 4 << 10}
+    overheads = {"library_bytes": 0, "thread_bytes": 0, "bytes_for_a_lane": 1 << 10}
+    return replace(capacity, **sizes, **overheads, small_values=0)
+
+
 @pytest.fixture(params=["columns", "rows", "streamed rows"])
-def split(request, monkeypatch, small_panels):
+def split(request, small_panels):
     """Runs the test with each way to cut the matrix, whatever the planner would choose."""
-    best = planner.best_plan
-
-    def forced(work, price, capacity, split=None):
-        found = best(work, price, capacity, request.param == "columns")
-        streamed = found and request.param == "streamed rows"
-        return replace(found, cache_bytes=0, host_cache_bytes=0, cached=0) if streamed else found
-
-    monkeypatch.setattr(planner, "best_plan", forced)
-    return request.param
+    limits = {"cache_limit": 0, "host_cache_limit": 0} if request.param == "streamed rows" else {}
+    with planning_with(prefers_cells_split=request.param == "columns", **limits):
+        yield request.param
 
 
 @pytest.fixture

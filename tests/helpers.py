@@ -1,9 +1,18 @@
 """Test data, and a float64 oracle that shares no code with gpupca."""
 
+from dataclasses import replace
+
 import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from gpupca.engine.planning.capacity import adjusting
+
+
+def planning_with(**changes):
+    """Inside this block, jobs are planned as if their `Capacity` had these values."""
+    return adjusting(lambda capacity: replace(capacity, **changes))
 
 
 def matrix_with(spectrum, rows, columns, dtype=float, seed=0):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import gpupca
 from gpupca import backend
 from gpupca.backend import CPU, kernels, select_device
-from gpupca.engine.panels import store
+from gpupca.engine.panels import runner
 from gpupca.errors import DeviceError
 from tests import cuda_stand_in
-from tests.helpers import assert_contract, climate, coslat, matrix_with, write_netcdf
+from tests.helpers import assert_contract, climate, coslat, matrix_with, planning_with, write_netcdf
 
 
 def test_cuda_without_a_gpu_says_what_to_install(monkeypatch):
@@ -111,21 +111,22 @@ def test_labelled_and_dask_arrays_on_the_gpu(cupy):
 
 @pytest.mark.parametrize("host_bytes", [0, 1 << 30])
 def test_panels_stay_on_the_card_then_on_the_host_then_stream(
-    cupy, small_panels, tmp_path, monkeypatch, host_bytes
+    cupy, small_panels, tmp_path, host_bytes
 ):
     field = climate(100, 60, 80)
     path = write_netcdf(tmp_path / "x.nc", field, chunksizes=(100, 4, 4), zlib=True)
     assert gpupca.eof(path, 3).run.reads == 1
-    cache = store.Cache
-    monkeypatch.setattr(store, "Cache", lambda device, _: cache(device, host_bytes))
-    with gpupca.options(memory=1_800_000):
+    with (
+        gpupca.options(memory="1GB"),
+        planning_with(gpu_bytes=1_600_000, host_cache_limit=host_bytes),
+    ):
         result = gpupca.eof(path, 3, solver="randomized")
     assert_contract(result, field * coslat(field))
     assert (result.run.reads == 1) if host_bytes else (1 < result.run.reads <= result.run.passes)
 
 
 def test_memory_that_runs_out_shrinks_the_cache_and_goes_on(cupy, small_panels, monkeypatch):
-    field, visit, visits = climate(100, 30, 40), store.Store._visit, []
+    field, visit, visits = climate(100, 30, 40), runner._Pass._visit, []
 
     def failing(*arguments):
         visits.append(1)
@@ -133,7 +134,7 @@ def test_memory_that_runs_out_shrinks_the_cache_and_goes_on(cupy, small_panels, 
             raise cupy.cuda.memory.OutOfMemoryError(1, 1, 1)
         visit(*arguments)
 
-    monkeypatch.setattr(store.Store, "_visit", failing)
+    monkeypatch.setattr(runner._Pass, "_visit", failing)
     result = gpupca.eof(field, 3, solver="randomized")
     assert_contract(result, field * coslat(field))
     assert result.run.reads > 1
@@ -142,15 +143,15 @@ def test_memory_that_runs_out_shrinks_the_cache_and_goes_on(cupy, small_panels, 
 def test_a_pass_over_resident_panels_never_waits_for_the_device(cupy, small_panels, monkeypatch):
     if not isinstance(cupy, cuda_stand_in.Mirror):
         pytest.skip("the stand-in counts the waits")
-    run, waits = store.Store.run, []
+    run, waits = runner.Runner.run, []
 
     def counting(self, *arguments):
         before = cuda_stand_in.state.synchronisations
         outputs = run(self, *arguments)
         waits.append(cuda_stand_in.state.synchronisations - before)
-        assert sum(map(len, self.cache.strips.values())) > 5
+        assert sum(map(len, self.cache.batches.values())) > 5
         return outputs
 
-    monkeypatch.setattr(store.Store, "run", counting)
+    monkeypatch.setattr(runner.Runner, "run", counting)
     gpupca.eof(climate(100, 30, 40), 3, solver="randomized")
     assert len(waits) > 2 and max(waits[1:]) == 0

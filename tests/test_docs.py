@@ -2,16 +2,19 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 import gpupca
+from gpupca import registry
 from gpupca.cli import commands
 
 ROOT = Path(__file__).parents[1]
 # The backend's and the relatives' pages are run beside those packages' own tests.
-TOPICS = ("recipes", "gaps", "hpc", "architecture", "interpretation", "moving", "tree-rings")
+TOPICS = ("recipes", "gaps", "hpc", "weights", "interpretation", "moving", "tree-rings")
 PAGES = ["README.md", "docs/input.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 
 
@@ -21,8 +24,12 @@ def test_the_page_runs(page, cli, tmp_path, monkeypatch):
     if page == "docs/hpc.md":
         # Its budgets are for a fresh process on a CPU, and this one has run other tests.
         monkeypatch.setattr(gpupca.settings, "_byte_count", lambda memory: 1 << 40)
+    run_page(page, cli, {})
+
+
+def run_page(page, cli, names):
     assert cli("demo", ".")[0] == 0
-    blocks, names = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.S), {}
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.S)
     assert blocks
     for language, text in blocks:
         if language == "python":
@@ -32,8 +39,17 @@ def test_the_page_runs(page, cli, tmp_path, monkeypatch):
             assert status == 0, (line, err)
 
 
+def test_the_worked_examples_of_contributing(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "worked", module := ModuleType("worked"))
+    # So that the page's registry line is gone afterwards.
+    monkeypatch.setitem(registry.ANALYSES, "maf", None)
+    del registry.ANALYSES["maf"]
+    run_page("CONTRIBUTING.md", cli, vars(module))
+
+
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda p: p.name
 )
 def test_links(page):
     for target, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):

@@ -11,9 +11,9 @@ from scipy.ndimage import gaussian_filter
 
 import gpupca
 from gpupca import GpupcaError
+from gpupca.engine.operators.arrays import GappyOperator
 from gpupca.errors import ConvergenceError
 from gpupca.solvers import als
-from gpupca.solvers.dense import DenseMatrix
 from gpupca.solvers.normal import Ridge
 from tests.helpers import assert_contract, climate, coslat, write_netcdf
 
@@ -40,9 +40,7 @@ GAPPY = under_clouds(NOISY, 0.5)
 
 
 def solver_for(values, penalty, mean=False):
-    seen = ~np.isnan(values)
-    coverage = als.Coverage(seen.sum(), seen.any(axis=1).sum(), seen.any(axis=0).sum())
-    return als.Als(DenseMatrix(values), coverage, mean, penalty)
+    return als.Als(GappyOperator(values), np.isfinite(values).sum(), mean, penalty)
 
 
 def random_gappy(rows, columns, seed):

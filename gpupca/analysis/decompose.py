@@ -1,21 +1,22 @@
 """From a matrix to its leading modes, by the conventions that every analysis shares."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from gpupca.analysis.gappy import GapFit, fit_gaps
-from gpupca.backend import Array, Device
+from gpupca.contracts.operator import Operator
 from gpupca.engine.matrix import Matrix
+from gpupca.engine.operators.panels import PanelOperator
 from gpupca.errors import InputError
 from gpupca.field.field import Field
-from gpupca.seam import GapsFound
 from gpupca.settings import whole_number
 from gpupca.solvers import als, auto
-from gpupca.solvers.linalg import orthonormalize, without_round_off
-from gpupca.solvers.problem import DEFAULT_TOLERANCE, Factors, Problem
+from gpupca.solvers.conventions import conventional
+from gpupca.solvers.linalg import without_round_off
+from gpupca.solvers.problem import DEFAULT_TOLERANCE, Factors, Gaps, Problem
 
 SOLVERS = ("auto", "exact", "randomized", "als")
 DEFAULT_MODES = 10
@@ -73,114 +74,62 @@ class Request:
                 f"{data.label}: {self.problem.modes} modes were asked for, and {what} allow {limit}"
             )
 
-    def kept(self, singular: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The singular values to return: null ones only if their count was asked for."""
-        singular = without_round_off(singular, dtype)
-        return singular if self.insists else singular[: max(1, int(np.count_nonzero(singular)))]
+
+def complete_modes(matrix: Matrix, request: Request) -> Factors | Gaps:
+    """The modes of a matrix that was opened to allow gaps, unless ALS must find them."""
+    if request.solver == "als":
+        return Gaps()
+    operator = PanelOperator(matrix)
+    found = auto.solve(operator, request.problem, request.solver)
+    if isinstance(found, Factors):
+        return _as_requested(found, operator, request, matrix.field)
+    if request.solver != "auto":
+        raise InputError(
+            f"{matrix.field.label} has gaps, which the solver {request.solver!r} cannot "
+            "handle; use 'auto' or 'als'"
+        )
+    return found
 
 
-@dataclass(frozen=True)
-class Decomposition:
-    """X ≈ by_sample.T @ diag(singular) @ by_cell, on the device, with orthonormal rows.
+def modes_with_gaps(
+    matrix: Matrix, request: Request, given: GapFit | None = None
+) -> tuple[Factors, GapFit]:
+    """ALS fills the gaps, and the modes are those of the filled matrix, free of its penalty.
 
-    Masked cells and empty samples hold zeros. Each row of `by_cell` has its largest entry positive.
+    `given` is a model of the gaps that is fitted already.
     """
-
-    by_sample: Array
-    singular: np.ndarray
-    by_cell: Array
-    solver: str
-    gaps: GapFit | None = None
-    counts: dict[str, Any] = field(default_factory=dict)
-
-
-def decompose(matrix: Matrix, request: Request, gaps: GapFit | None = None) -> Decomposition:
-    """`gaps` is a model of the gaps that is fitted already.
-
-    Raises GapsFound if the field's steps need its gaps filled first: see `eof`.
-    """
-    problem, factors = request.problem, None
-    problem = replace(problem, modes=min(problem.modes, max(1, matrix.rank_limit)))
-    if request.solver != "als" and gaps is None:
-        try:
-            factors = auto.solve(matrix, problem, request.solver)
-        except GapsFound:
-            if request.solver != "auto":
-                raise InputError(
-                    f"{matrix.field.label} has gaps, which the solver {request.solver!r} cannot "
-                    "handle; use 'auto' or 'als'"
-                ) from None
-            if matrix.field.mixes_times and not matrix.field.infill:
-                raise
-    if factors is None:
-        factors, gaps = _with_gaps(matrix, request, problem, gaps)
-    survey = matrix.surveyed()
-    what = f"the {survey.rows.sum()} samples and {survey.cells.sum()} cells that hold data"
-    request.check_rank(matrix.field, matrix.rank_limit, what)
-
-    dtype = matrix.field.dtype
-    singular = request.kept(factors.singular, dtype)
-    count = len(singular)
-    sides = matrix.from_whole(factors.whole[:count].T, factors.split[:count].T)
-    by_sample, by_cell = (
-        completed_rows(matrix.device, side.T, singular, present).astype(dtype, copy=False)
-        for side, present in zip(sides, (survey.rows, survey.cells), strict=True)
-    )
-    orient(matrix.device, by_sample, by_cell)
-    solver = "als" if gaps else factors.solver
-    counts = gaps.counts(count) if gaps else {}
-    return Decomposition(by_sample, singular / matrix.gain, by_cell, solver, gaps, counts)
-
-
-def orient(device: Device, by_sample: Array | None, by_cell: Array) -> None:
-    """Make each pattern's largest entry positive, in place, and keep the factors' product."""
-    turn = positive_turns(device, by_cell)[:, None]
-    by_cell *= turn
-    if by_sample is not None:
-        by_sample *= turn.conj()
-
-
-def positive_turns(device: Device, patterns: Array) -> Array:
-    """For each row, the sign or phase that makes its largest entry positive."""
-    xp = device.xp
-
-    def share(run: slice) -> Array:
-        own = patterns[run]
-        spans = device.spans(len(own), own[:1].nbytes)
-        return xp.concatenate([abs(own[rows]).argmax(axis=1) for rows in spans])
-
-    places = xp.concatenate(device.in_shares(share, len(patterns), patterns.nbytes))
-    largest = patterns[xp.arange(len(patterns)), places]
-    return largest.conj() / abs(largest)
-
-
-def _with_gaps(
-    matrix: Matrix, request: Request, problem: Problem, given: GapFit | None
-) -> tuple[Factors, GapFit | None]:
-    """ALS fills the gaps, and the modes are those of the filled matrix, free of its penalty."""
+    problem, tolerance = request.problem, request.tol or als.DEFAULT_TOLERANCE
     while True:
-        tolerance = request.tol or als.DEFAULT_TOLERANCE
         gaps = given or fit_gaps(matrix, problem.modes, tolerance, request.penalty, problem.seed)
-        if gaps is None:
-            return auto.solve(matrix, problem, "auto"), None
-        # The filled values lack the variance that the model cannot predict.
-        share = gaps.filled.squared_norm / gaps.squared_norm
-        wanted = problem.fraction and min(problem.fraction / share, 1)
-        filled: Any = gaps.filled
-        factors = auto.solve(filled, replace(problem, fraction=wanted), "auto")
-        if given or len(factors.singular) <= problem.modes:
-            return factors, gaps
-        problem = replace(problem, modes=min(len(factors.singular), 2 * problem.modes))
+        operator, wanted = PanelOperator(gaps.filled), problem
+        if problem.fraction and gaps.squared_norm:
+            # The filled values lack the variance that the model cannot predict.
+            share = gaps.filled.squared_norm() / gaps.squared_norm
+            wanted = replace(problem, fraction=min(problem.fraction / share, 1))
+        found = auto.solve_complete(operator, wanted)
+        if given or len(found.singular) <= problem.modes:
+            found = replace(found, solver="als")
+            return _as_requested(found, operator, request, matrix.field), gaps
+        problem = replace(problem, modes=min(len(found.singular), 2 * problem.modes))
 
 
-def completed_rows(device: Device, rows: Array, singular: np.ndarray, present: np.ndarray) -> Array:
-    """Give modes beyond the rank directions that are orthonormal to the others."""
-    rank, generator = int(np.count_nonzero(singular)), np.random.default_rng(0)
-    if rank < len(rows):
+def derived_modes(operator: Operator, request: Request, field: Field) -> Factors:
+    """The modes of a matrix that is made from a complete field, such as its lags."""
+    what = "the data and these settings"
+    request.check_rank(field, operator.rank_limit, what)
+    found = auto.solve_complete(operator, request.problem, request.solver)
+    request.check_rank(field, operator.rank_limit, what)
+    return _as_requested(found, operator, request, field)
 
-        def draw(count: int) -> np.ndarray:
-            return generator.standard_normal((len(present), count)) * present[:, None]
 
-        spare = device.put(draw(len(rows) - rank), rows.dtype)
-        rows[rank:] = orthonormalize(device, spare, [rows[:rank].T] if rank else [], draw).T
-    return rows
+def _as_requested(found: Factors, operator: Operator, request: Request, field: Field) -> Factors:
+    """In the data's precision, and with null modes only if their count was asked for."""
+    samples, cells = present = operator.present()
+    what = f"the {samples.sum()} samples and {cells.sum()} cells that hold data"
+    request.check_rank(field, operator.rank_limit, what)
+    dtype, count = field.dtype, len(found.singular)
+    if operator.dtype.kind == "c":
+        dtype = np.result_type(dtype, np.complex64)
+    if not request.insists:
+        count = max(1, int(np.count_nonzero(without_round_off(found.singular, dtype))))
+    return conventional(operator.device, found, count, dtype, present)

@@ -1,25 +1,22 @@
 """EOF analysis."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Decomposition, Request, decompose
+from gpupca.analysis.decompose import Request, complete_modes, modes_with_gaps
 from gpupca.analysis.gappy import GapFit, fit_gaps
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.opening import open_field
-from gpupca.field.pipeline import VARIANCE
+from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results.base import Run
 from gpupca.results.eof import EofResult
-from gpupca.results.projection import GapModel
-from gpupca.seam import GapsFound
 from gpupca.solvers import als
-from gpupca.solvers.normal import Ridge
+from gpupca.solvers.problem import Factors
 
 CYCLE_MODES = 6
 """Room in a model of the raw record for its seasonal cycle and trend."""
@@ -54,89 +51,92 @@ def eof(
     """
     field, request = open_field(data), Request.of(modes, solver, tol, seed, penalty)
     request.check_shape(field, center)
-    if request.solver != "als" or not field.mixes_times:
-        with suppress(GapsFound):
-            return _solved(field, request, bool(center))
-    return _filled_before_steps(field, request, bool(center))
+    return _eof(field, request, bool(center))
 
 
-def _solved(field: Field, request: Request, center: bool) -> EofResult:
-    with open_matrix(field, center=center, dtype=request.dtype) as matrix:
-        return result_of(matrix, decompose(matrix, request), request.problem.seed)
+def _eof(field: Field, request: Request, center: bool) -> EofResult:
+    with open_matrix(field, center=center, dtype=request.dtype, complete_for=None) as matrix:
+        return eof_of(matrix, request)
+
+
+def eof_of(matrix: Matrix, request: Request) -> EofResult:
+    """Of a matrix that was opened to allow gaps."""
+    field, seed = matrix.field, request.problem.seed
+    found = complete_modes(matrix, request)
+    if isinstance(found, Factors):
+        return result_of(matrix, found, seed)
+    if field.mixes_times and not field.infill:
+        matrix.release()
+        return _filled_before_steps(field, request, matrix.center)
+    found, gaps = modes_with_gaps(matrix, request)
+    return result_of(matrix, found, seed, gaps)
 
 
 def _filled_before_steps(field: Field, request: Request, center: bool) -> EofResult:
     """ALS models the record as it is, and the steps then run on the filled record."""
-    problem = request.problem
-    with open_matrix(field.before_mixing(), dtype=request.dtype) as matrix:
-        tolerance = request.tol or als.DEFAULT_TOLERANCE
-        gaps = fit_gaps(
-            matrix, problem.modes + CYCLE_MODES, tolerance, request.penalty, problem.seed
-        )
-        if gaps is None:
-            raise _no_variance(field)
-        preparation, model = _modelled(matrix, gaps)
+    problem, tolerance = request.problem, request.tol or als.DEFAULT_TOLERANCE
+    with open_matrix(field.before_mixing(), dtype=request.dtype, complete_for=None) as matrix:
+        rank = problem.modes + CYCLE_MODES
+        gaps = fit_gaps(matrix, rank, tolerance, request.penalty, problem.seed)
+        require_variance(field, gaps.squared_norm)
+        preparation, samples = preparation_of(matrix, gaps), matrix.surveyed().samples
         first = Run.of(matrix, "als", problem.seed, **gaps.counts(problem.modes))
-        weights, rows = gaps.filled.by_sample / matrix.gain**0.5, matrix.surveyed().rows
-        units = preparation.in_data_units(np.array(1 / matrix.gain))
-        allowance = np.nan_to_num(gaps.hidden * units**2) / rows.sum()
-    model = replace(model, before_steps=preparation)
-    filled = replace(field, infill=model.infill(weights, rows, allowance))
-    result = _solved(filled, replace(request, solver="auto"), center)
-    costs = {
-        name: getattr(first, name) + getattr(result.run, name)
-        for name in ("passes", "reads", "seconds")
-    }
-    counts = first.counts | result.run.counts
-    return replace(
-        result, gap_model=model, run=replace(result.run, solver="als", counts=counts, **costs)
+    hidden = preparation.in_data_units(preparation.in_data_units(gaps.hidden))
+    model = replace(gaps.model, before_steps=preparation)
+    infill = model.infill(gaps.weights, samples, np.nan_to_num(hidden) / samples.sum())
+    result = _eof(replace(field, infill=infill), replace(request, solver="auto"), center)
+    run = replace(
+        result.run,
+        solver="als",
+        counts=first.counts | result.run.counts,
+        passes=first.passes + result.run.passes,
+        reads=first.reads + result.run.reads,
+        seconds=first.seconds + result.run.seconds,
     )
+    return replace(result, gap_model=model, run=run)
 
 
-def _no_variance(field: Field) -> InputError:
-    return InputError(f"{field.label} has no variance: every cell is constant, or weighted by 0")
+def require_variance(field: Field, squared_norm: float) -> None:
+    if not squared_norm:
+        after = f" after its steps ({'; '.join(map(str, field.steps))})" if field.steps else ""
+        raise InputError(
+            f"{field.label} has no variance{after}: every cell is constant, or weighted by 0"
+        )
 
 
-def result_of(matrix: Matrix, found: Decomposition, seed: int) -> EofResult:
-    survey, field, get = matrix.surveyed(), matrix.field, matrix.device.get
-    degrees = max(1, int(survey.rows.sum()) - 1)
-    squares = found.gaps.squared_norm if found.gaps else matrix.squared_norm
-    if not squares:
-        raise _no_variance(field)
+def result_of(matrix: Matrix, found: Factors, seed: int, gaps: GapFit | None = None) -> EofResult:
+    """It takes over the factors."""
+    survey, field, device = matrix.surveyed(), matrix.field, matrix.device
+    degrees = max(1, survey.shape[0] - 1)
+    squares = gaps.squared_norm if gaps else survey.squared_norm
+    require_variance(field, squares)
     if survey.shape[1] < len(survey.cells):
-        matrix.device.mark_missing(found.by_cell, matrix.device.put(~survey.cells))
-    patterns = np.ascontiguousarray(get(found.by_cell))
-    scores = get(found.by_sample).T * found.singular.astype(patterns.real.dtype)
-    scores[~survey.rows] = np.nan
-    preparation, gap_model = (
-        _modelled(matrix, found.gaps) if found.gaps else (matrix.preparation(), None)
-    )
+        device.mark_missing(found.by_cell, device.put(~survey.cells))
+    patterns = np.ascontiguousarray(device.get(found.by_cell))
+    scores = device.get(found.by_sample).T * found.singular.astype(patterns.real.dtype)
+    scores[~survey.samples] = np.nan
+    counts = gaps.counts(len(patterns)) if gaps else {}
     return EofResult(
-        run=Run.of(matrix, found.solver, seed, **found.counts),
+        run=Run.of(matrix, found.solver, seed, **counts),
         space=field.space,
         samples=field.samples,
-        preparation=preparation,
+        preparation=preparation_of(matrix, gaps),
         patterns=patterns,
         scores=scores,
         variances=found.singular**2 / degrees,
-        total=squares / matrix.gain**2 / degrees,
-        gap_model=gap_model,
+        total=squares / degrees,
+        gap_model=gaps.model if gaps else None,
     )
 
 
-def _modelled(matrix: Matrix, gaps: GapFit) -> tuple[Preparation, GapModel]:
+def preparation_of(matrix: Matrix, gaps: GapFit | None) -> Preparation:
     """With gaps, the mean and the variances are the model's, not those of the observed values."""
     preparation, degrees = matrix.preparation(), max(1, matrix.surveyed().shape[0] - 1)
-    fitted, to_data = (
-        dict(preparation.fitted),
-        preparation.in_data_units(np.array(1 / matrix.gain)),
-    )
+    if gaps is None:
+        return preparation
+    fitted, to_data = dict(preparation.fitted), preparation.in_data_units(np.ones(1))
     if matrix.center:
-        last = matrix.pipeline.regressions[-1].name
-        fitted[last] = fitted[last] + gaps.means * to_data
+        mean = matrix.pipeline.regressions[-1].name
+        fitted[mean] = fitted[mean] + gaps.means * to_data
     fitted[VARIANCE] = (gaps.squares * to_data**2 / degrees)[None]
-    # Loadings and scores each carry the root of the gain.
-    ridge = Ridge(gaps.model.ridge.fixed / matrix.gain, gaps.model.ridge.counted / matrix.gain)
-    return replace(preparation, fitted=fitted), GapModel(
-        gaps.model.loadings / matrix.gain**0.5, ridge
-    )
+    return replace(preparation, fitted=fitted)

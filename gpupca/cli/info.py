@@ -1,7 +1,6 @@
 """gpupca info"""
 
 import argparse
-import math
 from typing import Any
 
 from gpupca.cli import arguments, eof
@@ -77,29 +76,25 @@ def _calendar(field: Any) -> str:
 
 
 def _plan(field: Any, args: argparse.Namespace) -> dict[str, Any]:
-    from functools import partial
-
     from gpupca.analysis.decompose import Request
     from gpupca.analysis.gappy import model_rank
     from gpupca.engine.matrix import open_matrix
-    from gpupca.solvers import als, auto
+    from gpupca.solvers.pricing import als_iterations, pricing
 
     request = Request.of(args.modes, args.solver, args.tol, args.seed, args.penalty)
     request.check_shape(field, not args.no_center)
-    price: Any = auto.pricing(request.problem, args.solver)
+    price = pricing(request.problem, args.solver)
     if args.solver == "als":
-        price = partial(als.demands, model_rank(request.problem.modes))
+        price = als_iterations(model_rank(request.problem.modes))
     with open_matrix(field, center=not args.no_center, dtype=request.dtype) as matrix:
-        sizes = {"device": matrix.location, "data_bytes": matrix.work.data_bytes}
+        sizes = {"device": matrix.usage.location, "data_bytes": matrix.passes.work.data_bytes}
         try:
-            plan = matrix.planned(price)
+            plan = matrix.passes.planned(price)
         except BudgetError as error:
             return sizes | {"plan": f"refused: {error}"}
-        work = matrix.work
-        length, unit = (work.cells, "cells") if plan.cells_are_split else (work.rows, "samples")
         return sizes | {
             "solver": plan.demand.solver + " (als if there are gaps)" * (args.solver == "auto"),
-            "panels": f"{math.ceil(length / plan.panel_length)} of {plan.panel_length} {unit}",
+            "panels": matrix.passes.work.describe_panels(plan),
             "threads": plan.lanes,
             "passes": plan.passes,
             "reads": round(plan.reads, 2),

@@ -1,61 +1,60 @@
-"""Products with the prepared field X (samples x cells), whichever side the plan has split."""
+"""Products with a matrix X of samples x cells, in true units. They arrive on its device."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gpupca.backend import Array
+from gpupca.contracts.operator import Normal
+from gpupca.contracts.panel import ByCell, BySample, Panel, Product
 from gpupca.engine.matrix import Matrix
-from gpupca.seam import Demand, Panel, Pricing, Product, Rows, Shape
-
-
-def thin_products(columns: int, passes: int) -> Pricing:
-    """For `Matrix.adopt`: a job of products with that many columns."""
-
-    def price(shape: Shape) -> list[Demand]:
-        vector = columns * shape.itemsize
-        shared = 3 * (shape.whole + shape.split) * vector
-        flops = 4 * columns * passes
-        return [Demand("products", passes, flops, shared, shape.whole * vector, block=columns)]
-
-    return price
+from gpupca.engine.operators.panels import PanelOperator
+from gpupca.engine.planning.pricing import thin_products as thin_products
 
 
 def times(matrix: Matrix, by_cell: Array) -> Array:
     """X @ by_cell, in one pass. Masked cells' rows are not used, and may be NaN."""
-    return _product(matrix, *matrix.to_whole(None, by_cell))[0]
+    by_cell = matrix.device.put(by_cell)
+    return matrix.sweep(_times, ByCell(matrix.device.xp.nan_to_num(by_cell)))[0]
 
 
 def transposed_times(matrix: Matrix, by_sample: Array) -> Array:
     """Xᵀ @ by_sample, without conjugation, in one pass. Masked cells get zeros."""
-    return _product(matrix, *matrix.to_whole(by_sample, None))[1]
+    return matrix.sweep(_transposed_times, BySample(by_sample))[0]
 
 
-def _product(matrix: Matrix, whole: Array | None, split: Array | None) -> tuple[Array, Array]:
-    factor = matrix.device.put(whole if split is None else split, matrix.dtype)
-    (result,) = matrix.sweep(_with_whole if split is None else _with_split, factor)
-    result /= matrix.gain
-    return matrix.from_whole(*((None, result) if split is None else (result, None)))
+def sample_normal(matrix: Matrix, block: Array, keep: bool = False) -> Normal:
+    """X Xᵀ block for a real X, and Xᵀ block with `keep`. One pass if panels hold whole series."""
+    if matrix.passes.plan.cells_are_split:
+        return PanelOperator(matrix).normal(matrix.device.put(block), keep)
+    halfway = transposed_times(matrix, block)
+    return Normal(times(matrix, halfway), halfway if keep else None)
 
 
-def _with_whole(panel: Panel, factor: Array) -> tuple[Any, ...]:
-    return (Rows((factor.T @ panel.values).T),)
+def sample_gram(matrix: Matrix, dtype: np.dtype) -> Array:
+    """X Xᴴ in double precision, in one pass. Adopt `pricing.sample_gram` first."""
+    if not matrix.passes.plan.cells_are_split:
+        raise ValueError("the samples' Gram matrix needs a plan with whole series")
+    return PanelOperator(matrix).gram(dtype)
 
 
-def _with_split(panel: Panel, factor: Array) -> tuple[Any, ...]:
-    return (Product(panel.values, panel.device.xp.nan_to_num(factor[panel.index])),)
+def series_of(matrix: Matrix, width: int) -> Iterator[Array]:
+    """The series of the cells that hold data: `width` of them in each pass."""
+    cells = matrix.surveyed().cells
+    for picks in identity_columns(len(cells), np.flatnonzero(cells), width):
+        yield times(matrix, picks)
 
 
-def summed_by_cell(
-    panel: Panel, values: Array, cells_are_split: bool, squared: bool = False
-) -> Any:
-    """The output that sums `values`, shaped like the panel, over each cell's samples."""
-    values = values if cells_are_split else values.T
-    ones = panel.device.xp.ones(len(values), values.dtype)
-    sums = panel.device.column_squares(values) if squared else ones @ values
-    return Rows(sums) if cells_are_split else sums
+def identity_columns(length: int, chosen: np.ndarray, width: int) -> Iterator[np.ndarray]:
+    """Some columns of an identity matrix, `width` at a time."""
+    for start in range(0, len(chosen), width):
+        yield (np.arange(length)[:, None] == chosen[start : start + width]).astype(np.float32)
 
 
-def for_all_cells(matrix: Matrix, sums: Array) -> np.ndarray:
-    """What a sweep made of `summed_by_cell`, for all cells and on the host."""
-    return matrix.device.get(sums if matrix.cells_are_split else matrix.from_whole(sums, None)[1])
+def _times(panel: Panel, by_cell: Array) -> tuple[Any, ...]:
+    return (BySample(Product(panel.values, by_cell)),)
+
+
+def _transposed_times(panel: Panel, by_sample: Array) -> tuple[Any, ...]:
+    return (ByCell(Product(panel.values.T, by_sample)),)

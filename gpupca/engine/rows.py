@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from gpupca.backend import CPU, Array
+from gpupca.engine.merge import as_slice
 from gpupca.engine.planning import layout
 from gpupca.engine.planning.layout import CellBox, TimeBox
 from gpupca.errors import InputError
@@ -15,7 +16,7 @@ from gpupca.sources.source import Source
 
 
 def as_matrix(source: Source, times: TimeBox, box: CellBox, raw: Array) -> Array:
-    """A tile's stored numbers as rows x cells, both of the whole box."""
+    """A box's stored numbers as rows x cells, both of the whole box."""
     dtype = source.parts[times.part].packing.dtype
     raw = raw if raw.dtype == dtype else raw.view(dtype)
     order = [source.dims.index(dim) for dim in (*times.sides, *box.sides)]
@@ -34,14 +35,14 @@ def read_times(sources: Sequence[Source], times: np.ndarray, dtype: np.dtype) ->
             source, edges[box.variable], slice(0, len(times)), rows, False
         ):
             part = source.parts[own.part]
-            raw = CPU.get(part.reader.read(layout.tile_box(source, own, box), scratch))
+            raw = CPU.get(part.reader.read(layout.box_of(source, own, box), scratch))
             raw = as_matrix(source, own, box, raw)
             raw = raw if own.picks is None else raw[own.picks]
             raw = raw if box.picks is None else raw[:, box.picks]
             # In double precision, as other readers unpack.
             exact = dtype if part.packing.scale == 1 and not part.packing.offset else float
             unpacked = part.packing.unpack(CPU, raw, np.empty(raw.shape, exact))
-            values[own.rows, layout.as_slice(box.cells)] = unpacked
+            values[own.rows, as_slice(box.cells)] = unpacked
     return values
 
 

@@ -8,22 +8,32 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gpupca.errors import InputError
+from gpupca.errors import InputError, naming
 from gpupca.field import select, weights
 from gpupca.field.align import on_grid
 from gpupca.field.infill import Infill
 from gpupca.field.labels import Grid, Samples, Space
 from gpupca.field.pairing import check_same_samples
-from gpupca.field.steps import Anomalies, Detrend, Keep, Season, Standardize, Step, surviving_times
+from gpupca.field.steps import Anomalies, Detrend, Keep, Record, Season, Standardize, Step
 from gpupca.sources.clock import Clock
 from gpupca.sources.roles import named_role
 from gpupca.sources.source import Source
 
 CLIMATOLOGIES = {"month": "month", "dayofyear": "day", "day-of-year": "day", "day": "day"}
+FOR_USERS = (
+    *("select", "masked", "weighted", "balanced", "shape", "dtype", "then"),
+    *("anomalies", "detrend", "season", "standardize"),
+)
+"""What `dir`, `help` and completion show of a Field. The rest is for the engine."""
+
+
+class _ForUsers(type):
+    def __dir__(cls) -> list[str]:
+        return list(FOR_USERS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Field:
+class Field(metaclass=_ForUsers):
     """Data and the steps that prepare it. Each method returns a new Field and reads no data."""
 
     sources: tuple[Source, ...]
@@ -52,17 +62,16 @@ class Field:
         if base is not None and (not isinstance(base, tuple | list) or len(base) != 2):
             raise InputError(f"base must be a period such as (1991, 2020), not {base!r}")
         first, last = (None if end is None else str(end) for end in base or (None, None))
-        step = Anomalies(CLIMATOLOGIES[by], (first, last) if base else None)
-        return self._then(step, lambda: step.in_base(self.samples.clock))
+        return self.then(Anomalies(CLIMATOLOGIES[by], (first, last) if base else None))
 
     def detrend(self) -> "Field":
         """Remove each cell's least-squares line in time."""
-        return self._then(Detrend())
+        return self.then(Detrend())
 
     def season(self, months: str | int | Sequence[int]) -> "Field":
         """Average each complete season: a run of months such as "DJF" or [11, 12, 1]."""
         step = Season.parse(months)
-        field = self._then(step, lambda: step.groups(self.samples.clock))
+        field = self.then(step)
         if self.steps:
             return field
         # No other step needs the other months, so they are never read.
@@ -70,7 +79,7 @@ class Field:
 
     def standardize(self) -> "Field":
         """Give each cell mean 0 and variance 1. Constant cells contribute nothing."""
-        return self._then(Standardize())
+        return self.then(Standardize())
 
     def weighted(self, how: Any) -> "Field":
         """Weight by "auto", "coslat", "area", "volume", or an array that multiplies the data.
@@ -97,14 +106,23 @@ class Field:
         """Whether several variables are each scaled to a total variance of 1, as by default."""
         return replace(self, balance=bool(equal_variance))
 
+    def then(self, step: Step) -> "Field":
+        """Add any `Step`, such as one of your own."""
+        with naming(self.label):
+            step.check(self.samples.clock)
+        return replace(self, steps=(*self.steps, step))
+
+    def __dir__(self) -> list[str]:
+        return list(FOR_USERS)
+
     @property
     def mixes_times(self) -> bool:
         """Whether a step needs values at other times, so that gaps must be filled before it."""
-        return any(isinstance(step, Anomalies | Detrend | Season) for step in self.steps)
+        return any(step.mixes_times for step in self.steps)
 
     def before_mixing(self) -> "Field":
         """The whole record, with only the steps that scale it."""
-        return replace(self, steps=(Standardize(),) if Standardize() in self.steps else ())
+        return replace(self, steps=tuple(step for step in self.steps if step.scales_cells)[-1:])
 
     def as_stored_matrix(self) -> "Field":
         """A 2-D field without weights, whose samples are its first axis whatever that is called."""
@@ -129,17 +147,23 @@ class Field:
         clock = self.input_samples.clock
         times = np.arange(len(clock))
         for step in self.steps:
-            if isinstance(step, Season):
-                times = times[surviving_times(step.groups(clock[times])[0])]
-            elif isinstance(step, Keep):
-                times = times[surviving_times(step.labels(clock[times]))]
+            if (kept := step.kept_times(clock[times])) is not None:
+                times = times[kept]
         return times
 
     @cached_property
     def samples(self) -> Samples:
         """After the steps."""
-        resampled = any(isinstance(step, Season | Keep) for step in self.steps)
-        return self.input_samples.at(self.input_times) if resampled else self.input_samples
+        if np.array_equal(self.input_times, np.arange(len(self.input_samples.clock))):
+            return self.input_samples
+        return self.input_samples.at(self.input_times)
+
+    def record(self, training: Clock | None = None) -> Record:
+        """What the first step gets. `training` is the record of the fit, if it is another."""
+        clock, members = self.input_samples.clock, self.input_samples.members
+        if training is None:
+            return Record(clock, members, clock)
+        return Record(clock, members, training, fitting=False)
 
     @cached_property
     def space(self) -> Space:
@@ -184,17 +208,10 @@ class Field:
         )
 
     def describe_steps(self) -> list[str]:
-        def clock_before(position: int) -> Clock:
-            return replace(self, steps=self.steps[:position]).samples.clock
-
-        lines = []
-        for position, step in enumerate(self.steps):
-            if isinstance(step, Anomalies) and step.base:
-                lines.append(step.describe(clock_before(position)))
-            elif isinstance(step, Season) and (left := step.groups(clock_before(position))[2]):
-                lines.append(f"{step} ({left} incomplete left out)")
-            else:
-                lines.append(str(step))
+        lines, record = [], self.record()
+        for step in self.steps:
+            lines.append(step.describe(record.clock))
+            record = step.record_after(record)
         return lines
 
     def check_same_samples(self) -> None:
@@ -211,14 +228,6 @@ class Field:
         if self.level_note:
             lines.append(f"           {self.level_note}")
         return "\n".join(lines)
-
-    def _then(self, step: Step, check: Any = None) -> "Field":
-        try:
-            if check:
-                check()
-        except InputError as error:
-            raise InputError(f"{self.label}: {error}") from None
-        return replace(self, steps=(*self.steps, step))
 
     def at_times(self, positions: np.ndarray) -> "Field":
         self.check_same_samples()
@@ -247,13 +256,14 @@ class Field:
         return replace(self, sources=tuple(sources))
 
     def _select_times(self, wanted: Any) -> "Field":
-        try:
-            if self.steps:
-                return self._then(Keep.of(select.select_times(self.samples.clock, wanted)))
-            timed = [s.take(s.time_dim, select.select_times(s.clock, wanted)) for s in self.sources]
-        except InputError as error:
-            raise InputError(f"{self.label}: {error}") from None
-        return replace(self, sources=tuple(timed))
+        with naming(self.label):
+            if not self.steps:
+                kept = (
+                    s.take(s.time_dim, select.select_times(s.clock, wanted)) for s in self.sources
+                )
+                return replace(self, sources=tuple(kept))
+            positions = select.select_times(self.samples.clock, wanted)
+        return self.then(Keep.of(positions))
 
     def _by_variable(self, value: Any) -> list[tuple[int, Any]]:
         names = [source.name for source in self.sources]

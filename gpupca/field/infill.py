@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpupca.backend import Array
-from gpupca.field.block import Block
+from gpupca.field.working import WorkingPanel
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,27 +24,27 @@ class Infill:
     allowance: np.ndarray | None = None
     """For each cell, the variance that the estimates lack, averaged over the record."""
 
-    def apply(self, block: Block) -> None:
-        bench, put = block.bench, block.bench.device.put
+    def apply(self, panel: WorkingPanel) -> None:
+        constants, put = panel.constants, panel.device.put
         if self.allowance is not None:
-            block.allowance = put(self.allowance[block.cells])
-        if block.observed is None:
+            panel.allowance = put(self.allowance[panel.cells])
+        if panel.observed is None:
             return
 
         def of_cells() -> tuple[Array, Array, Array]:
-            mean = self.mean[block.cells]
-            loadings = put(self.by_cell[:, block.cells], bench.dtype)
+            mean = self.mean[panel.cells]
+            loadings = put(self.by_cell[:, panel.cells], constants.dtype)
             return loadings, put(np.nan_to_num(mean)), put(~np.isnan(mean))
 
-        same_cells = len(block.rows) < len(self.rows)
-        loadings, mean, cells = bench.shared(
-            ("infill", len(block.cells)) if same_cells else None, of_cells
+        same_cells = len(panel.rows) < len(self.rows)
+        loadings, mean, cells = constants.shared(
+            ("infill", len(panel.cells)) if same_cells else None, of_cells
         )
-        gaps = put(self.rows[block.rows, None]) & cells & ~block.observed
-        estimates = put(self.by_sample[block.rows], bench.dtype) @ loadings
-        estimates += (mean if block.offset is None else mean - block.offset).astype(bench.dtype)
+        gaps = put(self.rows[panel.rows, None]) & cells & ~panel.observed
+        estimates = put(self.by_sample[panel.rows], constants.dtype) @ loadings
+        estimates += (mean if panel.offset is None else mean - panel.offset).astype(constants.dtype)
         estimates *= gaps
-        values = block.writable()
+        values = panel.writable()
         values += estimates
-        block.observed = block.observed | gaps
-        block.simplify_observed()
+        panel.observed = panel.observed | gaps
+        panel.simplify_observed()

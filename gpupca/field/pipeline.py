@@ -1,36 +1,35 @@
-"""A Field's steps as operations on blocks: fitted, applied and undone.
+"""A Field's steps as operations on panels: fitted, applied and undone.
 
 Every operation is linear in time except standardizing, and that only scales a cell, so it is
 measured where the user put it and applied last, together with the weights.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpupca.backend import CPU, Array
-from gpupca.field.block import Block, Workbench
-from gpupca.field.operations import (
-    GroupMeans,
+from gpupca.field.operations.base import (
+    Fitted,
+    Known,
     Moments,
     Operation,
+    Progress,
     Regression,
-    Resample,
-    Trend,
-    Variance,
+    TimeMap,
 )
-from gpupca.field.steps import Anomalies, Detrend, Keep, Season, Standardize, Step, surviving_times
-from gpupca.sources.clock import Clock
+from gpupca.field.operations.fitted import STANDARDIZING, VARIANCE, GroupMeans, Variance
+from gpupca.field.steps import Record, Step
+from gpupca.field.working import DeviceConstants, WorkingPanel
 
-Fitted = dict[str, Array]
-"""For each operation, by name: terms x cells."""
-VARIANCE = "cell_variance"
-"""What is measured last: each cell's variance after the steps, before any scaling."""
-STANDARDIZING = "standardizing_variance"
+ROUND_OFF_MARGIN = 16
+"""A cell whose deviation is within this many rounding errors of what was removed is constant."""
+TERMS_AT_A_TIME = 32
+"""Of a regression's basis, which has a row for each sample."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,65 +39,32 @@ class Pipeline:
     rows: int
 
     @classmethod
-    def of(
-        cls,
-        steps: Sequence[Step],
-        clock: Clock,
-        members: int,
-        center: bool,
-        training: Clock | None = None,
-    ) -> "Pipeline":
-        """`training` is the record that the steps were fitted on, if it is not this one."""
-        fitting, training = training is None, clock if training is None else training
-        input_rows = len(clock) * members
-        operations: list[Operation] = []
-
-        def unique(name: str) -> str:
-            count = sum(getattr(op, "name", "").startswith(name) for op in operations)
-            return f"{name}_{count + 1}" if count else name
-
-        def centre() -> None:
-            zeros = np.zeros(len(clock) * members, np.int8)
-            operations.append(GroupMeans(unique("mean"), zeros, zeros, 1))
-
-        def by_member(labels: np.ndarray) -> np.ndarray:
-            rows = labels[:, None] * members + np.arange(members)
-            return np.where(labels[:, None] < 0, -1, rows).reshape(-1)
-
-        for position, step in enumerate(steps):
-            if isinstance(step, Anomalies):
-                dates = clock.by_row(members)
-                labels, terms = step.groups(dates, training)
-                base = np.where(step.in_base(dates), labels, -1) if fitting else labels
-                operations.append(GroupMeans(unique("climatology"), labels, base, terms))
-            elif isinstance(step, Detrend):
-                times = step.times(clock.by_row(members), training.valid)
-                operations.append(Trend(unique("trend"), times))
-            elif isinstance(step, Standardize):
-                centre()
-                if step not in steps[position + 1 :]:
-                    operations.append(Variance(STANDARDIZING))
-            else:
-                months = None
-                if isinstance(step, Season):
-                    labels, place, _ = step.groups(clock)
-                    months = by_member(labels) * len(step.months) + place.repeat(members)
-                    months[by_member(labels) < 0] = -1
-                else:
-                    labels = step.labels(clock)
-                operations.append(Resample(by_member(labels), months))
-                clock = clock[surviving_times(labels)]
+    def of(cls, steps: Sequence[Step], record: Record, center: bool) -> "Pipeline":
+        input_rows, operations = record.rows, []
+        for step in steps:
+            operations += step.operations(record)
+            record = step.record_after(record)
         if center:
-            centre()
-        return cls((*operations, Variance(VARIANCE)), input_rows, len(clock) * members)
+            operations.append(GroupMeans.of_all(record.rows))
+        operations.append(Variance(VARIANCE))
+        return cls(tuple(_with_distinct_names(operations)), input_rows, record.rows)
 
     @cached_property
     def regressions(self) -> list[Regression]:
-        return [op for op in self.operations if isinstance(op, Regression)]
+        return [op.regression for op in self.operations if op.regression]
 
     @cached_property
-    def fitted_operations(self) -> list[Regression | Variance]:
-        return [op for op in self.operations if not isinstance(op, Resample)]
+    def time_maps(self) -> list[TimeMap]:
+        return [op.time_map for op in self.operations if op.time_map]
+
+    @cached_property
+    def terms_of(self) -> dict[str, int]:
+        """For each fitted operation, how many sums a cell has."""
+        return {op.fitted.name: op.fitted.terms for op in self.operations if op.fitted}
+
+    @property
+    def terms(self) -> int:
+        return sum(self.terms_of.values())
 
     @property
     def changes_nothing(self) -> bool:
@@ -106,77 +72,77 @@ class Pipeline:
 
     @property
     def resamples(self) -> bool:
-        return any(isinstance(op, Resample) for op in self.operations)
+        return bool(self.time_maps)
 
     @property
-    def terms(self) -> int:
-        """How many numbers are fitted for each cell."""
-        return sum(op.terms for op in self.fitted_operations)
+    def standardizes(self) -> bool:
+        return STANDARDIZING in self.terms_of
 
-    def advance(
-        self, block: Block, known: Callable[[str], Array | None], fit: bool
-    ) -> tuple[Fitted, dict[str, Moments]]:
-        """Apply the operations, and return what was fitted and what was only measured.
+    @property
+    def needs_whole_series(self) -> bool:
+        return any(op.destinations is None for op in self.time_maps)
 
-        With `fit`, the block holds whole time series, and what is not `known` is fitted on it.
-        Otherwise the block waits at the first regression that is not known.
+    @cached_property
+    def allowed_cuts(self) -> np.ndarray:
+        """For each input row, whether a panel may start there without splitting a group of rows."""
+        rows = destination = np.arange(self.input_rows)
+        straddling = np.zeros(self.input_rows + 1, int)
+        for op in self.time_maps:
+            if op.destinations is None:
+                return rows == 0
+            destination = np.where(destination < 0, -1, op.destinations[destination])
+            used, groups = rows[destination >= 0], destination[destination >= 0]
+            first = used[np.unique(groups, return_index=True)[1]]
+            last = used[::-1][np.unique(groups[::-1], return_index=True)[1]]
+            np.add.at(straddling, first + 1, 1)
+            np.add.at(straddling, last + 1, -1)
+        return np.cumsum(straddling)[:-1] == 0
+
+    @property
+    def longest_uncut_run(self) -> int:
+        if not self.resamples:
+            return 1
+        return int(np.diff(np.flatnonzero(self.allowed_cuts), append=self.input_rows).max())
+
+    def sources(self, rows: np.ndarray) -> np.ndarray:
+        """The input rows that some output rows are made from."""
+        for op in reversed(self.time_maps):
+            rows = op.sources(rows)
+        return rows
+
+    def advance(self, panel: WorkingPanel, known: Known | None) -> Progress:
+        """Apply the operations, up to the first regression that is not `known`.
+
+        With no `known`, the panel holds whole series, and everything is fitted on it.
         """
-        if not block.started and not block.shifted and self.regressions:
-            block.shift()
-        block.started = True
-        fitted: Fitted = {}
-        moments: dict[str, Moments] = {}
-        for op in self.operations[block.stage :]:
-            if not block.values.size:
+        progress = Progress()
+        while panel.stage < len(self.operations) and panel.values.size:
+            if not self.operations[panel.stage].run(panel, known, progress):
+                progress.moments |= self._look_ahead(panel, panel.stage)
+                progress.finished = False
                 break
-            if isinstance(op, Resample):
-                op.apply(block)
-            else:
-                coefficients = known(op.name)
-                if coefficients is None and fit:
-                    coefficients = fitted[op.name] = self._fit(op, block)
-                if isinstance(op, Variance):
-                    moments |= {op.name: op.measure(block)} if coefficients is None else {}
-                elif coefficients is None:
-                    return fitted, moments | self._look_ahead(block, block.stage)
-                else:
-                    op.remove(block, coefficients)
-            block.stage += 1
-        block.stage = len(self.operations)
-        return fitted, moments
+            panel.stage += 1
+        return progress
 
-    def _look_ahead(self, block: Block, start: int) -> dict[str, Moments]:
-        """The moments of every regression still to come, as if none before it removed anything."""
-        ahead, moments = replace(block), {}
-        for op in self.operations[start:]:
-            if isinstance(op, Resample) and len(ahead.rows):
-                op.apply(ahead)
-            elif isinstance(op, Regression) and len(ahead.rows):
-                moments[op.name] = op.measure(ahead)
-        return moments
-
-    def solve(
-        self, totals: Mapping[str, tuple[Any, Any]], known: Fitted, filled: np.ndarray | None
-    ) -> Fitted:
-        """Coefficients from (sums, counts) that `advance` measured, added over all rows.
+    def solve(self, sums: Fitted, counts: Fitted, known: Fitted, filled: Array | None) -> Fitted:
+        """Coefficients from the moments that `advance` measured, added over all rows.
 
         Without gaps, what one regression takes from a later one's sums depends on the times alone,
         so all follow from one pass. `filled` marks the rows with data; None means there are gaps.
         """
         solved: Fitted = {}
-        totals = dict(totals)
-        for position, op in enumerate(self.operations):
-            if isinstance(op, Resample) or op.name in known or op.name not in totals:
+        for position, op in enumerate(operation.fitted for operation in self.operations):
+            if op is None or op.name in known or op.name not in sums:
                 continue
-            solved[op.name] = op.solve(*totals[op.name])
-            if isinstance(op, Variance):
+            solved[op.name] = op.solve(sums[op.name], counts[op.name])
+            if op.regression is None:
                 continue
             if filled is None:
                 break
-            for terms, block in self._basis_blocks(position, np.arange(self.input_rows), filled):
-                for name, (used, sums, _) in self._look_ahead(block, position + 1).items():
-                    if name in totals:
-                        totals[name][0][used] -= sums @ np.nan_to_num(solved[op.name][terms])
+            for terms, basis in self._basis_panels(position, np.arange(self.input_rows), filled):
+                for name, moments in self._look_ahead(basis, position + 1).items():
+                    taken = moments.sums @ np.nan_to_num(solved[op.name][terms])
+                    sums[name][moments.terms] -= taken
         return solved
 
     def scale(self, fitted: Fitted, dtype: np.dtype) -> Array | None:
@@ -185,94 +151,85 @@ class Pipeline:
             return None
         deviation = fitted[STANDARDIZING][0] ** 0.5
         varies = deviation > 0
-        for op in self.regressions[: self._regressions_before_standardizing]:
-            removed = fitted[op.name]
-            if isinstance(op, Trend):
-                size = abs(removed[1]) * float(abs(op.times).max())
-            else:
-                size = abs(removed - removed[int(op.fitted_on.max())])
-                size[size != size] = 0
-                size = size.max(axis=0)
-            # Sums in double precision carry the mean, and those in the data's own only its swings.
-            level = abs(removed[0 if isinstance(op, Trend) else int(op.fitted_on.max())])
-            varies &= ~(deviation <= 16 * (np.finfo(dtype).eps * size + 2e-16 * level))
+        for op in self.regressions[: list(self.terms_of).index(STANDARDIZING)]:
+            level, swing = op.level_and_swing(fitted[op.name])
+            # Sums in double precision carry the level, and those in the data's own only its swing.
+            round_off = np.finfo(dtype).eps * swing + np.finfo(float).eps * level
+            varies &= ~(deviation <= ROUND_OFF_MARGIN * round_off)
         deviation[~varies] = np.inf
         return 1 / deviation
 
     def removed(self, fitted: Fitted, rows: slice, dtype: DTypeLike) -> np.ndarray | float:
-        """What the operations took from some output rows: a single row if all lost the same."""
-        destination = np.arange(self.input_rows)
-        for op in self.operations:
-            if isinstance(op, Resample):
-                destination = np.where(destination < 0, -1, op.labels[destination])
-        start, stop, _ = rows.indices(self.rows)
-        sources = np.flatnonzero((destination >= start) & (destination < stop))
-        total: Any = None
-        for position, op in enumerate(self.operations):
-            if not isinstance(op, Regression):
+        """What the regressions took from some output rows: a single row if all lost the same."""
+        wanted = np.arange(*rows.indices(self.rows))
+        sources, parts = self.sources(wanted), []
+        for position, op in enumerate(operation.regression for operation in self.operations):
+            if op is None:
                 continue
-            for terms, block in self._basis_blocks(position, sources, None):
-                for later in self.operations[position + 1 :]:
-                    if isinstance(later, Resample):
-                        later.apply(block)
-                used = np.flatnonzero(block.values.any(axis=0))
-                basis = block.values[:, used]
-                basis = basis[:1] if (basis == basis[:1]).all() else basis
-                coefficients = fitted[op.name][terms][used].astype(dtype)
-                unknown = np.isnan(coefficients)
-                coefficients[unknown] = 0
-                part = basis.astype(dtype) @ coefficients
-                if unknown.any():
-                    part[(basis != 0).astype(np.float32) @ unknown > 0] = np.nan
-                total = part if total is None else total + part
-        return 0.0 if total is None else total
+            for terms, panel in self._basis_panels(position, sources, None):
+                _apply_time_maps(self.operations[position:], panel)
+                basis = panel.values[np.searchsorted(panel.rows, wanted)]
+                parts.append(_evaluated(basis, fitted[op.name][terms], dtype))
+                if len(parts) > 1:
+                    parts = [parts[0] + parts[1]]
+        return parts[0] if parts else 0.0
 
-    def allowed_cuts(self) -> np.ndarray:
-        """For each input row, whether a block may start there without splitting a season."""
-        rows = destination = np.arange(self.input_rows)
-        straddling = np.zeros(self.input_rows + 1, int)
-        for op in self.operations:
-            if isinstance(op, Resample):
-                destination = np.where(destination < 0, -1, op.labels[destination])
-                used, groups = rows[destination >= 0], destination[destination >= 0]
-                first = used[np.unique(groups, return_index=True)[1]]
-                last = used[::-1][np.unique(groups[::-1], return_index=True)[1]]
-                np.add.at(straddling, first + 1, 1)
-                np.add.at(straddling, last + 1, -1)
-        return np.cumsum(straddling)[:-1] == 0
+    def _look_ahead(self, panel: WorkingPanel, start: int) -> dict[str, Moments]:
+        """The moments of every regression still to come, as if none before it removed anything."""
+        ahead, moments = replace(panel), dict[str, Moments]()
+        for op in self.operations[start:]:
+            if len(ahead.rows):
+                op.look_ahead(ahead, moments)
+        return moments
 
-    @cached_property
-    def _regressions_before_standardizing(self) -> int:
-        return [op.name for op in self.fitted_operations].index(STANDARDIZING)
-
-    def _fit(self, op: GroupMeans | Trend | Variance, block: Block) -> Array:
-        terms, sums, counts = op.measure(block)
-        if len(terms) == op.terms:
-            return op.solve(sums, counts)
-        device = block.bench.device
-        coefficients = device.xp.full((op.terms, len(block.cells)), np.nan, sums.dtype)
-        coefficients[device.put(terms)] = op.solve(sums, counts)
-        return coefficients
-
-    def _basis_blocks(
+    def _basis_panels(
         self, position: int, rows: np.ndarray, filled: np.ndarray | None
-    ) -> Iterator[tuple[slice, Block]]:
-        """A regression's basis functions, as blocks whose cells are its terms."""
-        op = self.operations[position]
-        assert isinstance(op, Regression)
-        bench = Workbench(CPU, np.dtype(float))
+    ) -> Iterator[tuple[slice, WorkingPanel]]:
+        """A regression's basis functions at some input rows, as panels with a cell for each."""
+        op = self.operations[position].regression
+        assert op is not None
+        constants = DeviceConstants(CPU, np.dtype(float))
         observed = None if filled is None or filled.all() else filled[:, None]
-        carrier = Block(bench, np.zeros((len(rows), 1)), rows, np.arange(1), observed=observed)
-        for earlier in self.operations[:position]:
-            if isinstance(earlier, Resample):
-                earlier.apply(carrier)
-        for start in range(0, op.terms, 32):
-            terms = slice(start, start + 32)
-            basis = op.basis(carrier.rows, terms)
-            block = replace(carrier, values=basis, cells=np.arange(basis.shape[1]))
-            block.zero_missing()
-            yield terms, block
+        times = WorkingPanel(
+            constants, np.zeros((len(rows), 1)), rows, np.arange(1), None, observed
+        )
+        _apply_time_maps(self.operations[:position], times)
+        for start in range(0, op.terms, TERMS_AT_A_TIME):
+            terms = slice(start, start + TERMS_AT_A_TIME)
+            basis = op.basis(times.rows, terms)
+            panel = replace(times, values=basis, cells=np.arange(basis.shape[1]))
+            panel.zero_missing()
+            yield terms, panel
 
 
-def without_selections(steps: Sequence[Step]) -> tuple[Step, ...]:
-    return tuple(step for step in steps if not isinstance(step, Keep))
+def _with_distinct_names(operations: list[Operation]) -> Iterator[Operation]:
+    """Standardizing again undoes the scale of the last time, so only the last is measured."""
+    names = [op.fitted.name if op.fitted else "" for op in operations]
+    seen = Counter[str]()
+    for position, (op, name) in enumerate(zip(operations, names, strict=True)):
+        if name == STANDARDIZING and name in names[position + 1 :]:
+            continue
+        seen[name] += 1
+        yield (
+            replace(op.fitted, name=f"{name}_{seen[name]}") if op.fitted and seen[name] > 1 else op
+        )
+
+
+def _apply_time_maps(operations: Sequence[Operation], panel: WorkingPanel) -> None:
+    for op in operations:
+        if op.time_map:
+            op.time_map.apply(panel)
+
+
+def _evaluated(basis: np.ndarray, coefficients: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """basis @ coefficients, with NaN only where an unknown coefficient is needed."""
+    used = np.flatnonzero(basis.any(axis=0))
+    basis, coefficients = basis[:, used], coefficients[used].astype(dtype)
+    if (basis == basis[:1]).all():
+        basis = basis[:1]
+    unknown = np.isnan(coefficients)
+    coefficients[unknown] = 0
+    values = basis.astype(dtype) @ coefficients
+    if unknown.any():
+        values[(basis != 0).astype(np.float32) @ unknown > 0] = np.nan
+    return values

@@ -10,13 +10,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from gpupca.errors import InputError
+from gpupca.errors import InputError, naming
 from gpupca.field.align import aligned
 from gpupca.field.field import Field
 from gpupca.field.labels import Space
 from gpupca.field.opening import open_field
-from gpupca.field.pipeline import Fitted, Pipeline, without_selections
-from gpupca.field.steps import Anomalies, Season, Step
+from gpupca.field.operations.base import Fitted
+from gpupca.field.pipeline import Pipeline
+from gpupca.field.steps import Record, Step, without_selections
 from gpupca.sources import sample_roles
 from gpupca.sources.clock import Clock
 from gpupca.sources.roles import role_of
@@ -34,13 +35,19 @@ class Preparation:
     scale: np.ndarray
     """For each cell: weight x standardizing x its variable's factor; NaN where it is masked."""
 
+    @classmethod
+    def of(cls, field: Field, center: bool, fitted: Fitted, scale: np.ndarray) -> "Preparation":
+        samples = field.input_samples
+        return cls(field.steps, center, samples.clock, samples.members, fitted, scale)
+
     @property
     def cells(self) -> np.ndarray:
         return ~np.isnan(self.scale)
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        return Pipeline.of(self.steps, self.clock, self.members, self.center)
+        record = Record(self.clock, self.members, self.clock, fitting=False)
+        return Pipeline.of(self.steps, record, self.center)
 
     def in_data_units(self, weighted: np.ndarray) -> np.ndarray:
         """Undo the scale along the last axis. A cell whose scale is 0 has no anomalies."""
@@ -73,24 +80,12 @@ class Preparation:
             weightings=("none",) * len(sources),
             steps=field.steps or ours,
         )
-        try:
-            self._check_climatology(field)
-            _ = field.samples
-        except InputError as error:
-            raise InputError(f"{field.label}: {error}") from None
+        with naming(field.label):
+            samples = field.samples
+            if not any(step.averages_times for step in field.steps):
+                for step in field.steps:
+                    step.check_other_data(samples, self.clock, self.fitted)
         return field
-
-    def _check_climatology(self, field: Field) -> None:
-        first = next((step for step in field.steps if isinstance(step, Anomalies)), None)
-        if first is None or any(isinstance(step, Season) for step in field.steps):
-            return
-        clock = field.samples.dates
-        fitted = ~np.isnan(self.fitted["climatology"]).all(axis=1)
-        unknown = np.flatnonzero(~fitted[first.groups(clock, self.clock)[0]])
-        if unknown.size:
-            raise InputError(
-                f"the climatology was fitted on no date like {clock.describe(unknown[0])}"
-            )
 
 
 def open_like(data: Any, space: Space) -> Field:

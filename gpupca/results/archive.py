@@ -14,7 +14,7 @@ import xarray as xr
 from gpupca.errors import InputError
 from gpupca.field.labels import Axes, Grid, Namespace, Samples, Space, mode_coordinate
 from gpupca.field.preparation import Preparation
-from gpupca.field.steps import step_from_json, step_to_json
+from gpupca.field.steps import Step
 from gpupca.output import PathLike
 from gpupca.results import cdo, checksum, quantities
 from gpupca.results.netcdf import load_netcdf, restored, storable
@@ -108,7 +108,7 @@ class Writer:
             self._clock(f"{name}_clock", samples.clock)
 
     def preparation(self, preparation: Preparation, space: Space) -> None:
-        self.value("steps", [step_to_json(step) for step in preparation.steps])
+        self.value("steps", [step.to_json() for step in preparation.steps])
         self.value(
             "preparation", [preparation.center, preparation.members, list(preparation.fitted)]
         )
@@ -299,7 +299,7 @@ class Reader:
         for name in names:
             plain = self.dataset[self.value(f"array {name}")[0]].ndim == len(space.grids[0].dims)
             fitted[name] = np.atleast_2d(self.array(name, [space] if plain else ["term", space]))
-        steps = tuple(map(step_from_json, self.value("steps")))
+        steps = tuple(map(Step.from_json, self.value("steps")))
         clock, scale = self._clock("input_clock"), self.array("scale", [space])
         return Preparation(steps, center, clock, members, fitted, scale)
 

@@ -39,27 +39,28 @@ class Run:
 
     @classmethod
     def of(cls, matrix: Matrix, solver: str, seed: int, **more: Any) -> "Run":
-        survey, source = matrix.surveyed(), matrix.field
+        survey, source, usage = matrix.surveyed(), matrix.field, matrix.usage
         limited = survey.missing_fraction and any(s.has_valid_range for s in source.sources)
         counts = {
             "masked_cells": len(survey.cells) - survey.shape[1],
-            "constant_cells": int(np.count_nonzero(matrix.cell_variances() == 0)),
-            "empty_samples": len(survey.rows) - survey.shape[0],
+            "constant_cells": int(np.count_nonzero(survey.cell_variances == 0)),
+            "empty_samples": len(survey.samples) - survey.shape[0],
             "missing_fraction": survey.missing_fraction,
             "note": limited and "values outside the file's valid range count as missing",
+            "levels": source.level_note,
             "unused_values": survey.lost,
-            "resumed_passes": matrix.resumed_passes,
+            "resumed_passes": usage.resumed_passes,
         }
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         return cls(
             input=source.label,
             solver=solver,
-            device=matrix.location,
+            device=usage.location,
             weights=source.weighting,
-            passes=matrix.passes,
-            reads=round(matrix.reads, 3),
+            passes=usage.passes,
+            reads=round(usage.reads, 3),
             seed=seed,
-            seconds=matrix.seconds,
+            seconds=usage.seconds,
             history=f"{now}: gpupca {__version__}",
             steps=tuple(source.describe_steps()),
             counts={name: count for name, count in (counts | more).items() if count},

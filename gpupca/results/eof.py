@@ -8,7 +8,7 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, label_modes
-from gpupca.field.pipeline import VARIANCE
+from gpupca.field.operations.fitted import VARIANCE
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
 from gpupca.results.maps import ModeMaps

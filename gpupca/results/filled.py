@@ -31,9 +31,8 @@ class Uncertainty:
     def at(self, rows: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.noise[cells], np.einsum("ik,ki->i", self.doubts[rows], self.reach[:, cells])
 
-    def scaled(self, factors: tuple[float, float], gain: float) -> "Uncertainty":
-        noise, doubts = self.noise * factors[0] / gain**2, self.doubts * factors[1] / gain**2
-        return Uncertainty(noise, doubts, self.reach)
+    def scaled(self, factors: tuple[float, float]) -> "Uncertainty":
+        return Uncertainty(self.noise * factors[0], self.doubts * factors[1], self.reach)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpupca.field.labels import Labelled, Samples, Space
-from gpupca.field.pipeline import VARIANCE
+from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results.base import Result
 from gpupca.results.modes import Modes, mode_positions

@@ -46,7 +46,7 @@ def index_values(field: Field) -> np.ndarray:
     with open_matrix(field.weighted("none"), dtype=np.float64) as matrix:
         matrix.adopt(products.thin_products(1, 1))
         values = matrix.device.get(products.times(matrix, np.ones((1, 1))))[:, 0]
-        return np.where(matrix.surveyed().rows, values, np.nan)
+        return np.where(matrix.surveyed().samples, values, np.nan)
 
 
 def _series_field(series: pd.Series, variable: str | None) -> Field:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, label_modes
-from gpupca.field.pipeline import VARIANCE
+from gpupca.field.operations.fitted import VARIANCE
 from gpupca.results import cells, significance
 from gpupca.results.fitted import FittedModes
 from gpupca.results.modes import Modes, some_modes

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from gpupca.backend import Array
+from gpupca.contracts.panel import ByCell, BySample, Panel, Product
 from gpupca.engine import products
-from gpupca.engine.gaps import Filled
+from gpupca.engine.filled import filled
 from gpupca.engine.matrix import Matrix, open_matrix
+from gpupca.engine.operators.panels import PanelOperator
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.infill import Infill
 from gpupca.field.labels import Space
 from gpupca.field.preparation import Preparation
 from gpupca.results.archive import Reader, Writer
-from gpupca.seam import Panel, Product, Rows
-from gpupca.solvers import als, normal
-from gpupca.solvers.normal import Ridge
+from gpupca.solvers.normal import Ridge, regress_samples
+from gpupca.solvers.pricing import sample_regression
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +67,11 @@ def project(
     dtype = np.result_type(patterns.dtype, field.dtype)
     if gap_model and gap_model.before_steps:
         field, gap_model = _filled(field, gap_model), None
-    with open_matrix(
-        field, center=preparation.center, dtype=dtype, preparation=preparation
-    ) as matrix:
+    settings: Any = {"center": preparation.center, "dtype": dtype, "preparation": preparation}
+    with open_matrix(field, complete_for=None, **settings) as matrix:
         matrix.adopt(products.thin_products(len(patterns) + 2, 1))
-        get, split = matrix.device.get, matrix.cells_are_split
-        factor = matrix.to_whole(None, matrix.device.put(patterns.conj().T, matrix.dtype))[split]
-        scores, rows, *by_cell = matrix.sweep(_first_look, factor, split)
-        scores, rows = get(scores), get(rows)
-        counts, sums, squares = (products.for_all_cells(matrix, sums) for sums in by_cell)
+        outputs = matrix.sweep(_first_look, ByCell(patterns.conj().T))
+        scores, rows, counts, sums, squares = map(matrix.device.get, outputs)
         if not rows.any():
             raise InputError(
                 f"{field.label} has no data in the cells that the modes were fitted on"
@@ -82,8 +79,8 @@ def project(
         gappy = (rows > 0) & (rows < preparation.cells.sum())
         if gappy.any() and gap_model:
             weights = sample_factors(matrix, gap_model)[0]
-            filled: Any = Filled(matrix, weights, gap_model.loadings.T)
-            scores = get(products.times(filled, patterns.T))
+            complete = filled(matrix, weights, gap_model.loadings.T)
+            scores = matrix.device.get(products.times(complete, patterns.T))
         elif gappy.any() and np.isin(rows, (0, (counts > 0).sum())).all():
             seen = patterns[:, counts > 0].astype(np.result_type(dtype, float))
             scores = scores @ np.linalg.pinv(seen @ seen.conj().T, rcond=1e-6, hermitian=True)
@@ -101,8 +98,9 @@ def project(
 
 
 def _filled(field: Field, model: GapModel) -> Field:
-    with open_matrix(field.before_mixing(), preparation=model.before_steps) as matrix:
-        matrix.adopt(lambda shape: als.sample_demands(len(model.loadings), shape))
+    raw = field.before_mixing()
+    with open_matrix(raw, preparation=model.before_steps, complete_for=None) as matrix:
+        matrix.adopt(sample_regression(len(model.loadings)))
         weights, sums = sample_factors(matrix, model)
     return replace(field, infill=model.infill(weights, sums[-1] > 0))
 
@@ -111,38 +109,26 @@ def sample_factors(
     matrix: Matrix, model: GapModel, means: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's regression on the loadings (samples x terms), and its packed normal matrix."""
+    require_real(matrix)
+    return regress_samples(PanelOperator(matrix), model.loadings, model.ridge, means)
+
+
+def require_real(matrix: Matrix) -> None:
     if matrix.dtype.kind == "c":
         raise InputError(f"{matrix.field.label}: complex data with gaps that move is not supported")
-    device, terms = matrix.device, len(model.loadings)
-    matrix.adopt(lambda shape: als.sample_demands(terms, shape), matrix.cells_are_split)
-    loadings = model.loadings if means is None else np.vstack([model.loadings, means])
-    whole, split = matrix.to_whole(None, device.put(loadings.T, matrix.dtype))
-    if matrix.cells_are_split:
-        sums, right = matrix.sweep(_sums_from_cells, split)
-    else:
-        rows = device.xp.ascontiguousarray(whole.T)
-        outputs = matrix.sweep(normal.sums_for_split, rows, normal.pair_products(device, rows))
-        sums, right = (output.T for output in outputs)
-    factors = normal.solve_ridge(device, sums, right, model.ridge, means is not None)
-    return device.get(factors[:terms].T), device.get(sums)
 
 
-def _sums_from_cells(panel: Panel, loadings: Array) -> tuple[Any, ...]:
-    return normal.sums_for_whole(panel, panel.device.xp.ascontiguousarray(loadings[panel.index].T))
-
-
-def _first_look(panel: Panel, factor: Array, cells_are_split: bool) -> tuple[Any, ...]:
-    """Scores; observed counts by sample; and counts, sums and squares by cell."""
+def _first_look(panel: Panel, patterns: Array) -> tuple[Any, ...]:
+    """By sample, the scores and the observed counts; by cell, the counts, sums and squares."""
     xp, values = panel.device.xp, panel.values
+    samples, cells = values.shape
     observed = xp.ones((1, 1), bool) if panel.observed is None else panel.observed
-    whole, split = (
-        xp.broadcast_to(observed.sum(axis) * (values.shape[axis] // observed.shape[axis]), length)
-        for axis, length in ((1, values.shape[:1]), (0, values.shape[1:]))
+    by_sample = observed.sum(axis=1) * (cells // observed.shape[1])
+    by_cell = observed.sum(axis=0) * (samples // observed.shape[0])
+    return (
+        BySample(Product(values, patterns)),
+        BySample(xp.broadcast_to(by_sample, (samples,))),
+        ByCell(xp.broadcast_to(by_cell, (cells,))),
+        ByCell(xp.ones(samples, values.dtype) @ values),
+        ByCell(panel.device.column_squares(values)),
     )
-    moments = [
-        products.summed_by_cell(panel, values, cells_are_split, squared)
-        for squared in (False, True)
-    ]
-    if cells_are_split:
-        return Product(values, factor[panel.index]), whole, Rows(split), *moments
-    return Rows(values.T @ factor), Rows(split), whole, *moments

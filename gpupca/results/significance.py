@@ -12,7 +12,6 @@ from gpupca import settings
 from gpupca.backend import select_device
 from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, Space
-from gpupca.field.steps import Detrend, Season
 from gpupca.results.fitted import FittedModes
 from gpupca.results.indices import index_values, open_series
 from gpupca.results.times import clock_of, lag_one, paired_rows, pairing, successive
@@ -64,7 +63,7 @@ class TestedMap:
 
 def trend_map(result: FittedModes, chosen: np.ndarray, draws: int, seed: int) -> TestedMap:
     generator, samples = _generator(result, draws, seed), result.samples
-    if any(isinstance(step, Detrend) for step in result.preparation.steps):
+    if any(step.removes_trend for step in result.preparation.steps):
         raise InputError("this result was detrended, so it has no trend: fit again without that")
     clock = clock_of(samples)
     by_member = result.scores[:, chosen].astype(float).reshape(len(clock), samples.members, -1)
@@ -94,8 +93,8 @@ def index_map(
     generator, field = _generator(result, draws, seed), open_series(index)
     clock = field.samples.clock
     for step in result.preparation.steps:
-        if isinstance(step, Season) and clock.calendar and len(clock) > np.ptp(clock.fields[0]) + 1:
-            field = field.season(list(step.months))
+        if step.averages_times and step.would_average(clock):
+            field = field.then(step)
             break
     with pairing(result.run.input, field.label):
         left, right, _ = paired_rows(result.samples, field.samples)

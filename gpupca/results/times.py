@@ -9,7 +9,6 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.field.labels import Samples
-from gpupca.field.steps import Anomalies, Detrend, Season, Step
 from gpupca.sources.clock import DAY, EPOCH, Clock
 from gpupca.sources.time_units import are_years
 
@@ -64,20 +63,6 @@ def lag_one(samples: Samples, series: np.ndarray) -> np.ndarray:
     products = products[successive(samples)]
     scale = np.isfinite(products).sum(axis=0) * np.nanmean(abs(series) ** 2, axis=0)
     return (np.nansum(products, axis=0) / np.where(scale > 0, scale, np.inf)).clip(-0.999, 0.999)
-
-
-def removed_terms(steps: Sequence[Step], samples: Samples) -> np.ndarray:
-    """samples x terms: the functions of time that centring and the steps take from each cell."""
-    terms = np.ones((samples.size, 1))
-    if not any(isinstance(step, Season) for step in steps):
-        for step in steps:
-            if isinstance(step, Anomalies):
-                labels = step.groups(samples.dates, samples.dates)[0]
-                terms = np.column_stack([terms, labels[:, None] == np.unique(labels)[1:]])
-    if any(isinstance(step, Detrend) for step in steps):
-        centred = samples.dates.values - samples.dates.values.mean()
-        terms = np.column_stack([terms, centred / (abs(centred).max() or 1)])
-    return terms
 
 
 @dataclass(frozen=True)

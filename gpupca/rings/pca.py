@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from gpupca.engine.operators.arrays import GappyOperator
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.rings.classical import Growth
 from gpupca.rings.spline import smooth
 from gpupca.rings.stand import Stand, classes
-from gpupca.solvers.als import Als, Coverage, Model
-from gpupca.solvers.dense import DenseMatrix
+from gpupca.solvers.als import Als, Model
 
 FEWEST_SERIES = 3
 CLIMATE_POWER = 10.0
@@ -206,7 +206,7 @@ def _shrunk(logs: np.ndarray, counts: np.ndarray, prior_count: float) -> np.ndar
 
 
 def _solver(table: np.ndarray, observed: int, penalty: float | None) -> Als:
-    return Als(DenseMatrix(table), Coverage(observed, *table.shape), False, penalty)
+    return Als(GappyOperator(table), observed, False, penalty)
 
 
 def _check_depth(stand: Stand) -> None:

@@ -3,32 +3,33 @@
 from dataclasses import replace
 from functools import partial
 
+from gpupca.contracts.costs import Demand, Shape
+from gpupca.contracts.operator import Operator
 from gpupca.errors import ConvergenceError
-from gpupca.seam import Demand, Pricing, Shape, Sweepable
-from gpupca.solvers import exact, randomized
-from gpupca.solvers.problem import Factors, Problem
+from gpupca.solvers import exact
+from gpupca.solvers.pricing import PRODUCT_FLOPS, exact_demands, pricing
+from gpupca.solvers.problem import Factors, Gaps, Problem
+from gpupca.solvers.randomized import Iteration, Unfinished
+from gpupca.solvers.scaling import Scaled
 
 
-def pricing(problem: Problem, solver: str) -> Pricing:
-    def price(shape: Shape) -> list[Demand]:
-        iterative = [] if solver == "exact" else randomized.demands(problem, shape)
-        return iterative + ([] if solver == "randomized" else exact.demands(problem, shape))
-
-    return price
-
-
-def solve(matrix: Sweepable, problem: Problem, solver: str) -> Factors:
+def solve(operator: Operator, problem: Problem, solver: str = "auto") -> Factors | Gaps:
+    """The leading factors of any operator. `solver` may also be "exact" or "randomized"."""
+    problem = replace(problem, modes=max(1, min(problem.modes, operator.rank_limit)))
     while True:
-        demand = matrix.adopt(pricing(problem, solver))
+        demand = operator.adopt(pricing(problem, solver))
+        if operator.has_gaps:
+            return Gaps()
+        matrix = Scaled(operator, problem.seed)
         if demand.solver == "exact":
             return exact.solve(matrix, problem)
-        worthwhile = partial(_worthwhile, matrix, problem, solver, demand)
-        outcome = randomized.solve(matrix, problem, demand, worthwhile)
-        if isinstance(outcome, Factors):
+        worthwhile = partial(_worthwhile, operator, problem, solver, demand)
+        outcome = Iteration(matrix, problem, demand, worthwhile).solve()
+        if not isinstance(outcome, Unfinished):
             return outcome
         if outcome.modes > problem.modes:
             problem = replace(problem, modes=outcome.modes)
-        elif matrix.cheapest(pricing(problem, "exact")):
+        elif operator.cheapest(pricing(problem, "exact")):
             solver = "exact"
         else:
             raise ConvergenceError(
@@ -38,16 +39,27 @@ def solve(matrix: Sweepable, problem: Problem, solver: str) -> Factors:
             )
 
 
+def solve_complete(operator: Operator, problem: Problem, solver: str = "auto") -> Factors:
+    """The same, for an operator that cannot have gaps."""
+    factors = solve(operator, problem, solver)
+    assert isinstance(factors, Factors)
+    return factors
+
+
 def _worthwhile(
-    matrix: Sweepable, problem: Problem, solver: str, current: Demand, remaining: int
+    operator: Operator, problem: Problem, solver: str, current: Demand, remaining: int
 ) -> bool:
+    """Whether `remaining` more steps and the last pass are faster than the exact solver."""
     if solver != "auto":
         return True
-    going_on = replace(current, passes=remaining + 1, flops=4 * current.block * (remaining + 1))
+    passes = remaining + 1
+    going_on = replace(current, passes=passes, flops=PRODUCT_FLOPS * current.block * passes)
 
     def price(shape: Shape) -> list[Demand]:
-        same_side = shape.cells_are_split == matrix.cells_are_split
-        return [going_on] * same_side + exact.demands(problem, shape)
+        demands = exact_demands(problem, shape)
+        if shape.cells_are_split == operator.cells_are_split:
+            demands.insert(0, going_on)
+        return demands
 
-    best = matrix.cheapest(price)
+    best = operator.cheapest(price)
     return best is None or best.solver == current.solver

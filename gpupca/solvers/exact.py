@@ -1,59 +1,43 @@
-"""Exact truncated SVD, from the Gram matrix of the whole side."""
+"""Exact truncated SVD, from the Gram matrix of the whole side.
 
-from functools import partial
-from typing import Any
+One pass sums G = A Aᴴ in double precision. Its leading eigenvectors are A's left singular vectors
+(the method of snapshots: Sirovich, Quarterly of Applied Mathematics 45, 1987), and `finish` turns
+them into both factors. G squares the condition number, so where the last pass finds single
+precision products too coarse, they are repeated in double.
+"""
 
 import numpy as np
 
 from gpupca.backend.cpu import widened
-from gpupca.seam import Demand, Gram, Panel, Shape, Sweepable
-from gpupca.solvers.finish import LastPass, finish
+from gpupca.solvers.finish import Checked, finish
 from gpupca.solvers.lanczos import leading_eigenpairs
-from gpupca.solvers.problem import Factors, Problem, padded
+from gpupca.solvers.problem import Factors, Gaps, Problem, padded
+from gpupca.solvers.scaling import Scaled
+
+RESIDUALS = {32: 1e-6, 64: 1e-10}
+"""The relative residual to which G's eigenpairs are found, by the bits of the data's numbers."""
 
 
-def demands(problem: Problem, shape: Shape) -> list[Demand]:
-    size, item = shape.whole, shape.itemsize
-    if size > 2 * shape.split and size > 4096:
-        return []
-    count = min(size, padded(problem.modes))
-    dense = 8 * size**3
-    iterative = problem.fraction is None and size > 10 * (count + 8)
-    return [
-        Demand(
-            "exact",
-            passes=2,
-            # A Gram product runs faster than thin ones.
-            flops=0.75 * size + 4 * count,
-            shared_bytes=8 * size**2 * max(item, 4) + 3 * count * (size + shape.split) * item,
-            lane_bytes=16 * size**2 + size * min(4096, shape.split) * 8,
-            serial_flops=min(dense, 120 * size**2 * (count + 8)) if iterative else dense,
-            block=count,
-        )
-    ]
+def solve(matrix: Scaled, problem: Problem) -> Factors | Gaps:
+    outcome = _attempt(matrix, problem, matrix.dtype)
+    if isinstance(outcome, Gaps):
+        return outcome
+    if outcome.error <= problem.target or matrix.dtype == widened(matrix.dtype):
+        return outcome.factors
+    del outcome
+    outcome = _attempt(matrix, problem, widened(matrix.dtype))
+    return outcome if isinstance(outcome, Gaps) else outcome.factors
 
 
-def gram_product(panel: Panel, dtype: np.dtype) -> tuple[Any, ...]:
-    return (Gram(panel.values, dtype),)
-
-
-def solve(matrix: Sweepable, problem: Problem) -> Factors:
-    """The Gram matrix squares the condition number, so a steep spectrum gets float64 products."""
-    factors, error = _attempt(matrix, problem, matrix.dtype)
-    if error > problem.tolerance / 2 and matrix.dtype != widened(matrix.dtype):
-        del factors
-        factors, _ = _attempt(matrix, problem, widened(matrix.dtype))
-    return factors
-
-
-def _attempt(matrix: Sweepable, problem: Problem, dtype: np.dtype) -> tuple[Factors, float]:
-    (gram,) = matrix.sweep(gram_product, dtype)
-    size = len(gram)
-    wanted = size if problem.fraction else min(size, padded(min(problem.modes, size)) + 1)
-    accuracy = 1e-10 if matrix.dtype == widened(matrix.dtype) else 1e-6
-    draw = partial(matrix.random, np.random.default_rng(problem.seed))
-    values, vectors = leading_eigenpairs(matrix.device, gram, wanted, accuracy, problem.seed, draw)
+def _attempt(matrix: Scaled, problem: Problem, dtype: np.dtype) -> Checked | Gaps:
+    gram = matrix.gram(dtype)
+    if matrix.operator.has_gaps:
+        return Gaps()
+    # One more than the last pass takes, which tells how near the others are.
+    wanted = len(gram) if problem.fraction else min(len(gram), padded(problem.modes) + 1)
+    residual = RESIDUALS[np.finfo(matrix.dtype).bits]
+    values, vectors = leading_eigenpairs(matrix.device, gram, wanted, residual, matrix.draw)
     del gram
-    count = padded(problem.count(values, matrix.squared_norm, matrix.rank_limit))
+    count = padded(problem.count(values, matrix.squared_norm, matrix.operator.rank_limit))
     beyond = float(values[count]) if count < len(values) else 0.0
-    return finish(matrix, problem, LastPass.of(matrix, vectors[:, :count]), beyond, "exact")
+    return finish(matrix, problem, vectors[:, :count], beyond, "exact")

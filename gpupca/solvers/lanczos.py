@@ -1,4 +1,11 @@
-"""Block Lanczos for the leading eigenpairs of a positive semidefinite operator."""
+"""Block Lanczos for the leading eigenpairs of a positive semidefinite matrix M.
+
+Each step makes the last product orthonormal to the basis B, adds it as a block Q, and forms M Q.
+The Ritz pairs are the eigenpairs (θ, y) of Bᴴ M B, with the vectors B y. What M Q has outside the
+basis, the remainder R, gives their residuals for free: R times the last block of y (Golub and
+Van Loan, Matrix Computations, 2013, section 10.3.6). A full basis restarts from its best Ritz
+vectors (Wu and Simon, SIAM Journal on Matrix Analysis 22, 2000).
+"""
 
 import math
 from collections.abc import Callable
@@ -8,6 +15,20 @@ import numpy as np
 from gpupca.backend import Array, Device
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.solvers.linalg import Draw, inner_products, orthonormalize, project_out
+
+FEWEST_BLOCKS = 3
+"""A restart keeps half of the blocks, and needs room to go on."""
+ROUND_OFF = 1e-13
+"""Ritz values under this share of the first are too uncertain to divide by."""
+
+EXTRA_VECTORS = 8
+ITERATIVE_RATIO, SMALLEST_ITERATIVE = 10, 400
+"""`eigh` is faster on a matrix that is not this many blocks large, or is smaller than that."""
+GRAM_DEPTH = 8
+FLOOR = 1e-4
+"""Eigenvalues under this share of the first are held to the residual of one that size."""
+TELLING_STEPS = 4
+"""After this many, the rate of convergence tells whether `eigh` would be faster."""
 
 
 class Lanczos:
@@ -20,17 +41,14 @@ class Lanczos:
         start: Array,
         draw: Draw,
         depth: int,
-        image: Array | None = None,
     ) -> None:
-        """`apply` returns a new array. `start` sets the block's width and type, and is consumed.
-
-        With its `image`, `start` must be orthonormal, and the first step needs no product.
-        """
-        self.apply, self.device, self.draw, self.depth = apply, device, draw, max(3, depth)
+        """`apply` returns a new array. `start` sets the block's width and type, and is consumed."""
+        self.apply, self.device, self.draw = apply, device, draw
+        self.depth = max(FEWEST_BLOCKS, depth)
         self.size, self.width = start.shape
         self.basis: list[Array] = []
         self.steps = 0
-        self._remainder, self._image = start, image
+        self._remainder = start
         self._projected = np.zeros((0, 0), widened(start.dtype))
         self.values = self.residuals = np.zeros(0)
         self._coefficients = self._projected
@@ -40,6 +58,11 @@ class Lanczos:
         return len(self._projected) >= self.size
 
     @property
+    def has_room(self) -> bool:
+        """Whether the space holds another whole block."""
+        return len(self._projected) + self.width <= self.size
+
+    @property
     def beyond(self) -> float:
         """About the largest eigenvalue that the block does not hold.
 
@@ -47,31 +70,35 @@ class Lanczos:
         """
         last = min(self.width, len(self.values)) - 1
         value, residual = float(self.values[last]), float(self.residuals[last])
-        return value + (residual if 2 * residual >= value else 2 * residual * (residual / value))
+        if 2 * residual >= value:
+            return value + residual
+        # With a gap of half the value, the rise is of second order.
+        return value + 2 * residual * (residual / value)
 
-    def step(self, solve: bool = True) -> None:
-        """One product. Without `solve`, the Ritz pairs may be left as they were."""
+    def extend(self) -> None:
+        """One product. The Ritz pairs are out of date until `solve` is called."""
         device, block = self.device, self._remainder
-        if self.size - len(self._projected) < self.width:
+        must_restart = len(self.basis) >= self.depth
+        must_restart &= len(self._projected) + 2 * self.width <= self.size
+        if must_restart and not len(self.values):
+            self.solve()
+        if not self.has_room:
             # What is left of the space is narrower than a block, so any basis of it will do.
             block = device.put(self.draw(self.size - len(self._projected)), block.dtype)
             project_out(device, block, self.basis)
-        image, self._image = self._image, None
-        if image is None:
-            block = orthonormalize(device, block, self.basis, self.draw)
-        if len(self.basis) >= self.depth and len(self._projected) + 2 * self.width <= self.size:
+        block = orthonormalize(device, block, self.basis, self.draw)
+        if must_restart:
             self._restart()
         self.basis.append(block)
-        image = self.apply(block) if image is None else image
-        self._remainder = image.astype(block.dtype, copy=False)
+        self._remainder = self.apply(block).astype(block.dtype, copy=False)
         column = device.get(device.xp.concatenate(project_out(device, self._remainder, self.basis)))
         self._projected = np.pad(self._projected, (0, block.shape[1]))
         self._projected[:, -block.shape[1] :] = column
         self.steps += 1
-        if solve or self.exhausted or len(self.basis) >= self.depth:
-            self._solve()
+        self.values = self.residuals = np.zeros(0)
 
-    def _solve(self) -> None:
+    def solve(self) -> None:
+        """Find the Ritz values, largest first, and the lengths of their residuals."""
         values, vectors = np.linalg.eigh(self._projected, "U")
         self.values, self._coefficients = values[::-1].clip(0), vectors[:, ::-1]
         last = self._coefficients[-self._remainder.shape[1] :]
@@ -83,7 +110,8 @@ class Lanczos:
         values, residuals = self.values[:count], self.residuals[:count]
         vectors = self._combine(self._coefficients[:, :count])
         if not self.exhausted:
-            sound = values > np.maximum(residuals / 10, 1e-13 * values[0])
+            # A far longer residual would swamp the vector.
+            sound = values > np.maximum(residuals / 10, ROUND_OFF * values[0])
             step = np.divide(1, values, np.zeros(len(values)), where=sound)
             last = self._coefficients[-self._remainder.shape[1] :, :count] * step
             self.device.add_product(vectors, self._remainder, self.device.put(last, vectors.dtype))
@@ -118,26 +146,41 @@ class Lanczos:
 
 
 def leading_eigenpairs(
-    device: Device, gram: Array, count: int, accuracy: float, seed: int, draw: Draw | None = None
+    device: Device, gram: Array, count: int, residual: float, draw: Draw
 ) -> tuple[np.ndarray, Array]:
     """The `count` largest eigenvalues, on the host, and eigenvectors of a Gram matrix."""
-    size, width = len(gram), count + 8
-    if size > max(400, 10 * width):
-        generator = np.random.default_rng(seed)
-        draw = draw or (lambda columns: generator.standard_normal((size, columns)))
-        start = device.put(draw(width), gram.dtype)
-        lanczos = Lanczos(lambda block: adjoint(adjoint(block) @ gram), device, start, draw, 8)
+    size, width = len(gram), count + EXTRA_VECTORS
+    if size > max(SMALLEST_ITERATIVE, ITERATIVE_RATIO * width):
+
+        def apply(block: Array) -> Array:
+            # BLAS is faster with the thin factor on the left.
+            return adjoint(adjoint(block) @ gram)
+
+        lanczos = Lanczos(apply, device, device.put(draw(width), gram.dtype), draw, GRAM_DEPTH)
         # After this many steps the dense solver would have been as fast.
-        most, excess = size // (2 * width), math.inf
-        while lanczos.steps < most:
-            lanczos.step()
-            values, previous = lanczos.values[:count], excess
-            allowed = accuracy * np.maximum(values, 1e-4 * values[0]) + np.finfo(float).tiny
-            if (excess := float((lanczos.residuals[:count] / allowed).max())) <= 1:
-                return values, lanczos.vectors(count)
-            # Convergence speeds up, though hardly to twice its present rate.
-            needed = math.log(excess) / max(2 * math.log(previous / excess), 1e-9)
-            if lanczos.steps >= 4 and lanczos.steps + needed > most:
-                break
+        if _converges(lanczos, count, residual, size // (2 * width)):
+            return lanczos.values[:count], lanczos.vectors(count)
     values, vectors = device.xp.linalg.eigh(gram)
     return device.get(values)[::-1][:count].clip(0), vectors[:, ::-1][:, :count].copy()
+
+
+def gaussian(size: int, seed: int) -> Draw:
+    generator = np.random.default_rng(seed)
+    return lambda count: generator.standard_normal((size, count))
+
+
+def _converges(lanczos: Lanczos, count: int, residual: float, most_steps: int) -> bool:
+    excess = math.inf
+    while lanczos.steps < most_steps:
+        lanczos.extend()
+        lanczos.solve()
+        values = lanczos.values[:count]
+        allowed = residual * np.maximum(values, FLOOR * values[0]) + np.finfo(float).tiny
+        previous, excess = excess, float((lanczos.residuals[:count] / allowed).max())
+        if excess <= 1:
+            return True
+        # Convergence speeds up, though hardly to twice its present rate.
+        needed = math.log(excess) / max(2 * math.log(previous / excess), 1e-9)
+        if lanczos.steps >= TELLING_STEPS and lanczos.steps + needed > most_steps:
+            break
+    return False

@@ -9,6 +9,13 @@ from gpupca.backend.cpu import adjoint, widened
 
 Draw = Callable[[int], np.ndarray]
 """That many random columns."""
+NOISE = {32: 2e-6, 64: 1e-12}
+"""By a number's bits, the share of the first singular value under which others are round-off."""
+DEPENDENT = 1e-14
+"""Unit columns depend on each other if their inner products have an eigenvalue under this."""
+WELL_CONDITIONED = 0.1
+"""With none under this, one round leaves them orthonormal to round-off."""
+MOST_ROUNDS = 8
 
 
 def inner_products(device: Device, thin: Array) -> np.ndarray:
@@ -49,28 +56,30 @@ def project_out(device: Device, block: Array, basis: Sequence[Array]) -> list[Ar
 def orthonormalize(device: Device, block: Array, basis: Sequence[Array], draw: Draw) -> Array:
     """Make `block` orthonormal and orthogonal to `basis`, in place, changing it least.
 
-    Only matrix products touch the block: a tall QR is slow, above all on a GPU. Columns that
-    depend on the others are replaced by random ones.
+    Each round multiplies by the inverse square root of the columns' inner products (SVQB:
+    Stathopoulos and Wu, SIAM Journal on Scientific Computing 23, 2002). That takes only matrix
+    products, where a tall QR is slow, above all on a GPU. Columns that depend on the others are
+    replaced by random ones.
     """
-    floor = max(1e-14, 100 * float(np.finfo(block.dtype).eps) ** 2)
-    for attempt in range(8):
+    floor = max(DEPENDENT, 100 * float(np.finfo(block.dtype).eps) ** 2)
+    for attempt in range(MOST_ROUNDS):
         if attempt:
             project_out(device, block, basis)
-        gram = inner_products(device, block)
-        lengths = np.sqrt(gram.diagonal().real)
-        inverse = np.divide(1, lengths, np.zeros(len(gram)), where=lengths > 0)
-        values, vectors = np.linalg.eigh(gram * inverse * inverse[:, None])
+        lengths, inverse, values, vectors = _of_unit_columns(inner_products(device, block))
         sound = values > floor
         transform = inverse[:, None] * vectors * (sound / np.sqrt(values.clip(floor)))
-        transform = device.put(
-            transform @ adjoint(vectors) if sound.all() else transform, block.dtype
-        )
+        if sound.all():
+            transform = transform @ adjoint(vectors)
+        transform = device.put(transform, block.dtype)
         for rows in device.spans(len(block), block[0].nbytes):
             block[rows] = block[rows] @ transform
         if not sound.all():
             count = int((~sound).sum())
             block[:, :count] = device.put(draw(count), block.dtype)
-        elif values[0] > 0.1 and (not basis or (attempt and lengths.min() > 0.5)):
+            continue
+        # A column that lost much of its length to the basis has gained round-off along it.
+        clear_of_basis = not basis or (attempt > 0 and lengths.min() > 0.5)
+        if values[0] > WELL_CONDITIONED and clear_of_basis:
             break
     return block
 
@@ -80,18 +89,24 @@ def singular_pairs(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Columns of very different lengths keep their accuracy, which `eigh(gram)` would lose.
     """
-    lengths = np.sqrt(gram.diagonal().real)
-    inverse = np.divide(1, lengths, np.zeros(len(gram)), where=lengths > 0)
-    values, vectors = np.linalg.eigh(gram * inverse * inverse[:, None])
-    roots = np.sqrt(np.where(values > 1e-15 * len(values), values, 0))
+    lengths, _, values, vectors = _of_unit_columns(gram)
+    round_off = 1e-15 * len(values)
+    roots = np.sqrt(np.where(values > round_off, values, 0))
     _, singular, rows = np.linalg.svd(roots[:, None] * adjoint(vectors) * lengths)
     return singular, adjoint(rows)
 
 
+def _of_unit_columns(gram: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The columns' lengths and their inverses, and the eigenpairs of the columns' cosines."""
+    lengths = np.sqrt(gram.diagonal().real)
+    inverse = np.divide(1, lengths, np.zeros(len(gram)), where=lengths > 0)
+    return lengths, inverse, *np.linalg.eigh(gram * inverse * inverse[:, None])
+
+
 def reciprocal(singular: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """1 / singular values, with 0 for those that are round-off."""
-    noise = 2e-6 if np.finfo(dtype).bits == 32 else 1e-12
-    return np.divide(1, singular, np.zeros(len(singular)), where=singular > noise * singular[0])
+    noise = NOISE[np.finfo(dtype).bits] * singular[0]
+    return np.divide(1, singular, np.zeros(len(singular)), where=singular > noise)
 
 
 def without_round_off(singular: np.ndarray, dtype: np.dtype) -> np.ndarray:

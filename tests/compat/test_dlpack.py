@@ -85,15 +85,15 @@ def test_real_cuda_arrays_are_not_copied(library, real_gpu, monkeypatch):
 
 
 def test_the_solver_reads_the_shared_memory_itself(cupy, monkeypatch):
-    from gpupca.solvers import finish
+    from gpupca.engine.operators import panels
 
-    own, seen, product = cupy.asarray(VALUES), [], finish.normal_product
+    own, seen, product = cupy.asarray(VALUES), [], panels._normal
 
     def watching(panel, *arguments):
         seen.append(bool(cupy.may_share_memory(panel.values, own)))
         return product(panel, *arguments)
 
-    monkeypatch.setattr(finish, "normal_product", watching)
+    monkeypatch.setattr(panels, "_normal", watching)
     assert_triplets(Foreign(getattr(own, "_values", own)))
     assert seen and all(seen)
 

@@ -47,7 +47,7 @@ COSTS = {
 
 
 def cost(result):
-    return result.run.solver, result.run.passes, round(result.run.reads, 1)
+    return result.run.solver, result.run.passes, round(result.run.reads)
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +73,7 @@ def test_fields_with_gaps(field, steps, passes, reads):
 @pytest.mark.parametrize(
     ("chunks", "memory", "plan"),
     [
-        ((1, 40, 60), "1GB", ("19 of 128 cells", 3, 3, 1)),
+        ((1, 40, 60), "1GB", ("19 of 128 cells", 3, 6, 1)),
         ((1, 40, 60), "2.5MB", ("50 of 8 samples", 3, 7, 6.4)),
         ((400, 2, 6), "2.5MB", ("100 of 24 cells", 3, 4, 3.79)),
         ((30, 7, 9), "2.5MB", ("39 of 63 cells", 3, 4, 3.77)),

@@ -11,9 +11,8 @@ import pytest
 import xarray as xr
 
 import gpupca
-from gpupca.engine.planning import planner
 from gpupca.errors import BudgetError, InputError
-from tests.helpers import climate, write_netcdf
+from tests.helpers import climate, planning_with, write_netcdf
 
 METHODS = {
     "extended_eof": {"lags": 3, "step": 2, "modes": 3},
@@ -166,24 +165,23 @@ def large(request, tmp_path_factory):
 
 
 @each_method
-def test_streams_within_a_small_budget(method, large, small_panels, monkeypatch):
+def test_streams_within_a_small_budget(method, large, small_panels):
     field, path = large
     with gpupca.options(memory="100kB"), pytest.raises(BudgetError):
         fit(method, path)
     with gpupca.options(device="cpu", memory="7MB" if method == "mca" else "3.5MB", threads=1):
         streamed = fit(method, path)
     assert streamed.run.reads > 1.5
-    monkeypatch.undo()
     assert_alike(streamed, fit(method, field, tol=1e-9), 5e-3)
 
 
 @each_method
-def test_either_side_may_be_split(method, device, small_panels, monkeypatch):
+def test_either_side_may_be_split(method, device, small_panels):
     field, other = climate(70, 6, 20), climate(70, 9, 10, seed=1)
-    results, best = [], planner.best_plan
+    results = []
     for side in (True, False):
-        monkeypatch.setattr(planner, "best_plan", lambda *given, side=side: best(*given[:3], side))
-        results.append(fit(method, field, other, tol=1e-9))
+        with planning_with(prefers_cells_split=side):
+            results.append(fit(method, field, other, tol=1e-9))
     assert_alike(*results, 1e-3)
 
 

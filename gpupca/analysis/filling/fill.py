@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from gpupca.analysis import gappy
-from gpupca.analysis.decompose import Request, decompose
-from gpupca.analysis.eof import eof, result_of
+from gpupca.analysis.decompose import Request, modes_with_gaps
+from gpupca.analysis.eof import eof, require_variance, result_of
 from gpupca.analysis.filling.holdout import Points, withhold
 from gpupca.engine.matrix import Matrix, open_matrix
+from gpupca.engine.operators.panels import PanelOperator
 from gpupca.errors import InputError
 from gpupca.field.opening import open_field
-from gpupca.field.steps import Anomalies, Detrend, Season
 from gpupca.results.filled import FillResult, Uncertainty
 from gpupca.settings import whole_number
 from gpupca.solvers import als, normal
@@ -50,29 +50,32 @@ def fill(
     rank = None if isinstance(modes, str) and modes == "auto" else whole_number("modes", modes)
     request = Request.of(rank, "als", None, seed, penalty)
     request.check_shape(field, center=True)
-    if any(isinstance(step, Season) for step in field.steps):
-        raise InputError(f"{field.label}: fill keeps observed values, so take seasons after it")
+    for step in field.steps:
+        if step.mixes_times and not step.only_subtracts:
+            raise InputError(
+                f"{field.label}: fill keeps observed values, which '{step}' does not; take "
+                "seasons after it, and any other such step"
+            )
     if rank and rank > gappy.HIGHEST_RANK:
         raise InputError(f"fill uses at most {gappy.HIGHEST_RANK} modes, not {rank}")
     # The modes carry the seasonal cycle and the trend better than fits to the observed values do.
-    kept = tuple(step for step in field.steps if not isinstance(step, Anomalies | Detrend))
-    with open_matrix(replace(field, steps=kept)) as matrix:
-        solver, _ = gappy.prepared_als(matrix, rank or RANKS[1], penalty, seed)
+    kept = tuple(step for step in field.steps if not step.only_subtracts)
+    with open_matrix(replace(field, steps=kept), complete_for=None) as matrix:
+        gappy.planned_rank(matrix, rank or RANKS[1])
         request.check_rank(field, matrix.rank_limit, "the samples and cells that hold data")
-        if not matrix.squared_norm:
-            raise InputError(f"{field.label} has no variance: every cell is constant")
+        require_variance(field, matrix.squared_norm())
+        solver = gappy.solver_for(matrix, penalty, seed)
         trial = _tried(matrix, solver, rank, seed)
         gaps = gappy.completed(matrix, solver, solver.fit(trial.model, als.DEFAULT_TOLERANCE))
         count = len(trial.model.amplitudes)
-        found = decompose(matrix, Request.of(count, "als", None, seed), gaps)
-        root = matrix.gain**0.5
-        model = result_of(matrix, found, request.problem.seed)
+        found, _ = modes_with_gaps(matrix, Request.of(count, "als", None, seed), gaps)
+        model = result_of(matrix, found, request.problem.seed, gaps)
         filled = FillResult(
             field=matrix.field,
             model=model,
             result=model,
-            weights=gaps.filled.by_sample / root,
-            uncertainty=_uncertainty(matrix, gaps).scaled(trial.inflation, matrix.gain),
+            weights=gaps.weights,
+            uncertainty=_uncertainty(matrix, gaps).scaled(trial.inflation),
             curve=trial.curve,
             validation_error=trial.error,
             calibration=trial.calibration,
@@ -88,19 +91,17 @@ def fill(
 
 
 def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
-    view: Any
-    view, points = withhold(matrix, seed)
-    coverage = replace(full.coverage, values=view.values)
-    solver = als.Als(view, coverage, True, full.penalty, seed)
+    view, observed, points = withhold(matrix, seed)
+    solver = full.on_part(PanelOperator(view), observed, seed)
     # In the data's units, unless there are several kinds of them.
-    scale = np.ones(1) if matrix.field.sources[1:] else matrix.scale()[points.cells]
-    units = np.divide(1 / matrix.gain, scale, np.zeros(len(scale)), where=scale > 0)
+    scale = np.ones(1) if matrix.field.sources[1:] else matrix.surveyed().scale[points.cells]
+    units = np.divide(1, scale, np.zeros(len(scale)), where=scale > 0)
 
     def errors(model: als.Model) -> np.ndarray:
         """The root mean square error with 1, 2, ... of the model's modes."""
-        by_sample, by_cell = gappy.factors_of(matrix, solver.ordered(model))
-        misses, curve = points.values - by_cell[-1, points.cells], []
-        for series, pattern in zip(by_sample[:-1], by_cell[:-1], strict=True):
+        found = solver.factors(solver.ordered(model))
+        misses, curve = points.values - found.means[points.cells], []
+        for series, pattern in zip(found.by_sample, found.by_cell, strict=True):
             misses = misses - series[points.rows] * pattern[points.cells]
             curve.append(np.sqrt(np.mean((misses * units) ** 2)))
         return np.array(curve)
@@ -128,7 +129,7 @@ def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
     model = solver.fit(model, als.DEFAULT_TOLERANCE, lambda fitted: True)
     gaps = gappy.completed(view, solver, model)
     predicted = np.einsum(
-        "ik,ik->i", gaps.filled.by_sample[points.rows], gaps.filled.by_cell[points.cells]
+        "ik,ki->i", gaps.weights[points.rows], gaps.model.loadings[:, points.cells]
     )
     misses = points.values - predicted - gaps.means[points.cells]
     inflation, calibration = _calibrated(_uncertainty(matrix, gaps), points, misses)
@@ -162,7 +163,7 @@ def _uncertainty(matrix: Matrix, gaps: gappy.GapFit) -> Uncertainty:
         typical[cells] = shape[cells] * total / max(shape[cells] @ counts[cells], 1e-300)
     # A cell seen only a few times takes its noise mostly from the others.
     noise = (gaps.residual_variances * counts + 5 * typical) / (counts + 5)
-    doubts = np.empty((len(survey.rows), rank))
+    doubts = np.empty((len(survey.samples), rank))
     for rows in matrix.device.spans(len(doubts), 8 * 16 * rank**2):
         systems = normal.unpacked(gaps.normal[:, rows].astype(float), rank + 1)[:, :rank, :rank]
         diagonal = ridge.fixed + ridge.counted * gaps.normal[-1, rows, None]

@@ -6,40 +6,17 @@ from typing import Any
 import numpy as np
 
 from gpupca.backend import Array
-from gpupca.engine.matrix import Matrix
+from gpupca.contracts.panel import ByCell, BySample, Into, Panel
+from gpupca.engine.matrix import Edit, Matrix
 from gpupca.engine.rows import read_times
 from gpupca.errors import InputError
 from gpupca.field.labels import Space
-from gpupca.seam import Into, Panel, PanelFunction
 
 CLOUDS = 16
 HIDDEN_SHARE = 0.04
 MOST_COVER = 0.45
 """A larger cloud would leave its sample far worse observed than any real one."""
-MOST_POINTS = 100_000
-
-
-@dataclass
-class Withheld:
-    """Stands in for `matrix`, with some samples partly under a cloud."""
-
-    matrix: Matrix
-    clear: np.ndarray
-    """clouds x cells: false where a cloud hides. The last hides nothing."""
-    cloud_of: np.ndarray
-    """For each sample."""
-    squared_norm: float = 0.0
-    values: float = 0.0
-    """How many stay observed."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.matrix, name)
-
-    def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
-        split = self.matrix.cells_are_split
-        clear = self.clear if split else self.matrix.to_whole(None, self.clear.T)[0].T
-        masks = np.ascontiguousarray(clear), self.cloud_of, split
-        return self.matrix.sweep(_under_clouds, function, *masks, *arguments)
+FEWEST_POINTS, MOST_POINTS = 50, 100_000
 
 
 @dataclass(frozen=True)
@@ -51,23 +28,26 @@ class Points:
     values: np.ndarray
 
 
-def withhold(matrix: Matrix, seed: int) -> tuple[Withheld, Points]:
+def withhold(matrix: Matrix, seed: int) -> tuple[Matrix, float, Points]:
+    """The matrix with some samples partly under clouds, its count of values, and hidden points."""
     generator, survey = np.random.default_rng(seed), matrix.surveyed()
     # A field with hardly any gaps has no clouds to lend.
     makers = [_real_clouds] * (survey.missing_fraction > 0.05) + [_made_up_clouds]
     for make in makers:
         hidden = make(matrix, generator) & survey.cells
-        view = Withheld(matrix, *_placed(matrix, hidden, generator))
-        points = _fetched(view, generator)
-        if len(points.values) >= min(50, 0.01 * view.values + 1):
-            return view, points
+        clear, cloud_of = _placed(matrix, hidden, generator)
+        points = _fetched(matrix, clear, cloud_of, generator)
+        clouds = Edit(_under_clouds, (ByCell(clear.T), BySample(cloud_of)), np.nan)
+        observed, squares = map(float, matrix.edited(clouds).sweep(_totals))
+        if len(points.values) >= min(FEWEST_POINTS, 0.01 * observed + 1):
+            return matrix.edited(replace(clouds, squared_norm=squares)), observed, points
     raise InputError(f"{matrix.field.label} has too few observed values to hold some out")
 
 
 def _real_clouds(matrix: Matrix, generator: np.random.Generator) -> np.ndarray:
     """The gaps of some samples, drawn in proportion to how much of the missing data they hold."""
     survey, field = matrix.surveyed(), matrix.field
-    missing = (survey.shape[1] - survey.row_counts) * survey.rows
+    missing = (survey.shape[1] - survey.sample_counts) * survey.samples
     rows = np.sort(generator.choice(len(missing), CLOUDS, p=missing / missing.sum()))
     members = field.samples.members
     times, places = np.unique(rows // members, return_inverse=True)
@@ -102,57 +82,54 @@ def blobs(space: Space, cover: float, generator: np.random.Generator) -> np.ndar
 def _placed(
     matrix: Matrix, hidden: np.ndarray, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Clouds go on the better observed samples, which they make as bad as the field's own."""
+    """Clouds go on the better observed samples, which they make as bad as the field's own.
+
+    Returns clouds x cells, false where a cloud hides, and each sample's cloud. The last is clear.
+    """
     survey = matrix.surveyed()
     samples, cells = survey.shape
     cover = max(hidden.sum() / (len(hidden) * cells), 1e-3)
     count = int(np.clip(max(HIDDEN_SHARE / cover * samples, 30), 1, max(1, 0.3 * samples)))
-    ranked = np.argsort(-survey.row_counts, kind="stable")[: max(count, samples // 2)]
-    cloud_of = np.full(len(survey.rows), len(hidden))
+    ranked = np.argsort(-survey.sample_counts, kind="stable")[: max(count, samples // 2)]
+    cloud_of = np.full(len(survey.samples), len(hidden))
     cloud_of[generator.choice(ranked, count, replace=False)] = generator.permutation(
         max(count, len(hidden))
     )[:count] % len(hidden)
     return np.vstack([~hidden, np.ones(hidden.shape[1], bool)]), cloud_of
 
 
-def _fetched(view: Withheld, generator: np.random.Generator) -> Points:
-    """One pass reads the hidden values, and sets the view's totals."""
-    matrix = view.matrix
-    clouded = np.flatnonzero(view.cloud_of < len(view.clear) - 1)
-    under = [np.flatnonzero(~clear) for clear in view.clear]
-    share = min(1, MOST_POINTS / max(1, sum(len(under[view.cloud_of[row]]) for row in clouded)))
-    chosen = [
-        own[generator.random(len(own)) < share]
-        for own in (under[view.cloud_of[r]] for r in clouded)
-    ]
+def _fetched(
+    matrix: Matrix, clear: np.ndarray, cloud_of: np.ndarray, generator: np.random.Generator
+) -> Points:
+    """One pass reads some of the hidden values."""
+    clouded = np.flatnonzero(cloud_of < len(clear) - 1)
+    under = [np.flatnonzero(~cloud) for cloud in clear]
+    hidden = [under[cloud] for cloud in cloud_of[clouded]]
+    share = min(1, MOST_POINTS / max(1, sum(map(len, hidden))))
+    chosen = [cells[generator.random(len(cells)) < share] for cells in hidden]
     rows, cells = np.repeat(clouded, list(map(len, chosen))), np.concatenate(chosen)
-    whole, split = rows, cells
-    if not matrix.cells_are_split:
-        order = matrix.to_whole(None, np.arange(view.clear.shape[1]))[0]
-        places = np.zeros(view.clear.shape[1], int)
-        places[order] = np.arange(len(order))
-        whole, split = places[cells], rows
-    order = np.argsort(split, kind="stable")
     # As one object, so that they stay on the host.
-    (found,) = matrix.sweep(_at_points, Points(whole[order], split[order], order))
+    (found,) = matrix.sweep(_at_points, Points(rows, cells, np.zeros(0)))
     values, observed = matrix.device.get(found).T
-    view.values, view.squared_norm = map(float, view.sweep(_totals))
     return Points(rows[observed > 0], cells[observed > 0], values[observed > 0].astype(float))
 
 
 def _at_points(panel: Panel, points: Points) -> tuple[Any, ...]:
-    whole, split, numbers = points.rows, points.cells, points.values
-    device, index = panel.device, panel.index
-    own = np.arange(index.start, index.stop) if isinstance(index, slice) else device.get(index)
-    first, last = np.searchsorted(split, own), np.searchsorted(split, own, side="right")
-    columns = np.repeat(np.arange(len(own)), last - first)
-    inside = np.arange(len(columns)) + np.repeat(last - np.cumsum(last - first), last - first)
-    at = device.put(whole[inside]), device.put(columns)
-    found = device.xp.ones((len(inside), 2), panel.values.dtype)
+    """The value at each point that the panel has, and 1 if it is observed."""
+    device, inside = panel.device, np.isin(points.rows, panel.samples)
+    inside[inside] = np.isin(points.cells[inside], panel.cells)
+    rows = _positions(points.rows[inside], panel.samples)
+    at = device.put(rows), device.put(_positions(points.cells[inside], panel.cells))
+    found = device.xp.ones((len(rows), 2), panel.values.dtype)
     found[:, 0] = panel.values[at]
     if panel.observed is not None:
         found[:, 1] = device.xp.broadcast_to(panel.observed, panel.values.shape)[at]
-    return (Into(len(numbers), numbers[inside], found),)
+    return (Into(len(inside), np.flatnonzero(inside), found),)
+
+
+def _positions(wanted: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    order = np.argsort(numbers, kind="stable")
+    return order[np.searchsorted(numbers, wanted, sorter=order)]
 
 
 def _totals(panel: Panel) -> tuple[Any, ...]:
@@ -160,15 +137,8 @@ def _totals(panel: Panel) -> tuple[Any, ...]:
     return panel.observed.sum(), panel.device.column_squares(panel.values).sum()
 
 
-def _under_clouds(
-    panel: Panel,
-    function: PanelFunction,
-    clear: Array,
-    cloud_of: Array,
-    cells_are_split: bool,
-    *arguments: Any,
-) -> tuple[Any, ...]:
-    seen = clear[:, panel.index][cloud_of] if cells_are_split else clear[cloud_of[panel.index]].T
+def _under_clouds(panel: Panel, clear: Array, cloud_of: Array) -> Panel:
+    seen = panel.device.xp.ascontiguousarray(clear.T)[cloud_of]
     if panel.observed is not None:
         seen &= panel.observed
-    return function(replace(panel, values=panel.values * seen, observed=seen), *arguments)
+    return replace(panel, values=panel.values * seen, observed=seen)

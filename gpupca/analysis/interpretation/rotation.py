@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpupca import settings
-from gpupca.analysis.decompose import positive_turns
 from gpupca.backend import CPU, select_device
 from gpupca.errors import InputError
 from gpupca.results.eof import require_eof
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rotated import RotatedResult
+from gpupca.solvers.conventions import positive_turns
 from gpupca.solvers.rotation import check_method, rotation_matrix
 
 

@@ -10,11 +10,11 @@ from gpupca import settings
 from gpupca.analysis.revisit import fitted_matrix
 from gpupca.backend import Array, select_device
 from gpupca.backend.threads import blas_threads
+from gpupca.contracts.panel import ByCell, Panel
 from gpupca.errors import InputError
-from gpupca.field.steps import Detrend, Standardize
+from gpupca.field.steps import removed_terms
 from gpupca.results.eof import EofResult
-from gpupca.results.times import lag_one, removed_terms, successive
-from gpupca.seam import Panel, Rows
+from gpupca.results.times import lag_one, successive
 from gpupca.solvers.noise import Spectra, leading_noise
 
 NOISES = ("white", "red", "resampled")
@@ -67,7 +67,7 @@ def null_fractions(
 
 def noise_like(result: EofResult, kind: str) -> Noise:
     preparation, present = result.preparation, np.isfinite(result.scores[:, 0])
-    standardized = any(isinstance(step, Standardize) for step in preparation.steps)
+    standardized = any(step.scales_cells for step in preparation.steps)
     variances = np.nan_to_num(result.cell_variances)
     if kind == "white" and not standardized:
         # The same variance in every cell, seen through the same weights as the data.
@@ -146,7 +146,7 @@ def _memory(result: EofResult, data: Any) -> float:
     else:
         # The leading modes of red noise are its slowest, so their PCs would overstate its memory.
         raise NotApplicable(_needs_data("red") + ", or give its autocorrelation")
-    trend = any(isinstance(step, Detrend) for step in result.preparation.steps)
+    trend = any(step.removes_trend for step in result.preparation.steps)
     return _unbiased(found + trend * (1 + found) / present.sum(), int(present.sum()))
 
 
@@ -235,14 +235,18 @@ def _needs_data(kind: str) -> str:
 def _lagged(panel: Panel, pairs: Array, members: int, unit: float) -> tuple[Any, ...]:
     values = panel.values * float(unit)
     lagged = pairs @ (values[members:] * values[:-members])
-    return Rows(lagged[0]), Rows(panel.device.column_squares(values))
+    return ByCell(lagged[0]), ByCell(panel.device.column_squares(values))
 
 
 def _tails(panel: Panel, unit: float) -> tuple[Any, ...]:
     values, column_squares = panel.values * float(unit), panel.device.column_squares
     squares = values * values
-    return Rows(column_squares(values)), Rows(column_squares(squares)), Rows(squares.max(axis=0))
+    return (
+        ByCell(column_squares(values)),
+        ByCell(column_squares(squares)),
+        ByCell(squares.max(axis=0)),
+    )
 
 
 def _series(panel: Panel) -> tuple[Any, ...]:
-    return (Rows(panel.values.T),)
+    return (ByCell(panel.values.T),)

@@ -9,6 +9,7 @@ import numpy as np
 from gpupca.backend import CPU
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.backend.parallel import shares, side_by_side
+from gpupca.engine.gram import GramSum
 
 BLOCK_VALUES = 1 << 18
 
@@ -62,18 +63,18 @@ def gram_of_columns(
     # Sums in single precision must be short, and a Gram product must be long beside its result.
     step = max(1024, BLOCK_VALUES // size) if dtype == wide and size < 300 else 4096
 
-    def sums(part: slice) -> np.ndarray:
-        total = np.zeros((size + 1, size), wide)
+    def sums(part: slice) -> tuple[np.ndarray, np.ndarray]:
+        gram, total = GramSum(CPU, dtype), np.zeros(size, wide)
         for _, block in shifted_rows(values[part], shift, dtype, step):
-            total[:size] += CPU.gram(block.T)
+            gram.add(block.T)
             if center:
-                total[size] += np.ones(len(block), dtype) @ block
-        return total
+                total += np.ones(len(block), dtype) @ block
+        return gram.total(), total
 
     # Each thread has a Gram matrix of its own, which must stay small beside the array.
     parts = shares(length, values.nbytes if length >= 8 * size else 0)
-    total = reduce(iadd, side_by_side(sums, parts))
-    gram, rest = total[:size], total[size] / length
+    grams, totals = zip(*side_by_side(sums, parts), strict=True)
+    gram, rest = reduce(iadd, grams), sum(totals) / length
     if shift is None:
         return gram, rest
     gram -= np.outer(length * rest, rest.conj())

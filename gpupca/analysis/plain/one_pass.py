@@ -4,16 +4,19 @@ The pass that verifies and refines costs more than the first when the array is t
 when most of its modes are wanted.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpupca.analysis.plain.blocks import centred, gram_of_columns, projected
 from gpupca.analysis.plain.modes import Modes
 from gpupca.backend import CPU
 from gpupca.backend.cpu import widened
-from gpupca.seam import in_range
-from gpupca.solvers.lanczos import leading_eigenpairs
+from gpupca.contracts.operator import in_range
+from gpupca.solvers.accuracy import NEGLIGIBLE
+from gpupca.solvers.lanczos import gaussian, leading_eigenpairs
 from gpupca.solvers.linalg import reciprocal
-from gpupca.solvers.problem import NEGLIGIBLE, Problem
+from gpupca.solvers.problem import Problem
 
 SINGLE_ROUND_OFF = 8e-6
 """The relative error of a float32 Gram entry. Two-valued data, whose errors all lean the same way,
@@ -68,7 +71,9 @@ def _attempt(
         return None
     wanted = limit if problem.fraction else min(limit, problem.modes)
     accuracy = min(problem.tolerance / 10, 1e-10 if given == widened(given) else 1)
-    found, vectors = leading_eigenpairs(CPU, gram, wanted, accuracy, problem.seed)
+    found, vectors = leading_eigenpairs(
+        CPU, gram, wanted, accuracy, gaussian(len(gram), problem.seed)
+    )
     count = min(len(found), problem.count(found, squares, limit))
     found, short = found[:count], np.ascontiguousarray(vectors[:, :count].T)
 
@@ -78,19 +83,27 @@ def _attempt(
     if (error > problem.tolerance * found.clip(NEGLIGIBLE * found[0])).any():
         return None
     singular = np.sqrt(np.where(found > error, found, 0))
+    modes = Modes(None, singular, short, mean, squares)
     if samples >= 10 * cells and not scores:
-        return Modes(None, singular, short, mean, squares)
-    inverse = reciprocal(singular, given)
+        return modes
     # A Gram matrix can tell which modes are the round-off of float32 data, but not of float64.
-    real = found if given == widened(given) else found[inverse > 0]
+    real = found if given == widened(given) else found[reciprocal(singular, given) > 0]
     if real[-1] < STEEPEST * found[0]:
         return None
     if tall and not scores:
-        return Modes(None, singular, short, mean, squares)
-    scaled = short * inverse[:, None]
+        return modes
+    return _with_long_side(modes, values, center, given, dtype)
+
+
+def _with_long_side(
+    modes: Modes, values: np.ndarray, center: bool, given: np.dtype, dtype: np.dtype
+) -> Modes:
+    """From `modes.by_cell`, which lies on the short side. Wide `values` are centred already."""
+    short, singular = modes.by_cell, modes.singular
+    scaled = short * reciprocal(singular, given)[:, None]
     # Single precision is enough to draw out a mode that is not far below the first.
-    product = given if found[-1] > 1e-4 * found[0] and values.dtype == given else dtype
-    if tall:
-        long = projected(values, mean if center else None, scaled, product)
-        return Modes(long.T, singular, short, mean, squares)
-    return Modes(short, singular, projected(values.T, None, scaled, product).T, mean, squares)
+    product = given if singular[-1] > 1e-2 * singular[0] and values.dtype == given else dtype
+    if len(values) >= values.shape[1]:
+        long = projected(values, modes.mean if center else None, scaled, product)
+        return replace(modes, by_sample=long.T)
+    return replace(modes, by_sample=short, by_cell=projected(values.T, None, scaled, product).T)

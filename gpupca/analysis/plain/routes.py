@@ -11,29 +11,33 @@ from typing import Any
 import numpy as np
 
 from gpupca import settings
-from gpupca.analysis.decompose import Request, decompose
-from gpupca.analysis.eof import result_of
+from gpupca.analysis.decompose import Request, complete_modes, modes_with_gaps
+from gpupca.analysis.eof import preparation_of
 from gpupca.analysis.plain.blocks import centred
-from gpupca.analysis.plain.modes import Modes, conventional
+from gpupca.analysis.plain.modes import Modes
 from gpupca.analysis.plain.one_pass import from_gram, from_lapack
-from gpupca.analysis.plain.sparse import SparseMatrix, canonical, sparse_moments
+from gpupca.analysis.plain.sparse import canonical, sparse_moments
 from gpupca.backend import CPU, Device, gpu_count, gpu_holding, resources, select_device
 from gpupca.backend.cpu import widened
 from gpupca.backend.parallel import BYTES_FOR_A_THREAD
 from gpupca.backend.threads import blas_threads
-from gpupca.engine.matrix import SMALL_VALUES, open_matrix
+from gpupca.contracts.operator import Operator, in_range
+from gpupca.engine.matrix import open_matrix
+from gpupca.engine.operators.arrays import DenseOperator, SparseOperator
+from gpupca.engine.planning.capacity import Capacity
 from gpupca.errors import InputError, in_use
 from gpupca.field.field import Field
 from gpupca.field.opening import open_field
-from gpupca.seam import Sweepable, in_range, range_gain
 from gpupca.solvers import auto
-from gpupca.solvers.dense import DenseMatrix
-from gpupca.solvers.problem import DEFAULT_TOLERANCE
+from gpupca.solvers.conventions import conventional
+from gpupca.solvers.problem import DEFAULT_TOLERANCE, Gaps
 from gpupca.sources.packing import float_type
 
 ONE_PANEL_VALUES = 1 << 21
 NARROW = 1000
 """Up to this many cells, one pass for the Gram matrix of a tall array beats iterating."""
+NARROW_WITH_SCORES = 32
+"""The same where the scores take a second pass."""
 WORTH_A_GPU = 2e10
 """Operations that outweigh sending the array there."""
 
@@ -99,10 +103,8 @@ def leading_modes(matrix: Any, request: Request, center: bool, scores: bool = Tr
         else:
             modes = _of_array(matrix, dtype, request, center, scores)
         if modes is not None:
-            limit = min(matrix.shape)
-            return conventional(
-                modes, problem.count(modes.singular**2, modes.squares, limit), dtype
-            )
+            count = problem.count(modes.singular**2, modes.squares, min(matrix.shape))
+            return conventional(CPU, modes, count, dtype)
     return _by_engine(matrix, request, center)
 
 
@@ -110,33 +112,47 @@ def _of_array(
     values: np.ndarray, dtype: np.dtype, request: Request, center: bool, scores: bool
 ) -> Modes | None:
     (samples, cells), problem = values.shape, request.problem
-    small, short = values.size <= ONE_PANEL_VALUES, min(values.shape)
-    narrow = cells <= (32 if scores else NARROW) and samples >= 10 * cells
-    most = problem.fraction is None and 4 * problem.modes >= short
-    if request.solver == "als" or not (small or narrow or most) or samples == center:
+    small = values.size <= ONE_PANEL_VALUES
+    narrow = cells <= (NARROW_WITH_SCORES if scores else NARROW) and samples >= 10 * cells
+    most = problem.fraction is None and 4 * problem.modes >= min(values.shape)
+    if request.solver == "als" or samples == center or not (small or narrow or most):
         return None
-    may_use_gpu = settings.current().device == "auto" and values.size * short > WORTH_A_GPU
-    if may_use_gpu and gpu_count():
+    if _is_worth_a_gpu(values):
         return None
-    values = values.astype(dtype, copy=False)
+    values, modes = values.astype(dtype, copy=False), None
     if request.solver != "randomized" and (narrow or most):
-        if dtype == widened(dtype):
-            promised = 1e-10 if request.solver == "exact" else DEFAULT_TOLERANCE
-            problem = replace(problem, tolerance=min(promised, request.tol or 1))
-        # The factors of most modes are as large as the array, and so are their temporaries.
-        roomy = small or 12 * values.nbytes < _free_bytes()
-        modes = from_gram(values, problem, center, scores) if roomy or not most else None
-        if modes is None and most and roomy and (small or not narrow):
-            modes = from_lapack(values, center)
-        if modes is not None:
-            return modes
-    if not small:
+        modes = _in_one_pass(values, request, center, scores, narrow, most)
+    return modes or (_of_small_array(values, request, center) if small else None)
+
+
+def _is_worth_a_gpu(values: np.ndarray) -> bool:
+    heavy = values.size * min(values.shape) > WORTH_A_GPU
+    return heavy and settings.current().device == "auto" and gpu_count() > 0
+
+
+def _in_one_pass(
+    values: np.ndarray, request: Request, center: bool, scores: bool, narrow: bool, most: bool
+) -> Modes | None:
+    problem, small = request.problem, values.size <= ONE_PANEL_VALUES
+    if values.dtype == widened(values.dtype):
+        promised = 1e-10 if request.solver == "exact" else DEFAULT_TOLERANCE
+        problem = replace(problem, tolerance=min(promised, request.tol or 1))
+    # The factors of most modes are as large as the array, and so are their temporaries.
+    if most and not small and 12 * values.nbytes >= _free_bytes():
         return None
-    working = np.result_type(dtype, float if values.size <= SMALL_VALUES else request.dtype)
-    prepared, mean = centred(values, working) if center else (values, np.zeros(cells))
-    matrix = DenseMatrix(prepared.astype(working, copy=False), True, samples <= cells)
-    matrix.rank_limit = min(samples - center, cells)
-    return _solved(matrix, request, mean) if in_range(matrix.squared_norm, working) else None
+    modes = from_gram(values, problem, center, scores)
+    if modes is None and most and (small or not narrow):
+        return from_lapack(values, center)
+    return modes
+
+
+def _of_small_array(values: np.ndarray, request: Request, center: bool) -> Modes | None:
+    least = float if values.size <= Capacity.small_values else request.dtype
+    dtype, mean = np.result_type(values.dtype, least), np.zeros(values.shape[1])
+    if center:
+        values, mean = centred(values, dtype)
+    operator = DenseOperator(values.astype(dtype, copy=False), center)
+    return _solved(operator, request, mean) if in_range(operator.squared_norm(), dtype) else None
 
 
 def _of_sparse(values: Any, request: Request, center: bool) -> Modes:
@@ -149,56 +165,42 @@ def _of_sparse(values: Any, request: Request, center: bool) -> Modes:
     if not squares:
         samples, cells = values.shape
         return Modes(np.zeros((1, samples)), np.zeros(1), np.zeros((1, cells)), mean, 0.0)
-    gain = range_gain(squares, values.dtype)
-    scaled = values if gain == 1 else values * gain
-    shift = mean * gain if center else None
-    matrix = SparseMatrix(scaled, shift, squares * gain * gain, _free_bytes())
-    modes = _solved(matrix, request, mean)
-    return replace(modes, singular=modes.singular / gain, squares=squares)
+    return _solved(
+        SparseOperator(values, mean if center else None, squares, _free_bytes()), request, mean
+    )
 
 
 def _free_bytes() -> int:
     return resources.free_bytes(settings.current().memory)
 
 
-def _solved(matrix: Sweepable, request: Request, mean: np.ndarray) -> Modes:
-    problem = replace(request.problem, modes=min(request.problem.modes, matrix.rank_limit))
-    factors = auto.solve(matrix, problem, request.solver)
-    by_sample, by_cell = (factors.whole, factors.split)[:: 1 if matrix.cells_are_split else -1]
-    return Modes(by_sample, factors.singular, by_cell, mean, matrix.squared_norm)
+def _solved(operator: Operator, request: Request, mean: np.ndarray) -> Modes:
+    found = auto.solve_complete(operator, request.problem, request.solver)
+    return Modes(found.by_sample, found.singular, found.by_cell, mean, operator.squared_norm())
 
 
 def _by_engine(data: Any, request: Request, center: bool) -> Modes:
-    field = matrix_field(data)
+    field, problem = matrix_field(data), request.problem
     request.check_shape(field, center=False)
-    with open_matrix(field, center=center, dtype=request.dtype) as matrix:
-        found, survey = decompose(matrix, replace(request, insists=False)), matrix.surveyed()
-        rows, cells = int(survey.rows.sum()), int(survey.cells.sum())
-        what = f"the {rows} samples and {cells} cells that hold data"
-        request.check_rank(field, min(rows, cells), what)
-        squares, gap_model = matrix.squared_norm / matrix.gain**2, None
-        preparation = matrix.preparation() if center else None
-        if found.gaps:
-            # A result takes over the patterns that it is given.
-            spare = replace(found, by_cell=found.by_cell.copy())
-            result = result_of(matrix, spare, request.problem.seed)
-            preparation, gap_model = result.preparation, result.gap_model
-            squares = result.total * max(1, rows - 1)
-        factors = found.by_sample, found.by_cell
+    with open_matrix(field, center=center, dtype=request.dtype, complete_for=None) as matrix:
+        lenient, gaps = replace(request, insists=False), None
+        if isinstance(found := complete_modes(matrix, lenient), Gaps):
+            found, gaps = modes_with_gaps(matrix, lenient)
+        survey = matrix.surveyed()
+        what = "the {} samples and {} cells that hold data".format(*survey.shape)
+        request.check_rank(field, min(survey.shape), what)
+        mean = np.where(survey.cells, 0, np.nan).astype(widened(field.dtype))
+        if center:
+            mean += np.ravel(preparation_of(matrix, gaps).removed(slice(0, 1)))
+        by_sample, by_cell = found.by_sample, found.by_cell
         if gpu_holding(data) is None:
-            factors = matrix.device.get(factors[0]), matrix.device.get(factors[1])
-    mean = np.zeros(len(survey.cells), widened(field.dtype))
-    if center and preparation:
-        mean[:] = np.ravel(preparation.removed(slice(0, 1)))
-    present = None if cells == len(mean) else survey.cells
-    if present is not None:
-        mean[~present] = np.nan
-    problem = request.problem
-    count = len(found.singular) if problem.fraction else min(problem.modes, rows, cells)
+            by_sample, by_cell = matrix.device.get(by_sample), matrix.device.get(by_cell)
+    cells = None if survey.cells.all() else survey.cells
+    squares, model = (gaps.squared_norm, gaps.model) if gaps else (survey.squared_norm, None)
+    count = len(found.singular) if problem.fraction else min(problem.modes, *survey.shape)
     with (home := home_of(data)).active():
-        by_sample, by_cell = map(home.put, factors)
-        modes = Modes(
-            by_sample, found.singular, by_cell, mean, squares, survey.rows, present, gap_model
-        )
-        complete = count == len(found.singular)
-        return modes if complete else conventional(modes, count, field.dtype, home)
+        factors = home.put(by_sample), found.singular, home.put(by_cell)
+        modes = Modes(*factors, mean, squares, survey.samples, cells, model)
+        if count == len(found.singular):
+            return modes
+        return conventional(home, modes, count, field.dtype, (survey.samples, cells))

@@ -8,7 +8,6 @@ import numpy as np
 from gpupca.analysis.plain.blocks import projected, squares_about_mean
 from gpupca.analysis.plain.routes import is_on_host, is_sparse, matrix_field
 from gpupca.analysis.plain.sparse import canonical, sparse_moments
-from gpupca.engine import products
 from gpupca.engine.matrix import open_matrix
 from gpupca.errors import InputError
 from gpupca.field.preparation import Preparation
@@ -35,8 +34,7 @@ def scores_of(
         if np.isfinite(scores).all():
             return scores
     field = matrix_field(matrix)
-    samples, scale = field.samples, np.where(cells, 1.0, np.nan)
-    preparation = Preparation((), center, samples.clock, samples.members, {}, scale)
+    preparation = Preparation.of(field, center, {}, np.where(cells, 1.0, np.nan))
     means = {regression.name: mean[None] for regression in preparation.pipeline.regressions}
     return project(field, replace(preparation, fitted=means), patterns, gap_model)[0]
 
@@ -49,7 +47,6 @@ def total_variance(matrix: Any) -> float:
         return squares / len(matrix)
     if matrix.shape[0] == 1:
         return 0.0
-    with open_matrix(matrix_field(matrix)) as opened:
-        opened.adopt(products.thin_products(1, 1))
-        counts = opened.surveyed().cell_counts
-        return float(np.nansum(opened.cell_variances() * (1 - 1 / counts.clip(1))))
+    with open_matrix(matrix_field(matrix), complete_for=None) as opened:
+        survey = opened.surveyed()
+    return float(np.nansum(survey.cell_variances * (1 - 1 / survey.cell_counts.clip(1))))

@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Request, decompose
-from gpupca.analysis.eof import result_of
+from gpupca.analysis.decompose import Request
+from gpupca.analysis.eof import eof_of
 from gpupca.analysis.regression import folds as fold_pcs
 from gpupca.analysis.regression import validation
 from gpupca.analysis.regression.validation import Trial
-from gpupca.analysis.revisit import by_cells
 from gpupca.engine import products
 from gpupca.engine.matrix import Matrix, open_matrix
+from gpupca.engine.planning.pricing import whole_series
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.opening import open_field
+from gpupca.field.steps import removed_terms
 from gpupca.results.eof import EofResult
 from gpupca.results.indices import open_series
 from gpupca.results.regression import RegressionResult
-from gpupca.results.times import paired_rows, pairing, removed_terms
+from gpupca.results.times import paired_rows, pairing
 from gpupca.settings import whole_number
 
 MOST_FOLDS = {True: 20, False: 200}
@@ -73,18 +74,19 @@ def pc_regression(
     members = field.samples.members
     gap = lead + -(-len(left) // members // 50) if gap is None else whole_number("gap", gap, 0)
 
-    with open_matrix(field) as matrix, open_matrix(wanted) as observed:
+    with (
+        open_matrix(field, complete_for=None) as matrix,
+        open_matrix(wanted, complete_for=None) as observed,
+    ):
         baseline = removed_terms(wanted.steps, wanted.samples)
         terms = min(most, *field.shape) + 2
-        by_cells(observed, "regression", 60 * terms, 24 * len(left) * folds * terms, 4)
-        if observed.surveyed().missing_fraction:
-            raise InputError(f"{wanted.label} has gaps, and a target must not: use fill first")
-        if not observed.squared_norm:
-            raise InputError(f"{wanted.label} is constant, so there is nothing to predict")
+        held_bytes = 24 * len(left) * folds * terms
+        observed.adopt(whole_series("regression", 60 * terms, held_bytes, copies=5))
+        _check_target(observed)
         pcs = fold_pcs.from_gram(matrix) or fold_pcs.from_refits(matrix)
-        if matrix.survey is None:
+        if not matrix.usage.passes:
             matrix.adopt(products.thin_products(terms - 1, 3))
-        both = matrix.surveyed().rows[left] & observed.surveyed().rows[right]
+        both = matrix.surveyed().samples[left] & observed.surveyed().samples[right]
         left, right = left[both], right[both]
         blocks = validation.time_blocks(left // members, folds)
         trial = Trial(pcs, observed, baseline, left, right, left // members, blocks, gap)
@@ -99,7 +101,7 @@ def pc_regression(
             raise InputError(f"{wanted.label} is constant at the times that the predictor has")
 
         request = Request.of(max(count, 1), "auto", None, 0)
-        pca = result_of(matrix, decompose(matrix, request), 0)
+        pca = eof_of(matrix, request)
         slopes, offset, series = _fit(trial, pca, count, hindcast)
     dtype, misses = np.result_type(wanted.dtype, np.float32), sums[0] + sums[1] - 2 * sums[2]
     varied = np.where(sums[0] > 0, sums[0], np.nan)
@@ -123,6 +125,14 @@ def pc_regression(
         verified=verified,
         held_out=held_out,
     )
+
+
+def _check_target(target: Matrix) -> None:
+    survey, label = target.surveyed(), target.field.label
+    if survey.missing_fraction:
+        raise InputError(f"{label} has gaps, and a target must not: use fill first")
+    if not survey.squared_norm:
+        raise InputError(f"{label} is constant, so there is nothing to predict")
 
 
 def _affordable(trial: Trial, matrix: Matrix, modes: int, choosing: bool) -> int:

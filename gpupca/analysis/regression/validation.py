@@ -1,5 +1,6 @@
 """Blocked cross-validation of a regression on PCs, for a target of any size."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -10,9 +11,9 @@ import numpy as np
 
 from gpupca.analysis.regression.folds import HeldOutPcs
 from gpupca.backend import Array
+from gpupca.contracts.panel import ByCell, Panel
 from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
-from gpupca.seam import Panel, Rows
 
 BATCH_BYTES = 64 << 20
 
@@ -93,7 +94,12 @@ class Trial:
         *sums, totals = self._sweep(_cell_sums, cut)
         hindcast = np.empty(len(self.left))
         hindcast[np.concatenate([model.pairs for model in models])] = totals
-        return (*sums, hindcast / self.target.gain)
+        return (*sums, hindcast * self._size)
+
+    @property
+    def _size(self) -> float:
+        """Of the target's typical value. Errors are summed in that unit, so their squares exist."""
+        return (self.target.squared_norm() / math.prod(self.target.shape)) ** 0.5
 
     def _errors(self, models: Sequence[Model]) -> list[np.ndarray]:
         outputs, found = self._sweep(_error_sums, models) if models else [], []
@@ -110,7 +116,7 @@ class Trial:
         arrays = [
             a for m in models for a in (m.weights.astype(dtype), m.design.astype(dtype), m.rows)
         ]
-        outputs = self.target.sweep(function, self.baseline.shape[1], *arrays)
+        outputs = self.target.sweep(function, self.baseline.shape[1], self._size, *arrays)
         return [self.target.device.get(output) for output in outputs]
 
 
@@ -152,30 +158,33 @@ def fewest_modes(errors: np.ndarray, times: np.ndarray) -> int:
     return int((runs.sum(axis=0) <= allowed).argmax())
 
 
-def _departures(panel: Panel, terms: int, arrays: Sequence[Array]) -> Iterable[tuple[Array, ...]]:
+def _departures(
+    panel: Panel, terms: int, size: float, arrays: Sequence[Array]
+) -> Iterable[tuple[Array, ...]]:
     """For each model: baseline, the held-out values less that, their PCs, and the slopes."""
+    values = panel.values / size
     for weights, design, rows in zip(arrays[::3], arrays[1::3], arrays[2::3], strict=True):
-        fitted, observed = weights @ panel.values, panel.values[rows]
+        fitted, observed = weights @ values, values[rows]
         # BLAS is slow at a product of one column and one row.
         baseline = (mul if terms == 1 else matmul)(design[:, :terms], fitted[:terms])
         observed -= baseline
         yield baseline, observed, design[:, terms:], fitted[terms:]
 
 
-def _error_sums(panel: Panel, terms: int, *arrays: Array) -> tuple[Any, ...]:
+def _error_sums(panel: Panel, terms: int, size: float, *arrays: Array) -> tuple[Any, ...]:
     outputs = []
-    for _, observed, _, slopes in _departures(panel, terms, arrays):
+    for _, observed, _, slopes in _departures(panel, terms, size, arrays):
         squares = panel.device.column_squares(observed.T)
         outputs += [squares, panel.device.product(observed, slopes.T), slopes @ slopes.T]
     return tuple(outputs)
 
 
-def _cell_sums(panel: Panel, terms: int, *arrays: Array) -> tuple[Any, ...]:
+def _cell_sums(panel: Panel, terms: int, size: float, *arrays: Array) -> tuple[Any, ...]:
     xp, totals = panel.device.xp, []
     sums = xp.zeros((3, panel.values.shape[1]))
-    for baseline, observed, scores, slopes in _departures(panel, terms, arrays):
+    for baseline, observed, scores, slopes in _departures(panel, terms, size, arrays):
         predicted = scores @ slopes if len(slopes) else xp.zeros_like(observed)
         for row, product in enumerate((observed**2, predicted**2, observed * predicted)):
             sums[row] += product.sum(axis=0, dtype=np.float64)
         totals.append((baseline + predicted).sum(axis=1))
-    return Rows(sums[0]), Rows(sums[1]), Rows(sums[2]), xp.concatenate(totals)
+    return ByCell(sums[0]), ByCell(sums[1]), ByCell(sums[2]), xp.concatenate(totals)

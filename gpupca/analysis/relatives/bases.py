@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Request, decompose
-from gpupca.analysis.eof import result_of
+from gpupca.analysis.decompose import Request
+from gpupca.analysis.eof import eof_of
 from gpupca.backend import CPU
 from gpupca.engine.matrix import open_matrix
 from gpupca.errors import ConvergenceError, InputError
@@ -31,13 +31,12 @@ def leading_pcs(
     """
     request = replace(Request.of(whole_number(name, most), "auto", tol, seed), insists=False)
     request.check_shape(field, True)
-    with open_matrix(field, dtype=request.dtype) as matrix:
-        found = None
+    with open_matrix(field, dtype=request.dtype, complete_for=None) as matrix:
         if sharp and tol is None:
             problem = replace(request.problem, tolerance=SHARP_TOLERANCE)
             with suppress(ConvergenceError):
-                found = decompose(matrix, replace(request, problem=problem))
-        return result_of(matrix, found or decompose(matrix, request), request.problem.seed)
+                return eof_of(matrix, replace(request, problem=problem))
+        return eof_of(matrix, request)
 
 
 def whitened(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

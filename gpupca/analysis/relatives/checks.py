@@ -1,19 +1,17 @@
 """What the methods ask of their input: real, complete, and evenly spaced in time."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from gpupca.analysis.decompose import Request
-from gpupca.engine.matrix import Matrix, open_matrix
+from gpupca.analysis.eof import require_variance
+from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Samples
 from gpupca.field.opening import open_field
 from gpupca.results.times import UNEVENNESS, clock_of
-from gpupca.seam import GapsFound
 
 
 def real_field(data: Any, method: str) -> Field:
@@ -29,24 +27,10 @@ def request_for(modes: Any, solver: str, tol: float | None, seed: int) -> Reques
     return Request.of(modes, solver, tol, seed)
 
 
-@contextmanager
-def complete_matrix(field: Field, method: str, **settings: Any) -> Iterator[Matrix]:
-    """`open_matrix` for a method that cannot work around gaps."""
-    with open_matrix(field, **settings) as matrix:
-        try:
-            yield matrix
-        except GapsFound:
-            if not matrix.has_gaps:
-                raise
-            raise InputError(
-                f"{field.label} has gaps, which {method} cannot handle; "
-                "fill them first with gpupca's fill"
-            ) from None
-
-
-def require_variance(matrix: Matrix) -> None:
-    if not matrix.squared_norm:
-        raise InputError(f"{matrix.field.label} has no variance in any cell that has weight")
+def require_unbroken(matrix: Matrix, method: str) -> None:
+    """For an operator's `check`: a record without empty times, and with some variance."""
+    require_no_holes(matrix.field, matrix.surveyed().samples, method)
+    require_variance(matrix.field, matrix.squared_norm())
 
 
 def require_even_steps(field: Field, method: str) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from gpupca import settings
-from gpupca.analysis.decompose import positive_turns
 from gpupca.backend import CPU, select_device
 from gpupca.backend.cpu import widened
 from gpupca.errors import InputError
@@ -21,6 +20,7 @@ from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.projection import project
 from gpupca.results.rendering import Rendering
 from gpupca.results.reports import summary_of, write_numbers
+from gpupca.solvers.conventions import positive_turns
 from gpupca.solvers.rotation import rotation_matrix
 
 SPATIAL_AMPLITUDE = "amplitude in space"

@@ -1,30 +1,22 @@
 """The cross-product Xᵀ Y of two fields, as a filter in time on Y. It is never formed."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from gpupca.analysis.relatives.checks import require_variance
-from gpupca.analysis.relatives.implicit import (
-    Filter,
-    Filtered,
-    identity_columns,
-    series_of,
-    there_and_back,
-)
+from gpupca.analysis.eof import require_variance
 from gpupca.analysis.relatives.paired import require_filled
 from gpupca.backend import Array
 from gpupca.engine import products
+from gpupca.engine.derived.filtered import Filter, Filtered
 from gpupca.engine.matrix import Matrix
-from gpupca.seam import Demand, Pricing, Shape
-from gpupca.solvers import auto
-from gpupca.solvers.exact import gram_product
+from gpupca.engine.planning.pricing import sample_gram, sample_normals
+from gpupca.solvers.pricing import pricing
 from gpupca.solvers.problem import Problem, padded
 
 JITTER = 1e-13
 """The share of its trace that makes a singular Gram matrix positive definite."""
-WIDEST = 2048
 
 
 def cross_filter(other: Matrix, matrix: Matrix, problem: Problem) -> "Cross":
@@ -32,19 +24,24 @@ def cross_filter(other: Matrix, matrix: Matrix, problem: Problem) -> "Cross":
     samples, cells = other.field.shape
     columns = 2 * min(problem.modes, samples, cells)
     root = Root(other)
-    exact = auto.pricing(problem, "exact")
+    for_root = sample_gram(columns, passes=4, copies=3, serial_flops=root.serial_flops)
     if (
         samples <= cells
-        and other.cheapest(root.demands(columns))
-        and Filtered(matrix, root, "").cheapest(exact)
+        and other.cheapest(for_root)
+        and Filtered(matrix, root, lambda: None).cheapest(pricing(problem, "exact"))
     ):
-        other.adopt(root.demands(columns))
+        other.adopt(for_root)
         root.factorize()
         return root
     streamed = Streamed(other)
     streamed.measure(matrix)
     other.adopt(products.thin_products(max(columns, 2 * padded(columns // 2)), 12))
     return streamed
+
+
+def check_side(matrix: Matrix) -> None:
+    require_filled(matrix.surveyed().samples)
+    require_variance(matrix.field, matrix.squared_norm())
 
 
 class Cross(Filter):
@@ -55,18 +52,11 @@ class Cross(Filter):
 
     @cached_property
     def norm(self) -> float:
-        """|X|, without the gain."""
-        return self.other.squared_norm**0.5 / self.other.gain
+        """|X|."""
+        return self.other.squared_norm() ** 0.5
 
     def most_modes(self, matrix: Matrix) -> int:
         return min(matrix.rank_limit, self.other.rank_limit)
-
-    def check_samples(self, matrix: Matrix, method: str) -> None:
-        require_filled(matrix.surveyed().rows)
-
-    def check_other(self) -> None:
-        require_filled(self.other.surveyed().rows)
-        require_variance(self.other)
 
 
 class Root(Cross):
@@ -77,26 +67,10 @@ class Root(Cross):
         self.rows = other.field.shape[0]
         self.serial_flops = 4.0 * self.rows**3
 
-    def demands(self, columns: int) -> Pricing:
-        """On X: its Gram matrix in double precision, and then thin products."""
-
-        def price(shape: Shape) -> list[Demand]:
-            (thin,), size = products.thin_products(columns, 4)(shape), self.rows
-            demand = replace(
-                thin,
-                flops=thin.flops + 1.5 * size,
-                shared_bytes=max(thin.shared_bytes, 16 * size**2) + 8 * size**2,
-                lane_bytes=16 * size**2 + size * min(4096, shape.split) * 8,
-                serial_flops=self.serial_flops,
-            )
-            return [demand] * shape.cells_are_split
-
-        return price
-
     def factorize(self) -> None:
         xp = self.other.device.xp
-        (gram,) = self.other.sweep(gram_product, np.dtype(float))
-        self.check_other()
+        gram = products.sample_gram(self.other, np.dtype(float))
+        check_side(self.other)
         gram /= gram.trace()
         gram[xp.arange(self.rows), xp.arange(self.rows)] += JITTER
         self.factor = xp.linalg.cholesky(gram)
@@ -121,54 +95,38 @@ class Streamed(Cross):
         self.rows = other.field.shape[1]
 
     def spread(self, block: Array, group: range) -> Array:
-        return products.times(self.other, block).astype(float) / self.norm
+        return self._over_norm(products.times, block)
 
     def gather(self, values: Array, group: range) -> Array:
-        # In two steps, since a product of three large numbers can overflow in float32.
-        size = float(abs(values).max()) or 1.0
-        image = products.transposed_times(self.other, values / size)
-        return image.astype(float) * (size / self.norm)
+        return self._over_norm(products.transposed_times, values)
 
     def squared_norm(self, matrix: Matrix) -> float:
         return self._total
 
     def measure(self, matrix: Matrix) -> None:
-        """trace(X Xᵀ Y Yᵀ), by blocks of columns: of X, or of X Xᵀ if that has fewer."""
+        """trace(X Xᵀ Y Yᵀ) / |X|², by blocks of columns: of X, or of X Xᵀ if that has fewer."""
         other, (samples, cells) = self.other, self.other.field.shape
         count = width = min(samples, cells)
         for own in (matrix, other):
-            width = own.adopt(_block_demands(samples, count, width)).block
-        self.check_other()
-        self.check_samples(matrix, "")
-        length, self._total = other.squared_norm**0.5, 0.0
+            width = own.adopt(sample_normals(samples, count, width)).block
+        check_side(other)
+        check_side(matrix)
         if cells <= samples:
-            blocks = ((series / length,) * 2 for series in series_of(other, width))
+            columns = (series / self.norm for series in products.series_of(other, width))
+            pairs = ((block, block) for block in columns)
         else:
-            blocks = (
-                (there_and_back(other, picks)[0].astype(float) / length**2, picks)
-                for picks in identity_columns(samples, np.arange(samples), width)
-            )
-        for left, right in blocks:
-            self._total += float((there_and_back(matrix, right)[0].astype(float) * left).sum())
+            picks = products.identity_columns(samples, np.arange(samples), width)
+            pairs = ((_unit_normal(other, block), block) for block in picks)
+        total = sum(float((_unit_normal(matrix, right) * left).sum()) for left, right in pairs)
+        self._total = total * matrix.squared_norm()
+
+    def _over_norm(self, product: Callable[[Matrix, Array], Array], factor: Array) -> Array:
+        """The factor goes in at size 1, since its size times X's may be beyond float32."""
+        size = float(abs(factor).max()) or 1.0
+        return product(self.other, factor / size).astype(float) * (size / self.norm)
 
 
-def _block_demands(samples: int, count: int, widest: int) -> Pricing:
-    """For `there_and_back` on `count` columns in all. Wider blocks need fewer passes."""
-
-    def price(shape: Shape) -> list[Demand]:
-        demands = []
-        for width in (widest >> shift for shift in range(widest.bit_length())):
-            along = 5 * 8 * samples + (not shape.cells_are_split) * 3 * shape.whole * shape.itemsize
-            demand = Demand(
-                "products",
-                passes=1 + -(-count // width) * (1 if shape.cells_are_split else 2),
-                flops=4 * count,
-                shared_bytes=width * along,
-                lane_bytes=width * shape.whole * shape.itemsize,
-                panel_copies=width / shape.whole,
-                block=width,
-            )
-            demands += [demand] * (width <= WIDEST)
-        return demands
-
-    return price
+def _unit_normal(matrix: Matrix, block: Array) -> Array:
+    """X Xᵀ block / |X|², with no square of X's size on the way."""
+    norm = matrix.squared_norm() ** 0.5
+    return products.sample_normal(matrix, block / norm).image.astype(float) / norm

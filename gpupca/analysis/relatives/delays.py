@@ -4,16 +4,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.fft import next_fast_len
 
 from gpupca.analysis.relatives.checks import require_even_steps
-from gpupca.analysis.relatives.implicit import Filter
-from gpupca.backend import CPU, Array, Device
+from gpupca.backend import CPU, Array
+from gpupca.contracts.panel import BySample, Panel
 from gpupca.engine import products
+from gpupca.engine.derived.filtered import Filter
 from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
-from gpupca.seam import Panel
 
 
 def check_record(field: Field, span: int, method: str) -> None:
@@ -57,17 +56,16 @@ class Delays(Filter):
         return total
 
     def squared_norm(self, matrix: Matrix) -> float:
-        (squares,) = matrix.sweep(_sample_squares, matrix.cells_are_split)
+        (squares,) = matrix.sweep(_sample_squares)
         sums = np.concatenate([[0], np.cumsum(matrix.device.get(squares))])
         starts = np.arange(self.count) * self.shift
         total = float((sums[starts + self.rows] - sums[starts]).sum())
         if self.centred:
-            total -= self.rows * CPU.column_squares(self.window_means).sum() * matrix.gain**2
+            total -= self.rows * CPU.column_squares(self.window_means).sum()
         return total
 
     def most_modes(self, matrix: Matrix) -> int:
-        cells = int(matrix.survey.cells.sum()) if matrix.survey else matrix.field.shape[1]
-        return min(self.rows - self.centred, self.count * cells)
+        return min(self.rows - self.centred, self.count * matrix.shape[1])
 
     @cached_property
     def window_means(self) -> np.ndarray:
@@ -94,40 +92,5 @@ class Delays(Filter):
         return slice(lag * self.shift, lag * self.shift + self.rows)
 
 
-def _sample_squares(panel: Panel, cells_are_split: bool) -> tuple[Any, ...]:
-    # With the sides swapped, the sum over each cell's samples is that over each sample's cells.
-    return (products.summed_by_cell(panel, panel.values, not cells_are_split, squared=True),)
-
-
-def slid(device: Device, series: Array, weights: Array, shift: int) -> Array:
-    """out[t, m] = Σ series[t + l shift, c] weights[m, l, c], for each t with a whole window."""
-    xp, size = device.xp, next_fast_len(len(series), real=True)
-    rows = len(series) - (weights.shape[1] - 1) * shift
-    spectra, out = xp.fft.rfft(series.T, size), xp.empty((len(weights), rows))
-    for mode, own in enumerate(weights):
-        total = 0
-        for columns in device.spans(len(spectra), 16 * size):
-            kernels = _spectra(device, own[:, columns], shift, size)
-            total = total + (spectra[columns] * kernels.conj()).sum(axis=0)
-        out[mode] = xp.fft.irfft(total, size)[:rows]
-    return out.T
-
-
-def spread_back(scores: np.ndarray, weights: np.ndarray, shift: int, length: int) -> np.ndarray:
-    """The adjoint of `slid`, on the host: `length` samples x the columns of `weights`."""
-    size, out = next_fast_len(length, real=True), np.zeros((weights.shape[2], length))
-    spectra = np.fft.rfft(scores.T.astype(float), size)
-    for columns in CPU.spans(len(out), 16 * size) if len(weights) else ():
-        total = sum(
-            spectrum * _spectra(CPU, own[:, columns], shift, size)
-            for spectrum, own in zip(spectra, weights, strict=True)
-        )
-        out[columns] = np.fft.irfft(total, size)[:, :length]
-    return out.T
-
-
-def _spectra(device: Device, weights: Array, shift: int, size: int) -> Array:
-    """Of each column of `weights`, with its entries `shift` apart."""
-    spaced = device.xp.zeros((weights.shape[1], size))
-    spaced[:, : len(weights) * shift : shift] = weights.T
-    return device.xp.fft.rfft(spaced)
+def _sample_squares(panel: Panel) -> tuple[Any, ...]:
+    return (BySample(panel.device.column_squares(panel.values.T)),)

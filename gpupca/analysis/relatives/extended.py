@@ -1,12 +1,15 @@
 """Extended EOFs: those of a field together with its later states."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from gpupca.analysis.relatives.checks import complete_matrix, real_field, request_for
+from gpupca.analysis.decompose import derived_modes
+from gpupca.analysis.relatives.checks import real_field, request_for, require_unbroken
 from gpupca.analysis.relatives.delays import Delays, check_record
-from gpupca.analysis.relatives.implicit import Filtered
 from gpupca.analysis.relatives.lagged import LaggedResult
+from gpupca.engine.derived.filtered import Filtered
+from gpupca.engine.matrix import open_matrix
 from gpupca.settings import whole_number
 
 METHOD = "extended_eof"
@@ -46,10 +49,10 @@ def extended_eof(
     field, request = real_field(data, METHOD), request_for(modes, solver, tol, seed)
     lags, step = whole_number("lags", lags), whole_number("step", step)
     check_record(field, (lags - 1) * step + 1, METHOD)
-    with complete_matrix(field, METHOD, dtype=request.dtype) as matrix:
+    with open_matrix(field, dtype=request.dtype, complete_for=METHOD) as matrix:
         delays = Delays(matrix, lags, step, centred=True)
-        lagged = Filtered(matrix, delays, METHOD)
-        found = lagged.decompose(request)
+        lagged = Filtered(matrix, delays, partial(require_unbroken, matrix, METHOD))
+        found = derived_modes(lagged, request, field)
         return ExtendedEofResult.of(
-            matrix, found, request.problem.seed, lagged.squared_norm, step, delays.window_means
+            matrix, found, request.problem.seed, lagged.squared_norm(), step, delays.window_means
         )

@@ -1,26 +1,28 @@
 """Hilbert EOFs: those of the analytic signal x + i H(x)."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
+from gpupca.analysis.decompose import derived_modes
 from gpupca.analysis.eof import result_of
 from gpupca.analysis.relatives.bases import inner_products_with, spanned
 from gpupca.analysis.relatives.checks import (
-    complete_matrix,
     real_field,
     request_for,
     require_even_steps,
     require_no_holes,
+    require_unbroken,
 )
 from gpupca.analysis.relatives.combination import Combination, WaveResult, rotation_of, to_rotate
-from gpupca.analysis.relatives.implicit import Filter, Filtered, series_of
 from gpupca.backend import CPU, Array, Device
 from gpupca.engine import products
-from gpupca.engine.matrix import Matrix
+from gpupca.engine.derived.filtered import Filter, Filtered
+from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, label_modes
@@ -95,8 +97,11 @@ class Analytic(Filter):
     def squared_norm(self, matrix: Matrix) -> float:
         squares = self.device.column_squares
         if matrix.surveyed().cells.sum() <= 2 * EDGE_RANK:
-            parts = (squares(self.transform(part)).sum() for part in series_of(matrix, NORM_WIDTH))
-            return matrix.squared_norm + sum(map(float, parts))
+            parts = (
+                squares(self.transform(part)).sum()
+                for part in products.series_of(matrix, NORM_WIDTH)
+            )
+            return matrix.squared_norm() + sum(map(float, parts))
         one = Analytic(CPU, (self.times, 1, 1), self.padding)
 
         def excess(block: np.ndarray) -> np.ndarray:
@@ -107,11 +112,11 @@ class Analytic(Filter):
         values, vectors = np.linalg.eigh(span.T @ excess(span))
         # The others change the total by less than its round-off.
         used = np.flatnonzero(abs(values) > max(np.finfo(matrix.dtype).eps, 1e-13))
-        total = 2 * matrix.squared_norm
+        total = 2 * matrix.squared_norm()
         for some in np.split(used, range(NORM_WIDTH, len(used), NORM_WIDTH)):
             for member in np.eye(self.members)[:, :, None]:
                 images = products.transposed_times(matrix, np.kron(span @ vectors[:, some], member))
-                total += float(self.device.get(squares(images)) @ values[some]) * matrix.gain**2
+                total += float(self.device.get(squares(images)) @ values[some])
         return total
 
     def _shifted(self, series: Array) -> Array:
@@ -232,14 +237,11 @@ def hilbert_eof(
             raise InputError(f"padding must be a positive number of steps or None, not {padding!r}")
         padding = float(padding)
     require_even_steps(field, METHOD)
-    with complete_matrix(field, METHOD, dtype=request.dtype) as matrix:
-        signal = Filtered(matrix, _analytic(matrix.device, field, padding), METHOD)
-        found = signal.decompose(request)
-        dtype = np.result_type(field.dtype, np.complex64)
-        found = replace(
-            found, by_sample=found.by_sample.astype(dtype), by_cell=found.by_cell.astype(dtype)
-        )
-        total = signal.squared_norm / matrix.gain**2 / (field.shape[0] - 1)
+    with open_matrix(field, dtype=request.dtype, complete_for=METHOD) as matrix:
+        analytic = _analytic(matrix.device, field, padding)
+        signal = Filtered(matrix, analytic, partial(require_unbroken, matrix, METHOD))
+        found = derived_modes(signal, request, field)
+        total = signal.squared_norm() / (field.shape[0] - 1)
         basis = replace(result_of(matrix, found, request.problem.seed), total=total)
     return HilbertEofResult(basis.run, Combination.of(basis), padding)
 

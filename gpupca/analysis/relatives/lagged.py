@@ -7,11 +7,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from gpupca.analysis.decompose import Decomposition
 from gpupca.analysis.relatives.bases import inner_products_with, spanned
 from gpupca.analysis.relatives.checks import require_even_steps
-from gpupca.analysis.relatives.delays import slid, spread_back
 from gpupca.backend import CPU
+from gpupca.engine.derived.sliding import slid, spread_back
 from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, Samples, label_modes, mode_coordinate
@@ -21,6 +20,7 @@ from gpupca.results.fitted import FittedModes
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Rendering
 from gpupca.results.reports import summary_of, write_numbers
+from gpupca.solvers.problem import Factors
 
 EOFS = "lagged patterns of unit length in the weighted space"
 PCS = "principal components, at the first time of each window"
@@ -40,7 +40,7 @@ class LaggedResult(FittedModes):
     def of(
         cls,
         matrix: Matrix,
-        found: Decomposition,
+        found: Factors,
         seed: int,
         squared_norm: float,
         step: int = 1,
@@ -61,7 +61,7 @@ class LaggedResult(FittedModes):
             patterns=patterns,
             scores=scores,
             variances=found.singular**2 / degrees,
-            total=squared_norm / matrix.gain**2 / degrees,
+            total=squared_norm / degrees,
             step=step,
             window_means=None if window_means is None else window_means.astype(dtype),
         )

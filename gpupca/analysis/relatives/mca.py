@@ -8,12 +8,11 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from gpupca.analysis.decompose import Decomposition, Request, completed_rows, positive_turns
+from gpupca.analysis.decompose import Request, derived_modes
 from gpupca.analysis.eof import result_of
-from gpupca.analysis.relatives.checks import complete_matrix, request_for
+from gpupca.analysis.relatives.checks import request_for
 from gpupca.analysis.relatives.combination import Combination, rotation_of, to_rotate
-from gpupca.analysis.relatives.cross import cross_filter
-from gpupca.analysis.relatives.implicit import Filtered
+from gpupca.analysis.relatives.cross import check_side, cross_filter
 from gpupca.analysis.relatives.paired import (
     SIDES,
     PairedResult,
@@ -22,7 +21,8 @@ from gpupca.analysis.relatives.paired import (
 )
 from gpupca.backend import CPU
 from gpupca.engine import products
-from gpupca.engine.matrix import Matrix
+from gpupca.engine.derived.filtered import Filtered
+from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, label_modes
@@ -30,7 +30,9 @@ from gpupca.results.archive import Reader, Writer
 from gpupca.results.eof import EofResult
 from gpupca.results.modes import Modes
 from gpupca.results.reports import write_numbers
+from gpupca.solvers.conventions import positive_turns, with_null_modes
 from gpupca.solvers.linalg import inner_products, reciprocal, singular_pairs
+from gpupca.solvers.problem import Factors
 
 METHOD = "mca"
 MAPS = {
@@ -192,18 +194,20 @@ def _fit(request: Request, fields: list[Field]) -> tuple[list[Side], np.ndarray,
     degrees = fields[0].shape[0] - 1
     with ExitStack() as stack:
         matrices = [
-            stack.enter_context(complete_matrix(field, METHOD, dtype=request.dtype, share=share))
+            stack.enter_context(
+                open_matrix(field, dtype=request.dtype, share=share, complete_for=METHOD)
+            )
             for field, share in zip(fields, (sizes / sizes.sum()).clip(0.3, 0.7), strict=True)
         ]
         narrow, wide = matrices[order]
         cross = cross_filter(narrow, wide, request.problem)
-        product = Filtered(wide, cross, METHOD)
+        product = Filtered(wide, cross, partial(check_side, wide))
         solver = "exact" if cross.has_sandwich else "auto"
-        found = product.decompose(replace(request, solver=solver))
-        total = (product.squared_norm**0.5 / wide.gain * cross.norm / degrees) ** 2
+        found = derived_modes(product, replace(request, solver=solver), wide.field)
+        total = (product.squared_norm() ** 0.5 * cross.norm / degrees) ** 2
         patterns, singular = _paired_patterns(narrow, wide, found, request.insists)
         round_off = max(1e-13, *(float(np.finfo(matrix.dtype).eps) for matrix in matrices))
-        if not singular[0] / cross.norm > round_off * wide.squared_norm**0.5 / wide.gain:
+        if not singular[0] / cross.norm > round_off * wide.squared_norm() ** 0.5:
             raise InputError(f"{fields[0].label} and {fields[1].label} have no covariance at all")
         patterns = patterns[order]
         signs = positive_turns(CPU, patterns[0])[:, None]
@@ -217,7 +221,7 @@ def _fit(request: Request, fields: list[Field]) -> tuple[list[Side], np.ndarray,
 
 
 def _paired_patterns(
-    narrow: Matrix, wide: Matrix, found: Decomposition, insists: bool
+    narrow: Matrix, wide: Matrix, found: Factors, insists: bool
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """The SVD of Xᵀ Y within the span of Y's patterns, by products with the data itself."""
     patterns = wide.device.get(found.by_cell)
@@ -230,7 +234,7 @@ def _paired_patterns(
     count = len(singular) if insists else max(1, np.count_nonzero(inverse))
     singular = np.where(inverse > 0, singular, 0)[:count]
     own = (turn * inverse).T[:count] @ images.T
-    own = completed_rows(CPU, own, singular, narrow.surveyed().cells)
+    own = with_null_modes(CPU, own, singular, narrow.surveyed().cells)
     return [own, turn.T[:count] @ patterns], singular * size
 
 
@@ -250,8 +254,8 @@ def _side(
     lengths = np.linalg.norm(series, axis=0)
     series /= np.where(lengths > 0, lengths, 1)
     by_sample, by_cell = (matrix.device.put(rows, dtype) for rows in (series.T[:count], patterns))
-    found = Decomposition(by_sample, lengths[:count], by_cell, solver)
+    found = Factors(by_sample, lengths[:count], by_cell, solver=solver)
     sums = matrix.device.get(products.transposed_times(matrix, series)).T
-    cell_lengths = np.sqrt(matrix.cell_variances() * (len(series) - 1))
+    cell_lengths = np.sqrt(matrix.surveyed().cell_variances * (len(series) - 1))
     maps = (sums / np.where(cell_lengths > 0, cell_lengths, np.nan)).clip(-1, 1)
     return result_of(matrix, found, request.problem.seed), maps.astype(dtype).reshape(2, count, -1)

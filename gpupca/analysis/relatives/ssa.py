@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,17 @@ import xarray as xr
 from scipy.fft import next_fast_len
 
 from gpupca import settings
+from gpupca.analysis.decompose import derived_modes
 from gpupca.analysis.relatives.bases import spanned
-from gpupca.analysis.relatives.checks import complete_matrix, real_field, request_for
+from gpupca.analysis.relatives.checks import real_field, request_for, require_unbroken
 from gpupca.analysis.relatives.combination import fitted_mean
 from gpupca.analysis.relatives.delays import Delays, check_record
-from gpupca.analysis.relatives.implicit import Filtered
 from gpupca.analysis.relatives.lagged import LaggedResult
-from gpupca.analysis.relatives.trajectory import Trajectory
 from gpupca.backend import CPU, resources
+from gpupca.contracts.operator import Operator
+from gpupca.engine.derived.filtered import Filtered
+from gpupca.engine.derived.trajectory import Trajectory
+from gpupca.engine.matrix import open_matrix
 from gpupca.errors import BudgetError, InputError
 from gpupca.field.labels import Labelled, label_modes, mode_coordinate
 from gpupca.results.archive import Writer
@@ -187,11 +190,13 @@ def ssa(
     window = whole_number("window", window, 2)
     check_record(field, window, METHOD)
     few = field.shape[1] <= min(FEW_SERIES, window) and field.samples.members == 1
-    with complete_matrix(field, METHOD, dtype=np.float64 if few else request.dtype) as matrix:
-        trajectory = (
-            Trajectory(matrix, window, METHOD)
-            if few
-            else Filtered(matrix, Delays(matrix, window, 1, centred=False), METHOD)
-        )
-        found = trajectory.decompose(request)
-        return SsaResult.of(matrix, found, request.problem.seed, trajectory.squared_norm)
+    dtype = np.float64 if few else request.dtype
+    with open_matrix(field, dtype=dtype, complete_for=METHOD) as matrix:
+        check = partial(require_unbroken, matrix, METHOD)
+        trajectory: Operator
+        if few:
+            trajectory = Trajectory(matrix, window, check)
+        else:
+            trajectory = Filtered(matrix, Delays(matrix, window, 1, centred=False), check)
+        found = derived_modes(trajectory, request, field)
+        return SsaResult.of(matrix, found, request.problem.seed, trajectory.squared_norm())

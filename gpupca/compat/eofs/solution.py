@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.compat.requests import to_all_digits
 from gpupca.engine.matrix import open_matrix
-from gpupca.solvers import exact
+from gpupca.engine.operators.panels import PanelOperator
+from gpupca.solvers.pricing import pricing
 from gpupca.solvers.problem import Problem
 
 ALL_AT_ONCE = 2e7
@@ -63,10 +64,10 @@ class Solution:
     def _spectrum(self) -> np.ndarray:
         """All squared singular values, without the factors, which are as large as the matrix."""
         with open_matrix(matrix_field(self.matrix), center=False) as matrix:
-            matrix.adopt(partial(exact.demands, Problem(1)))
-            (gram,) = matrix.sweep(exact.gram_product, widened(matrix.dtype))
+            matrix.adopt(pricing(Problem(1), "exact"))
+            gram = PanelOperator(matrix).gram(widened(matrix.dtype))
             values = matrix.device.get(matrix.device.xp.linalg.eigvalsh(gram))
-            return values[::-1][: self.size].clip(0) / matrix.gain**2
+            return values[::-1][: self.size].clip(0)
 
     def _beyond(self, known: Modes | None, count: int) -> Modes:
         """`count` modes or more, turned so that they start with the known ones.

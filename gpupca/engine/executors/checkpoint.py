@@ -7,18 +7,24 @@ and a job with other input or settings cannot find them.
 
 import hashlib
 import json
-from collections.abc import Hashable, Mapping
+import sys
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from gpupca.backend import CPU, Array
+from gpupca.backend import CPU
+from gpupca.engine.merge import Outputs
 from gpupca.errors import InputError, OutputError
 from gpupca.field.field import Field
 from gpupca.output import atomic, check_output
 from gpupca.version import __version__
+
+
+class Indistinct(Exception):
+    """Something, such as a lambda, that no digest can tell from another of its kind."""
 
 
 class Checkpoint:
@@ -39,18 +45,23 @@ class Checkpoint:
                 )
             axes = source.dims, source.sample_dims, source.space_dims, source.index
             inputs.append((stored, axes, source.mask))
-        self._job = digest(__version__, inputs, field.weights, settings)
+        try:
+            self._job = digest(__version__, inputs, field.weights, settings)
+        except Indistinct as error:
+            raise InputError(f"{field.label}: a checkpoint cannot describe {error}") from None
 
-    def path(self, *inputs: Any) -> Path:
-        """Where the pass with these inputs is kept."""
-        return self.folder / f"pass-{digest(self._job, inputs)}.npz"
+    def path(self, *inputs: Any) -> Path | None:
+        """Where the pass with these inputs is kept; None if they cannot be told from others."""
+        try:
+            return self.folder / f"pass-{digest(self._job, inputs)}.npz"
+        except Indistinct:
+            return None
 
-    def load(self, path: Path) -> dict[Hashable, np.ndarray] | None:
+    def load(self, path: Path) -> Outputs | None:
         """None if the pass was not saved, or is damaged: reading checks each array's CRC."""
         try:
             with np.load(path, allow_pickle=False) as stored:
                 name, keys = json.loads(str(stored["keys"]))
-                keys = [tuple(key) if isinstance(key, list) else key for key in keys]
                 found = {key: stored[f"output_{i}"] for i, key in enumerate(keys)}
                 whole = name == path.name and str(stored["digest"]) == digest(list(found.values()))
                 return found if whole else None
@@ -58,7 +69,7 @@ class Checkpoint:
             # Damage can surface as nearly any error of the zip or the array's header.
             return None
 
-    def save(self, path: Path, outputs: Mapping[Hashable, Array]) -> None:
+    def save(self, path: Path, outputs: Outputs) -> None:
         arrays: dict[str, Any] = {f"output_{i}": CPU.get(v) for i, v in enumerate(outputs.values())}
         labels: dict[str, Any] = {
             "keys": json.dumps([path.name, list(outputs)]),
@@ -76,19 +87,37 @@ def digest(*values: Any) -> str:
             array = np.ascontiguousarray(CPU.get(value))
             total.update(f"{array.dtype}{array.shape}".encode())
             total.update(array.reshape(-1).view(np.uint8).data)
-        elif is_dataclass(value) and not isinstance(value, type):
-            add([type(value).__name__, *(getattr(value, member.name) for member in fields(value))])
-        elif isinstance(value, list | tuple | dict):
-            total.update(f"[{len(value)}".encode())
-            for item in sorted(value.items()) if isinstance(value, dict) else value:
-                add(item)
+        elif (parts := _parts(value)) is not None:
+            total.update(f"{type(value).__name__}[{len(parts)}".encode())
+            for part in parts:
+                add(part)
+        elif " at 0x" in (text := repr(value)):
+            raise Indistinct(text)
         else:
-            named = callable(value) and hasattr(value, "__qualname__")
-            total.update(
-                f"{value.__module__}.{value.__qualname__},".encode()
-                if named
-                else f"{value!r},".encode()
-            )
+            total.update(f"{text},".encode())
 
     add(values)
     return total.hexdigest()[:32]
+
+
+def _parts(value: Any) -> list[Any] | None:
+    """What a compound value is made of. A function's code counts, since a script may be edited."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, member.name) for member in fields(value)]
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, dict):
+        return sorted(value.items())
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    if isinstance(value, FunctionType) and _is_named(value):
+        return [value.__module__, value.__name__, value.__code__, value.__defaults__]
+    return None
+
+
+def _is_named(function: FunctionType) -> bool:
+    """Whether it is a module's own, and so takes all else that it uses as arguments."""
+    named = getattr(sys.modules.get(function.__module__), function.__name__, None)
+    return named is function and not function.__closure__

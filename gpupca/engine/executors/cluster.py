@@ -5,7 +5,6 @@ import uuid
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,12 +12,12 @@ from typing import Any
 import distributed
 import numpy as np
 
-from gpupca.backend import CPU, Array, resources, select_device
+from gpupca.backend import CPU, resources, select_device
 from gpupca.engine.executors.executor import Tick
-from gpupca.engine.panels.merge import Share
-from gpupca.engine.panels.store import Store
+from gpupca.engine.merge import Outputs, WorkerOutputs
+from gpupca.engine.panels.runner import Runner
 from gpupca.engine.planning.capacity import Capacity
-from gpupca.engine.planning.job import Job, Knowledge, Task
+from gpupca.engine.planning.job import CellStatistics, Job, Task
 from gpupca.engine.progress import say
 from gpupca.errors import DeviceError
 from gpupca.settings import Settings
@@ -26,7 +25,7 @@ from gpupca.settings import Settings
 FAN_IN = 4
 WORKER_MEMORY_SHARE = 0.7
 """Of a worker's limit: Dask pauses it at 80%."""
-VALUES_READ = ("values read",)
+VALUES_READ = "values read"
 
 
 class Cluster:
@@ -55,37 +54,33 @@ class Cluster:
         )
         self._token = ""
         self._sent: dict[str, tuple[Any, distributed.Future]] = {}
-        self._holders: dict[str, distributed.Future] = {}
-        self._strips: dict[str, list[int]] = {}
+        self._handles: dict[str, distributed.Future] = {}
+        self._batches: dict[str, list[int]] = {}
 
     def open(self, job: Job) -> None:
         self.close()
         self._token = uuid.uuid4().hex
         self._send("job", job)
-        self._strips = {"": list(range(len(job.strips)))}
+        self._batches = {"": list(range(len(job.batches)))}
 
     def guess_present(self) -> np.ndarray | None:
         self._share_out()
         return self._result(
-            self.client.submit(_guess, next(iter(self._holders.values())), pure=False)
+            self.client.submit(_guess, next(iter(self._handles.values())), pure=False)
         )
 
-    def run(self, task: Task, knowledge: Knowledge, tick: Tick) -> dict[Hashable, Array]:
+    def run(self, task: Task, known: CellStatistics, tick: Tick) -> Outputs:
         self._share_out()
-        arguments = tuple(
-            CPU.get(a) if hasattr(a, "get") and hasattr(a, "ndim") else a for a in task.arguments
-        )
-        inputs = (
-            self._send("task", replace(task, arguments=arguments)),
-            self._send("knowledge", knowledge),
-        )
+        inputs = self._send("task", task), self._send("known", known)
         shares = [
-            self._on(worker, _sweep, self._holders[worker], *inputs, np.array(strips))
-            for worker, strips in self._strips.items()
+            self._on(worker, _sweep, self._handles[worker], *inputs, np.array(batches))
+            for worker, batches in self._batches.items()
         ]
         while len(shares) > 1:
             groups = (shares[i : i + FAN_IN] for i in range(0, len(shares), FAN_IN))
-            shares = [self.client.submit(Share.merged, *group, pure=False) for group in groups]
+            shares = [
+                self.client.submit(WorkerOutputs.merged, *group, pure=False) for group in groups
+            ]
         outputs = self._result(shares[0]).outputs()
         self.values_read += int(outputs.pop(VALUES_READ))
         return outputs
@@ -94,7 +89,7 @@ class Cluster:
         if self._token and self.client.status == "running":
             with suppress(OSError):
                 self.client.run(_forget, self._token, on_error="ignore")
-        self._token, self._sent, self._holders, self._strips = "", {}, {}, {}
+        self._token, self._sent, self._handles, self._batches = "", {}, {}, {}
 
     def _ask_capacities(self, settings: Settings, hosts: Counter[str]) -> list[Capacity]:
         try:
@@ -103,20 +98,20 @@ class Cluster:
             raise DeviceError(f"the cluster's workers need the same packages: {error}") from error
 
     def _share_out(self) -> None:
-        """Give the strips of workers that are gone to new ones, or else to all that are left."""
+        """Give the batches of workers that are gone to new ones, or else to all that are left."""
         self.client.wait_for_workers(1)
         alive = sorted(self.client.nthreads())
-        gone = [worker for worker in self._strips if worker not in alive]
-        orphans = [strip for worker in gone for strip in self._strips.pop(worker)]
-        heirs = [worker for worker in alive if worker not in self._strips] or alive
-        for worker, strips in zip(heirs, np.array_split(orphans, len(heirs)), strict=True):
-            if len(strips):
-                self._strips.setdefault(worker, []).extend(strips.tolist())
+        gone = [worker for worker in self._batches if worker not in alive]
+        orphans = [batch for worker in gone for batch in self._batches.pop(worker)]
+        heirs = [worker for worker in alive if worker not in self._batches] or alive
+        for worker, batches in zip(heirs, np.array_split(orphans, len(heirs)), strict=True):
+            if len(batches):
+                self._batches.setdefault(worker, []).extend(batches.tolist())
         job, threads = self._sent["job"][1], self.capacity.threads
-        self._holders = {
-            worker: self._holders.get(worker)
-            or self._on(worker, _hold, job, self._token, self._device, threads)
-            for worker in self._strips
+        self._handles = {
+            worker: self._handles.get(worker)
+            or self._on(worker, RunnerHandle, job, self._token, self._device, threads)
+            for worker in self._batches
         }
 
     def _on(self, worker: str, function: Any, *arguments: Any) -> distributed.Future:
@@ -129,7 +124,7 @@ class Cluster:
         if name not in self._sent or self._sent[name][0] is not value:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                self._sent[name] = value, self.client.submit(Parcel(value), pure=False)
+                self._sent[name] = value, self.client.submit(Constant(value), pure=False)
         return self._sent[name][1]
 
     def _result(self, future: distributed.Future) -> Any:
@@ -143,7 +138,7 @@ class Cluster:
             raise DeviceError(f"the cluster was lost ({error.reason})") from error
 
 
-class Parcel:
+class Constant:
     """Keeps Dask from searching a value for tasks."""
 
     def __init__(self, value: Any) -> None:
@@ -154,58 +149,55 @@ class Parcel:
 
 
 @dataclass
-class Holder:
-    """A task's result that keeps a worker's store alive, so that it is freed with the client."""
+class RunnerHandle:
+    """A task's result that keeps a worker's runner alive, so that it is freed with the client."""
 
     job: Job
     token: str
     device: str
     threads: int
-    _store: Store | None = None
+    _runner: Runner | None = None
 
-    def store(self) -> Store:
+    def runner(self) -> Runner:
         key = self.token, distributed.get_worker().address
         with _registering:
-            # A worker that inherits another's strips still has one store, within one budget.
-            self._store = _stores.get(key) or Store(
+            # A worker that inherits another's batches still has one runner, within one budget.
+            self._runner = _runners.get(key) or Runner(
                 self.job, select_device(self.device), self.threads
             )
-            _stores[key] = self._store
-        return self._store
+            _runners[key] = self._runner
+        return self._runner
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Holder, (self.job, self.token, self.device, self.threads)
+        return RunnerHandle, (self.job, self.token, self.device, self.threads)
 
 
-_stores: "weakref.WeakValueDictionary[tuple[str, str], Store]" = weakref.WeakValueDictionary()
+_runners: "weakref.WeakValueDictionary[tuple[str, str], Runner]" = weakref.WeakValueDictionary()
 _registering = threading.Lock()
 
 
-def _hold(*description: Any) -> Holder:
-    return Holder(*description)
+def _guess(handle: RunnerHandle) -> np.ndarray:
+    runner = handle.runner()
+    with runner.busy, runner.device.active():
+        return runner.guess_present()
 
 
-def _guess(holder: Holder) -> np.ndarray:
-    store = holder.store()
-    with store.busy, store.device.active():
-        return store.guess_present()
-
-
-def _sweep(holder: Holder, task: Task, knowledge: Knowledge, strips: np.ndarray) -> Share:
-    store = holder.store()
-    with store.busy, store.device.active():
-        store.values_read = 0
-        share = Share.of(*store.run(task, knowledge, strips.tolist()))
-        share.sums[VALUES_READ] = np.array(store.values_read)
+def _sweep(
+    handle: RunnerHandle, task: Task, known: CellStatistics, batches: np.ndarray
+) -> WorkerOutputs:
+    runner = handle.runner()
+    with runner.busy, runner.device.active():
+        share = WorkerOutputs.of(*runner.run(task, known, batches.tolist()))
+        share.sums[VALUES_READ] = np.array(runner.values_read)
     return share
 
 
 def _forget(token: str, dask_worker: Any) -> None:
-    if store := _stores.pop((token, dask_worker.address), None):
-        store.stop.set()
-        if store.busy.acquire(blocking=False):
-            store.close()
-            store.busy.release()
+    if runner := _runners.pop((token, dask_worker.address), None):
+        runner.stop.set()
+        if runner.busy.acquire(blocking=False):
+            runner.close()
+            runner.busy.release()
 
 
 def _capacity(device: str, settings: Settings, hosts: Counter[str], dask_worker: Any) -> Capacity:

@@ -1,15 +1,15 @@
 """Where a sweep's tasks run."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
-from gpupca.backend import Array, Device
-from gpupca.engine.panels.store import Store
+from gpupca.backend import Device
+from gpupca.engine.merge import Outputs
+from gpupca.engine.panels.runner import Runner
 from gpupca.engine.planning.capacity import Capacity
-from gpupca.engine.planning.job import Job, Knowledge, Task
+from gpupca.engine.planning.job import CellStatistics, Job, Task
 from gpupca.settings import Settings
 
 Tick = Callable[[float], None]
@@ -26,7 +26,7 @@ class Executor(Protocol):
 
     def guess_present(self) -> np.ndarray | None: ...
 
-    def run(self, task: Task, knowledge: Knowledge, tick: Tick) -> dict[Hashable, Array]: ...
+    def run(self, task: Task, known: CellStatistics, tick: Tick) -> Outputs: ...
 
     def close(self) -> None: ...
 
@@ -36,28 +36,27 @@ class Threads:
 
     def __init__(self, device: Device, settings: Settings) -> None:
         self.device = device
-        here = Capacity.here(device, settings.memory, settings.threads)
-        self.capacity = replace(here, may_stack=not (device.is_gpu or settings.checkpoint))
+        self.capacity = Capacity.here(device, settings.memory, settings.threads)
         self.values_read = 0
-        self._store: Store | None = None
+        self._runner: Runner | None = None
 
     def open(self, job: Job) -> None:
         self.close()
-        self._store = Store(job, self.device, self.capacity.threads)
+        self._runner = Runner(job, self.device, self.capacity.threads)
 
     def guess_present(self) -> np.ndarray | None:
-        return self._store.guess_present() if self._store else None
+        return self._runner.guess_present() if self._runner else None
 
-    def run(self, task: Task, knowledge: Knowledge, tick: Tick) -> dict[Hashable, Array]:
-        store = self._store
-        assert store is not None
-        store.tick, store.values_read = tick, 0
+    def run(self, task: Task, known: CellStatistics, tick: Tick) -> Outputs:
+        runner = self._runner
+        assert runner is not None
+        runner.tick = tick
         try:
-            return store.run(task, knowledge, range(len(store.job.strips)))[0]
+            return runner.run(task, known, range(len(runner.job.batches)))[0]
         finally:
-            self.values_read += store.values_read
+            self.values_read += runner.values_read
 
     def close(self) -> None:
-        if self._store:
-            self._store.close()
-        self._store = None
+        if self._runner:
+            self._runner.close()
+        self._runner = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpupca.backend import Device
 from gpupca.backend.parallel import side_by_side
-from gpupca.engine.panels.merge import Placed, Sums
+from gpupca.engine.merge import Placed, Sums
 
 
 class Cancelled(Exception):
@@ -34,16 +34,11 @@ class Lanes:
         threads: int,
         stop: threading.Event,
         inline: bool = False,
-        data_bytes: int = 0,
     ) -> None:
         """A failure or the caller sets `stop`. With `inline`, the one lane is this thread."""
         self.device, self.threads, self.inline = device, threads, inline
         self.stop, self.placed = stop, Placed(device, count > 1)
-        stack_bytes = min(device.strip_bytes, data_bytes // (64 * count))
-        self.all = [
-            Lane(number, device, Sums(device, self.placed, stack_bytes), stop)
-            for number in range(count)
-        ]
+        self.all = [Lane(number, device, Sums(self.placed), stop) for number in range(count)]
 
     def each(self, items: Sequence[Any], work: Callable[[Any, Lane], None], most: int = 0) -> None:
         """Deal out the items in turn, so that every run sums in the same order."""

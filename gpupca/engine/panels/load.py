@@ -1,19 +1,19 @@
-"""From tiles of stored values to blocks of floats on the device, without the empty cells."""
+"""From boxes of stored numbers to panels of floats on the device, without the empty cells."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupca.backend import Array
 from gpupca.engine.panels.lanes import Lane
 from gpupca.engine.planning import layout
-from gpupca.engine.planning.job import GuessFailed, Job, Knowledge, Strip
+from gpupca.engine.planning.job import Batch, CellStatistics, GuessFailed, Job
 from gpupca.engine.planning.layout import CellBox, TimeBox
 from gpupca.engine.rows import as_matrix
-from gpupca.errors import InputError
-from gpupca.field.block import Block, Workbench
+from gpupca.field.working import DeviceConstants, WorkingPanel
 
 Each = Callable[[Sequence[Any], Callable[[Any, Lane], None]], None]
 """Runs work on items: in one lane, or spread over all."""
@@ -29,71 +29,54 @@ class Selection:
     doubtful: Array | None
 
 
+class RowLayout(NamedTuple):
+    """What all panels of samples share, and the knowledge of empty cells that it follows from."""
+
+    selections: list[Selection]
+    cells: np.ndarray
+    offset: Array | None
+    present: np.ndarray | None
+    guessed: bool
+
+
 class Loader:
-    def __init__(self, job: Job, bench: Workbench, tick: Callable[[float], None]) -> None:
-        self.job, self.bench, self.device, self.tick = job, bench, bench.device, tick
+    def __init__(self, job: Job, constants: DeviceConstants, tick: Callable[[float], None]) -> None:
+        self.job, self.constants, self.device, self.tick = job, constants, constants.device, tick
         self.rows = np.arange(job.pipeline.input_rows)
+        # Where a mean is removed anyway, a packing's offset never enters a float32 number.
         centred = bool(job.pipeline.regressions)
         self.bases = [source.parts[0].packing.offset * centred for source in job.sources]
-        self._row_layout: tuple[Any, ...] | None = None
+        self._row_layout: RowLayout | None = None
 
     def load(
-        self, strip: Strip, knowledge: Knowledge, allocate: Allocate, each: Each
-    ) -> list[Block]:
+        self, batch: Batch, known: CellStatistics, allocate: Allocate, each: Each
+    ) -> list[WorkingPanel]:
         if self.job.plan.borrow:
-            return self._borrow(strip, each)
+            return self._borrow(batch, each)
         if not self.job.plan.cells_are_split:
-            return self._load_rows(strip, knowledge, allocate, each)
-        try:
-            return self._load_columns(strip, knowledge.present, allocate, each)
-        except GuessFailed:
-            pass
-        return self._load_columns(strip, np.ones(self.job.cell_count, bool), allocate, each)
+            return self._load_rows(batch, known, allocate, each)
+        with suppress(GuessFailed):
+            return self._load_columns(batch, known.present, allocate, each)
+        return self._load_columns(batch, np.ones(self.job.cell_count, bool), allocate, each)
 
     def guess_present(self, lane: Lane) -> np.ndarray:
         """The cells that hold data at the first time."""
         present = np.zeros(self.job.cell_count, bool)
-        for box in self.job.strips[0].boxes:
+        for box in self.job.batches[0].boxes:
             times = self.job.time_boxes(box, slice(0, 1))[0]
             present[box.cells] = self._present(box, times, self._read(box, times, lane))
         return present
 
-    def prefetch(self, strip: Strip) -> None:
-        for box in strip.boxes:
+    def prefetch(self, batch: Batch) -> None:
+        for box in batch.boxes:
             source = self.job.sources[box.variable]
             if not source.parts[0].reader.in_memory:
-                for times in self.job.time_boxes(box, strip.times):
-                    source.parts[times.part].reader.prefetch(layout.tile_box(source, times, box))
+                for times in self.job.time_boxes(box, batch.times):
+                    source.parts[times.part].reader.prefetch(layout.box_of(source, times, box))
 
-    def find_missing(self, block: Block) -> None:
-        """Replace NaN by zero and note where it was."""
-        xp = self.device.xp
-        # Any sum shows NaN, so this takes the one that the steps need next.
-        if self.job.pipeline.regressions:
-            block.shift()
-        sums = block.column_sums() if block.shifted else block.column_squares()
-        if bool(xp.isfinite(sums).all()):
-            return None
-        block.shifted = False
-        infinite = xp.isinf(block.values)
-        if bool(infinite.any()):
-            row, column = divmod(int(infinite.argmax()), len(block.cells))
-            raise InputError(f"{self._where(block, row, column)} is infinite, or far too large")
-        del infinite
-        missing = xp.isnan(block.values)
-        if not bool(missing.any()):
-            return None
-        xp.copyto(block.writable(), 0, where=missing)
-        block.observed = xp.logical_not(missing, out=missing)
-        if self.job.plan.cells_are_split and self.job.wanted_cells is None:
-            present = self.device.get(block.observed.any(axis=0))
-            if not present.all():
-                return block.keep_columns(np.flatnonzero(present))
-        return block.simplify_observed()
-
-    def _borrow(self, strip: Strip, each: Each) -> list[Block]:
-        (box,) = strip.boxes
-        (times,) = self.job.time_boxes(box, strip.times)
+    def _borrow(self, batch: Batch, each: Each) -> list[WorkingPanel]:
+        (box,) = batch.boxes
+        (times,) = self.job.time_boxes(box, batch.times)
         read: list[Array] = []
         each([times], lambda times, lane: read.append(self._read(box, times, lane, send=False)))
         values, rows, step = read[0], self.rows[times.rows], self.job.plan.panel_length
@@ -103,22 +86,25 @@ class Loader:
         if self.job.plan.cells_are_split:
             cuts = [slice(start, start + step) for start in range(0, len(box.cells), step)]
             return [
-                Block(self.bench, values[:, c], rows, box.cells[c], borrowed=True) for c in cuts
+                WorkingPanel(self.constants, values[:, c], rows, box.cells[c], borrowed=True)
+                for c in cuts
             ]
         cuts = [slice(start, start + step) for start in range(0, len(rows), step)]
-        return [Block(self.bench, values[c], rows[c], box.cells, borrowed=True) for c in cuts]
+        return [
+            WorkingPanel(self.constants, values[c], rows[c], box.cells, borrowed=True) for c in cuts
+        ]
 
     def _load_columns(
-        self, strip: Strip, present: np.ndarray | None, allocate: Allocate, each: Each
-    ) -> list[Block]:
-        (box,) = strip.boxes
-        first, *others = self.job.time_boxes(box, strip.times)
+        self, batch: Batch, present: np.ndarray | None, allocate: Allocate, each: Each
+    ) -> list[WorkingPanel]:
+        (box,) = batch.boxes
+        first, *others = self.job.time_boxes(box, batch.times)
         if present is not None and not present[box.cells].any():
             return []
         selection: Selection
         panels: Array
         remainder: Array
-        verdicts: list[Array] = []
+        checks: list[Array] = []
 
         def begin(times: TimeBox, lane: Lane) -> None:
             nonlocal selection, panels, remainder
@@ -127,7 +113,7 @@ class Loader:
             selection = self._select(box, kept, present is None and bool(others))
             count, rows = len(selection.cells), len(self.rows)
             width = max(1, min(count, self.job.plan.panel_length))
-            # One allocation, so that a tile is dealt out to all panels with one copy.
+            # One allocation, so that a box is dealt out to all panels with one copy.
             storage, even = allocate(rows * count), count // width * width
             panels = storage[: rows * even].reshape(even // width, rows, width)
             remainder = storage[rows * even :].reshape(rows, count - even)
@@ -135,7 +121,7 @@ class Loader:
 
         def deal(times: TimeBox, lane: Lane, raw: Array | None = None) -> None:
             raw = self._read(box, times, lane) if raw is None else raw
-            values = self._decode(box, times, selection, raw, lane, verdicts)
+            values = self._decode(box, times, selection, raw, lane, checks)
             count, _, width = panels.shape
             dealt = values[:, : count * width].reshape(len(values), count, width)
             panels[:, times.rows] = dealt.transpose(1, 0, 2)
@@ -143,88 +129,82 @@ class Loader:
 
         each([first], begin)
         each(others, deal)
-        self._confirm(verdicts)
-        blocks, start = [], 0
+        self._confirm(checks)
+        loaded, start = [], 0
         for values in (*panels, remainder):
             cells = selection.cells[start : start + values.shape[1]]
             start += len(cells)
             if len(cells):
                 base = self.bases[box.variable]
                 offset = self.device.put(np.full(len(cells), base)) if base else None
-                blocks.append(Block(self.bench, values, self.rows, cells, offset))
-        return blocks
+                loaded.append(WorkingPanel(self.constants, values, self.rows, cells, offset))
+        return loaded
 
-    def row_layout(self, knowledge: Knowledge) -> tuple[list[Selection], np.ndarray, Array | None]:
-        """What all panels of rows share: each box's selection, the cells, and their bases."""
-        layout_ = self._row_layout
-        if (
-            layout_ is None
-            or layout_[0] is not knowledge.present
-            or layout_[1] != knowledge.guessed
-        ):
-            boxes, present = self.job.strips[0].boxes, knowledge.present
-            selections = [
-                self._select(
-                    box, None if present is None else present[box.cells], knowledge.guessed
-                )
-                for box in boxes
-            ]
-            cells = np.concatenate([selection.cells for selection in selections])
-            counts = [len(selection.cells) for selection in selections]
-            bases = np.repeat([self.bases[box.variable] for box in boxes], counts)
-            offset = self.device.put(bases) if any(self.bases) else None
-            layout_ = self._row_layout = present, knowledge.guessed, selections, cells, offset
-        return layout_[2:]
+    def row_layout(self, known: CellStatistics) -> RowLayout:
+        last = self._row_layout
+        if last and last.present is known.present and last.guessed == known.guessed:
+            return last
+        boxes, selections = self.job.batches[0].boxes, []
+        for box in boxes:
+            kept = None if known.present is None else known.present[box.cells]
+            selections.append(self._select(box, kept, known.guessed))
+        cells = np.concatenate([selection.cells for selection in selections])
+        counts = [len(selection.cells) for selection in selections]
+        bases = np.repeat([self.bases[box.variable] for box in boxes], counts)
+        offset = self.device.put(bases) if any(self.bases) else None
+        self._row_layout = RowLayout(selections, cells, offset, known.present, known.guessed)
+        return self._row_layout
 
     def _load_rows(
-        self, strip: Strip, knowledge: Knowledge, allocate: Allocate, each: Each
-    ) -> list[Block]:
-        selections, cells, offset = self.row_layout(knowledge)
-        first, last = strip.times.start * self.job.members, strip.times.stop * self.job.members
+        self, batch: Batch, known: CellStatistics, allocate: Allocate, each: Each
+    ) -> list[WorkingPanel]:
+        selections, cells, offset, *_ = self.row_layout(known)
+        first, last = batch.times.start * self.job.members, batch.times.stop * self.job.members
         storage = allocate((last - first) * len(cells)).reshape(last - first, len(cells))
-        tiles, start = [], 0
-        verdicts: list[Array] = []
-        for box, selection in zip(strip.boxes, selections, strict=True):
+        pieces, start = [], 0
+        checks: list[Array] = []
+        for box, selection in zip(batch.boxes, selections, strict=True):
             columns = slice(start, start + len(selection.cells))
             start = columns.stop
             if len(selection.cells) or selection.doubtful is not None:
-                boxes = self.job.time_boxes(box, strip.times)
-                tiles += [(box, times, selection, columns) for times in boxes]
+                boxes = self.job.time_boxes(box, batch.times)
+                pieces += [(box, times, selection, columns) for times in boxes]
 
-        def fill(tile: tuple[CellBox, TimeBox, Selection, slice], lane: Lane) -> None:
-            box, times, selection, columns = tile
+        def fill(piece: tuple[CellBox, TimeBox, Selection, slice], lane: Lane) -> None:
+            box, times, selection, columns = piece
             place = storage[times.rows.start - first : times.rows.stop - first, columns]
             raw = self._read(box, times, lane)
-            values = self._decode(box, times, selection, raw, lane, verdicts, place)
+            values = self._decode(box, times, selection, raw, lane, checks, place)
             if values is not place:
                 place[...] = values
 
-        each(tiles, fill)
-        self._confirm(verdicts)
-        cuts = self.job.row_cuts
-        may_start = np.ones(last - first, bool) if cuts is None else cuts[first:last]
+        each(pieces, fill)
+        self._confirm(checks)
+        may_start = self.job.pipeline.allowed_cuts[first:last]
         # Equal panels: each costs a whole pass over the other factor, however few rows it has.
         count = max(1, round((last - first) / self.job.plan.panel_length))
         runs = layout.runs(may_start, -(-(last - first) // count))
         rows = self.rows[first:last]
-        return [Block(self.bench, storage[run], rows[run], cells, offset) for run in runs]
+        return [
+            WorkingPanel(self.constants, storage[run], rows[run], cells, offset) for run in runs
+        ]
 
     def _read(self, box: CellBox, times: TimeBox, lane: Lane, send: bool = True) -> Array:
-        """The tile's stored numbers as rows x cells of the box, on the device."""
+        """The box's stored numbers as rows x cells of the box, on the device."""
         lane.check()
         source = self.job.sources[box.variable]
         part = source.parts[times.part]
         if self.device.is_gpu:
-            # The last tile is still being copied from the other buffer.
+            # The last box is still being copied from the other buffer.
             lane.staging, lane.other_staging = lane.other_staging, lane.staging
-        raw = part.reader.read(layout.tile_box(source, times, box), lane.staging)
+        raw = part.reader.read(layout.box_of(source, times, box), lane.staging)
         self.device.wait()
         raw = self.device.send(raw, lane.staging, lane.scratch) if send else raw
         raw = as_matrix(source, times, box, raw)
         return raw if times.picks is None else raw[self.device.put(times.picks)]
 
-    def _confirm(self, verdicts: list[Array]) -> None:
-        if verdicts and not bool(self.device.xp.stack(verdicts).all()):
+    def _confirm(self, checks: list[Array]) -> None:
+        if checks and not bool(self.device.xp.stack(checks).all()):
             raise GuessFailed
 
     def _missing(self, box: CellBox, times: TimeBox, raw: Array) -> Array:
@@ -232,7 +212,7 @@ class Loader:
         return raw != raw if marked is None else marked | (raw != raw)
 
     def _present(self, box: CellBox, times: TimeBox, raw: Array) -> np.ndarray:
-        """Guess from one tile which cells hold data: all of them, if its gaps move."""
+        """Guess from one box which cells hold data: all of them, if its gaps move."""
         missing = self._missing(box, times, raw)
         always = missing.all(axis=0)
         partial = times.rows.stop < len(self.rows)
@@ -255,14 +235,14 @@ class Loader:
         selection: Selection,
         raw: Array,
         lane: Lane,
-        verdicts: list[Array],
+        checks: list[Array],
         place: Array | None = None,
     ) -> Array:
         """The selected cells' values, in `place` if that saves a copy.
 
-        Adds to `verdicts` whether the cells that were taken to be empty are.
+        Adds to `checks` whether the cells that were taken to be empty are.
         """
-        device, dtype = self.device, self.bench.dtype
+        device, dtype = self.device, self.constants.dtype
         packing = self.job.sources[box.variable].parts[times.part].packing
         self.tick(len(raw) * len(box.cells))
 
@@ -271,9 +251,9 @@ class Loader:
             return device.take_columns(raw, columns, out) if len(columns) else out
 
         if selection.doubtful is not None:
-            verdicts.append(self._missing(box, times, take(selection.doubtful)).all())
+            checks.append(self._missing(box, times, take(selection.doubtful)).all())
             # Asking a GPU now would make this lane wait for the copy.
-            if not device.is_gpu and not verdicts[-1]:
+            if not device.is_gpu and not checks[-1]:
                 raise GuessFailed
         in_place = selection.picks is not None and raw.dtype == dtype
         if selection.picks is not None:
@@ -285,20 +265,3 @@ class Loader:
         if place is None and not in_place:
             place = lane.scratch("decoded", raw.shape, dtype)
         return packing.unpack(device, raw, raw if in_place else place, base)
-
-    def _where(self, block: Block, row: int, column: int) -> str:
-        cell = int(block.cells[column])
-        for source in self.job.sources:
-            if cell < source.cell_count:
-                break
-            cell -= source.cell_count
-        dims = (*source.sample_dims, *source.space_dims)
-        flat = int(block.rows[row]) * source.cell_count + cell
-        index = [
-            source.index[d][i]
-            for d, i in zip(dims, np.unravel_index(flat, source.shape(dims)), strict=True)
-        ]
-        part = int(np.searchsorted(source.part_starts, index[0], side="right") - 1)
-        index[0] -= source.part_starts[part]
-        place = ", ".join(f"{dim}={i}" for dim, i in zip(dims, index, strict=True))
-        return f"{source.parts[part].origin}: the value of {source.name} at index {place}"

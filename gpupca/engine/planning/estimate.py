@@ -1,29 +1,47 @@
 """The memory and the time that one way to cut the matrix would take."""
 
+import math
 from dataclasses import dataclass
 
+from gpupca.contracts.costs import Demand
 from gpupca.engine.planning.capacity import Capacity
 from gpupca.engine.planning.plan import Plan
 from gpupca.engine.planning.workload import Workload
-from gpupca.seam import Demand
 
 # Rough rates. Only their ratios matter, and only to choose between plans.
 THREAD_FLOPS = 1.3e11
 GPU_FLOPS = 3e13
+GPU_SMALL_FLOPS = GPU_FLOPS / 20
+"""Of the small problems between the passes."""
+HALF_SPEED_PANEL = 12
+"""A panel this narrow is multiplied at half the rate."""
 SEEK_SECONDS = 5e-5
+PREPARING_SECONDS = 3e-10
+"""For each byte, on a CPU."""
+TOGETHER_SLOWDOWN = 1.05
+"""Lanes that share a batch wait for each other."""
 
-LIBRARY_BYTES = 48 << 20
-"""Modules that load after planning, and the allocator's slack."""
-THREAD_BYTES = 8 << 20
-"""A thread's stack, BLAS buffers and malloc arena."""
-GPU_LIBRARY_BYTES = 512 << 20
-"""Host memory that CUDA's libraries take as they load their kernels."""
-MOST_STRIPS = 20_000
+MOST_BATCHES = 20_000
+"""More would spend their time in Python."""
+BATCHES_FOR_A_LANE = 8
+"""With this many each, lanes finish at about the same time."""
+FEW_BATCHES_FOR_A_LANE = 4
+"""From this many on, sharing a batch among the lanes gains nothing."""
+CHUNK_COPIES = 2.5
+"""The stored chunk, the inflated one and the unshuffled one."""
+BOX_COPIES = 3
+"""The box as read, its wanted cells, and those unpacked."""
+BYTES_FOR_A_LINE, BYTES_FOR_A_TERM = 64, 16
+"""Labels, weights and counts of each cell and sample; and each number fitted for a cell."""
+MANY_TERMS = 20
+"""From this many on, the steps gather a copy of the panel."""
+GPU_BUSY_LANES = 2
+"""On a GPU the lanes wait for the same device, so only two hold a panel's temporaries."""
 
 
-def fixed_bytes(capacity: Capacity) -> int:
-    """Host memory that no plan can do without."""
-    return capacity.resident + LIBRARY_BYTES + GPU_LIBRARY_BYTES * capacity.on_gpu
+def with_mask(size: int) -> int:
+    """A cached panel may keep a bit for each value of four bytes."""
+    return size * 33 // 32
 
 
 @dataclass
@@ -41,126 +59,160 @@ class Cut:
 
     def __post_init__(self) -> None:
         work = self.work
-        self.length, self.line = work.along(self.cells_are_split)
-        self.share = -(-self.length // self.capacity.workers)
-        along, self.across = (work.chunk_cells, work.chunk_rows)[
-            :: 1 if self.cells_are_split else -1
-        ]
+        self.length, self.line_bytes = work.along(self.cells_are_split)
+        self.share = math.ceil(self.length / self.capacity.workers)
+        along, self.chunk_across, self.fewest = work.chunk_rows, work.chunk_cells, work.fewest_rows
+        if self.cells_are_split:
+            along, self.chunk_across, self.fewest = work.chunk_cells, work.chunk_rows, 1
         self.chunk = min(self.length, along)
-        # A strip's last panel is narrow, and compresses to as much as a whole group.
-        self.fewest = max(1, 4 * self.demand.group) if self.cells_are_split else work.fewest_rows
+        self.passes = self.demand.passes + work.extra_passes(self.cells_are_split)
+        prepared = self.share * self.line_bytes * work.pipeline.rows // work.rows
+        self.prepared_bytes = 0 if self.borrow else with_mask(prepared)
 
     def plan(self) -> Plan | None:
         """None if it does not fit."""
-        work, capacity, line, chunk = self.work, self.capacity, self.line, self.chunk
-        pipeline, gpu, strip = work.pipeline, capacity.on_gpu, self._best_strip()
-        tile = self._tile_bytes(strip)
-        host, spare = self._host_and_spare_bytes(tile)
+        capacity, batch = self.capacity, self._best_batch()
+        box = self._box_bytes(batch)
+        host, spare = self._host_and_spare_bytes(box)
         if spare < 0 or host > capacity.budget:
             return None
-
-        # What is spare holds the strips being loaded, and the cache.
-        kept = 0 if self.borrow else self.share * line * pipeline.rows // work.rows * 33 // 32
-        holders = 1 if self.together else self.lanes
-        loading = holders * strip * line
-        passes = self.demand.passes + work.extra_passes(self.cells_are_split)
-        if self.borrow or (passes > 1 and not pipeline.resamples and kept <= spare):
-            loading = 0
-        elif loading > spare:
-            strip = spare // (holders * line)
-            strip = strip // chunk * chunk or strip
-            loading = holders * strip * line
-            if strip < max(self.fewest, self.panel // 2, 1):
-                return None
-        panel, strips = min(self.panel, strip), -(-self.share // strip)
-        if panel < self.demand.group or (self.together and strips >= 4 * self.lanes):
+        # What is spare holds the batches being loaded, and the cache.
+        batch, loading = self._fitting_batch(batch, spare)
+        if not batch:
             return None
-        cache = (spare - loading) * (passes > 1)
-        host_cache = (capacity.budget - host) * (gpu and cache < kept and not work.in_memory)
-        whole_strips = (cache + host_cache) // max(1, kept // strips) / strips
-        cached = 1.0 if cache + host_cache >= kept else min(whole_strips, 0.99)
-        first_reads = 1 + (pipeline.resamples and not self.cells_are_split and not work.fixed)
-        reads = first_reads + (passes - first_reads) * (1 - cached)
-        if not work.seekable:
-            reads *= -(-chunk // strip)
-        seconds = self._reading_seconds(strip, tile, reads) + self._computing_seconds(panel)
-        on_device = min(kept, cache)
+        batches = math.ceil(self.share / batch)
+        if self.together and batches >= FEW_BATCHES_FOR_A_LANE * self.lanes:
+            return None
+        cache = min(spare - loading, capacity.cache_limit) if self.passes > 1 else 0
+        on_device, host_cache = min(self.prepared_bytes, cache), 0
+        peak = host + loading + on_device
+        if capacity.on_gpu:
+            if cache < self.prepared_bytes and not self.work.in_memory:
+                host_cache = min(capacity.budget - host, capacity.host_cache_limit)
+            peak = host + min(host_cache, self.prepared_bytes - on_device)
+        cached = self._cached_share(cache + host_cache, batches)
+        panel, reads = min(self.panel, batch), self._reads(batch, cached)
+        seconds = reads * self._reading_seconds(batch, box) + self._computing_seconds(panel)
         return Plan(
             demand=self.demand,
             cells_are_split=self.cells_are_split,
             panel_length=panel,
-            strip_length=strip,
-            tile_values=max(1, int(capacity.tile_bytes / work.dtype.itemsize / work.spread)),
-            cut_chunks=strip < chunk,
+            batch_length=batch,
+            box_values=max(
+                1, int(capacity.box_bytes / self.work.dtype.itemsize / self.work.spread)
+            ),
+            cut_chunks=batch < self.chunk,
             lanes=self.lanes,
             together=self.together,
             borrow=self.borrow,
-            data_bytes=work.data_bytes,
             cache_bytes=cache,
             host_cache_bytes=host_cache,
             cached=cached,
-            passes=passes,
+            passes=self.passes,
             reads=reads,
-            peak_bytes=host + (min(host_cache, kept - on_device) if gpu else loading + on_device),
-            seconds=seconds * (1.05 if self.together else 1),
+            peak_bytes=peak,
+            seconds=seconds * TOGETHER_SLOWDOWN if self.together else seconds,
         )
 
-    def _best_strip(self) -> int:
-        """Its length where memory is no object: whole chunks, and enough strips for all lanes."""
+    def _best_batch(self) -> int:
+        """Its length where memory is no object: whole chunks, and enough batches for all lanes."""
         least, share, chunk = max(self.panel, self.fewest), self.share, self.chunk
-        wanted = max(self.capacity.strip_bytes // self.line, self.length // MOST_STRIPS, least)
+        wanted = self.capacity.batch_bytes // self.line_bytes
+        wanted = max(wanted, self.length // MOST_BATCHES, least)
         if self.lanes > 1 and not self.together and not self.capacity.on_gpu:
-            wanted = max(min(wanted, share // (8 * self.lanes)), least)
-        return share if wanted >= share else min(share, max(chunk, wanted // chunk * chunk))
+            wanted = max(min(wanted, share // (BATCHES_FOR_A_LANE * self.lanes)), least)
+        if wanted >= share:
+            return share
+        return min(share, max(chunk, wanted // chunk * chunk))
 
-    def _tile_bytes(self, strip: int) -> int:
+    def _fitting_batch(self, batch: int, spare: int) -> tuple[int, int]:
+        """The batch's length, or 0 if none fits, and the bytes that loading takes meanwhile."""
+        fits = self.prepared_bytes <= min(spare, self.capacity.cache_limit)
+        loads_into_cache = fits and self.passes > 1 and not self.work.pipeline.resamples
+        if self.borrow or loads_into_cache:
+            return batch, 0
+        line = self.line_bytes if self.together else self.lanes * self.line_bytes
+        if batch * line > spare:
+            batch = spare // line
+            batch = batch // self.chunk * self.chunk or batch
+            if batch < max(self.fewest, self.panel // 2):
+                return 0, 0
+        return batch, batch * line
+
+    def _cached_share(self, room: int, batches: int) -> float:
+        if room >= self.prepared_bytes:
+            return 1.0
+        whole_batches = room // max(1, self.prepared_bytes // batches)
+        return min(whole_batches / batches, 0.99)
+
+    def _reads(self, batch: int, cached: float) -> float:
+        work, first_reads = self.work, 1
+        if work.pipeline.resamples and not self.cells_are_split and not work.fixed:
+            # Panels that wait for their fit are not yet small enough for the cache.
+            first_reads = 2
+        reads = first_reads + (self.passes - first_reads) * (1 - cached)
+        return reads if work.seekable else reads * math.ceil(self.chunk / batch)
+
+    def _box_bytes(self, batch: int) -> int:
         work = self.work
-        least = min(self.chunk, strip) * (work.members if work.seekable else self.across)
+        least = min(self.chunk, batch) * (work.members if work.seekable else self.chunk_across)
         needed = int(least * work.dtype.itemsize * work.spread)
-        return min(work.data_bytes, max(self.capacity.tile_bytes, needed))
+        return min(work.data_bytes, max(self.capacity.box_bytes, needed))
 
-    def _host_and_spare_bytes(self, tile: int) -> tuple[int, int]:
-        """What the host holds apart from strips, and what the device has left for them."""
+    def _host_and_spare_bytes(self, box: int) -> tuple[int, int]:
+        """What the host holds apart from batches, and what the device has left for them."""
         work, capacity, lanes = self.work, self.capacity, self.lanes
-        reading = 0 if self.borrow else tile + int(2.5 * work.chunk_bytes)
-        per_cell = (64 + 16 * work.pipeline.terms) * work.all_cells + 64 * work.rows
-        computing = self._solving_bytes() + lanes * 3 * tile * (not self.borrow)
-        host = fixed_bytes(capacity) + per_cell + lanes * (THREAD_BYTES + reading)
+        statistics = (BYTES_FOR_A_LINE + BYTES_FOR_A_TERM * work.pipeline.terms) * work.all_cells
+        statistics += BYTES_FOR_A_LINE * work.rows
+        host = capacity.fixed_bytes + statistics + lanes * capacity.thread_bytes
+        computing = self._solving_bytes()
+        if not self.borrow:
+            host += lanes * (box + int(CHUNK_COPIES * work.chunk_bytes))
+            computing += lanes * BOX_COPIES * box
         if capacity.gpu_bytes is None:
             return host + computing, capacity.budget - host - computing
-        host += lanes * tile + self.demand.shared_bytes // 2
-        return host, capacity.gpu_bytes - computing - per_cell
+        # Each lane's second pinned buffer, and the factors as they come back.
+        host += lanes * box + self.demand.shared_bytes // 2
+        return host, capacity.gpu_bytes - computing - statistics
 
     def _solving_bytes(self) -> int:
-        work, demand, panel_bytes = self.work, self.demand, self.panel * self.line
-        # On a GPU the lanes wait for the same device, so only two hold a panel's temporaries.
-        busy = min(self.lanes, 2) if self.capacity.on_gpu else self.lanes
+        work, demand, panel_bytes = self.work, self.demand, self.panel * self.line_bytes
+        busy = min(self.lanes, GPU_BUSY_LANES) if self.capacity.on_gpu else self.lanes
         working = demand.lane_bytes + demand.panel_copies * panel_bytes
         if self.borrow and self.capacity.on_gpu:
             return int(demand.shared_bytes + busy * working)
-        terms = work.pipeline.terms
-        temporaries = (0.75 + (work.pipeline.resamples or terms > 20 or work.fills)) * panel_bytes
-        fitting = 32 * terms * (self.panel if self.cells_are_split else work.cells)
-        # Panels of rows are fitted in passes of their own, before the solver holds anything.
-        working = max(working, temporaries + fitting * self.cells_are_split) + panel_bytes / 4
-        return int(max(demand.shared_bytes + busy * working, busy * (temporaries + fitting)))
+        # A mask is a quarter of a panel. Preparing takes three, and one stays for the function.
+        mask_bytes, terms = panel_bytes / 4, work.pipeline.terms
+        preparing = 3 * mask_bytes
+        if work.pipeline.resamples or terms > MANY_TERMS or work.fills:
+            preparing += panel_bytes
+        fitting = (
+            2 * BYTES_FOR_A_TERM * terms * (self.panel if self.cells_are_split else work.cells)
+        )
+        # Panels of samples are fitted in passes of their own, before the solver holds anything.
+        working = max(working, preparing + fitting * self.cells_are_split) + mask_bytes
+        return int(max(demand.shared_bytes + busy * working, busy * (preparing + fitting)))
 
-    def _reading_seconds(self, strip: int, tile: int, reads: float) -> float:
-        work, share, strips = self.work, self.share, -(-self.share // strip)
+    def _reading_seconds(self, batch: int, box: int) -> float:
+        work, share, batches = self.work, self.share, math.ceil(self.share / batch)
         if self.together:
-            parallel: float = min(self.lanes, max(1, strip * self.line // tile))
+            parallel: float = min(self.lanes, max(1, batch * self.line_bytes // box))
         else:
-            parallel = share / min(share, -(-strips // self.lanes) * strip)
-        for_a_byte = 1 / work.read_rate + (0 if self.capacity.on_gpu else 3e-10)
-        seconds = share * self.line * for_a_byte / parallel
-        if strip < self.chunk and work.seekable and not work.in_memory:
-            seconds += strips * (self.line // work.dtype.itemsize) / self.across * SEEK_SECONDS
-        return reads * seconds
+            parallel = share / min(share, math.ceil(batches / self.lanes) * batch)
+        for_a_byte = 1 / work.read_rate + PREPARING_SECONDS * (not self.capacity.on_gpu)
+        seconds = share * self.line_bytes * for_a_byte / parallel
+        if batch < self.chunk and work.seekable and not work.in_memory:
+            seeks = batches * (self.line_bytes // work.dtype.itemsize) / self.chunk_across
+            seconds += seeks * SEEK_SECONDS
+        return seconds
 
     def _computing_seconds(self, panel: int) -> float:
-        work, gpu, item = self.work, self.capacity.on_gpu, self.work.dtype.itemsize
-        threads = (self.capacity.threads * self.lanes) ** 0.5
-        rate = (GPU_FLOPS if gpu else THREAD_FLOPS * threads * 4 / item) * panel / (panel + 12)
-        values = self.share * self.line / item * work.pipeline.rows / work.rows
-        between = self.demand.serial_flops / (GPU_FLOPS / 20 if gpu else THREAD_FLOPS)
-        return self.demand.flops * values / rate + between
+        work, item = self.work, self.work.dtype.itemsize
+        rate, small_rate = GPU_FLOPS, GPU_SMALL_FLOPS
+        if not self.capacity.on_gpu:
+            # Threads within BLAS gain less than lanes do.
+            threads = (self.capacity.threads * self.lanes) ** 0.5
+            rate, small_rate = THREAD_FLOPS * threads * 4 / item, THREAD_FLOPS
+        rate *= panel / (panel + HALF_SPEED_PANEL)
+        values = self.share * self.line_bytes / item * work.pipeline.rows / work.rows
+        return self.demand.flops * values / rate + self.demand.serial_flops / small_rate

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.contracts.panel import PanelFunction
 from gpupca.engine.planning import layout
 from gpupca.engine.planning.layout import CellBox, TimeBox
 from gpupca.engine.planning.plan import Plan
 from gpupca.field.infill import Infill
-from gpupca.field.pipeline import Fitted, Pipeline
-from gpupca.seam import PanelFunction
+from gpupca.field.operations.base import Fitted
+from gpupca.field.pipeline import Pipeline
 from gpupca.sources.source import Source
 
 
 @dataclass(frozen=True, eq=False)
-class Strip:
+class Batch:
     boxes: list[CellBox]
     times: slice
 
@@ -33,6 +34,11 @@ class Job:
     """Given with coefficients from an earlier fit, which no sweep then changes."""
     infill: Infill | None = None
 
+    @property
+    def panels_fit_themselves(self) -> bool:
+        """Panels of whole series fit the steps on first sight, and again whenever they are read."""
+        return self.plan.cells_are_split and self.wanted_cells is None
+
     @cached_property
     def cell_count(self) -> int:
         return sum(source.cell_count for source in self.sources)
@@ -42,40 +48,34 @@ class Job:
         return self.pipeline.input_rows // len(self._edges[0])
 
     @cached_property
-    def strips(self) -> list[Strip]:
+    def batches(self) -> list[Batch]:
         plan, times = self.plan, len(self._edges[0])
         if plan.cells_are_split:
-            boxes = self._cell_boxes(plan.strip_length, plan.cut_chunks)
-            return [Strip([box], slice(0, times)) for box in boxes]
-        target = max(1, plan.strip_length // self.members)
-        may_start = np.ones(times, bool)
-        if self.pipeline.resamples:
-            may_start = self.pipeline.allowed_cuts()[:: self.members]
+            boxes = self._cell_boxes(plan.batch_length, plan.cut_chunks)
+            return [Batch([box], slice(0, times)) for box in boxes]
+        target = max(1, plan.batch_length // self.members)
+        may_start = self.pipeline.allowed_cuts[:: self.members]
         aligned = may_start & np.logical_and.reduce([edges > 0 for edges in self._edges])
         runs = layout.runs(aligned, target)
         if max(run.stop - run.start for run in runs) > target:
             runs = layout.runs(may_start, target)
         deep = max(layout.chunk_lengths(source)[source.time_dim] for source in self.sources)
-        width = plan.tile_values // (deep * self.members)
+        width = plan.box_values // (deep * self.members)
         boxes = self._cell_boxes(self.cell_count if plan.borrow else max(1, width), False)
-        return [Strip(boxes, run) for run in runs]
+        return [Batch(boxes, run) for run in runs]
 
     @cached_property
     def row_cells(self) -> np.ndarray:
-        """The cells of a panel of rows, in its order, before any empty ones are dropped."""
-        return np.concatenate([box.cells for box in self.strips[0].boxes])
+        """The cells of a panel of samples, in its order, before any empty ones are dropped."""
+        return np.concatenate([box.cells for box in self.batches[0].boxes])
 
     def time_boxes(self, box: CellBox, times: slice) -> list[TimeBox]:
-        source, rows = self.sources[box.variable], self.plan.tile_values // len(box.cells)
+        source, rows = self.sources[box.variable], self.plan.box_values // len(box.cells)
         rows = self.pipeline.input_rows if self.plan.borrow else rows
         seekable = source.parts[0].reader.seekable
         deep = layout.chunk_lengths(source)[source.time_dim]
         edges = self._edges[box.variable]
         return layout.time_boxes(source, edges, times, rows, seekable and deep > 2 * rows)
-
-    @cached_property
-    def row_cuts(self) -> np.ndarray | None:
-        return self.pipeline.allowed_cuts() if self.pipeline.resamples else None
 
     @cached_property
     def _edges(self) -> list[np.ndarray]:
@@ -86,7 +86,7 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Knowledge:
+class CellStatistics:
     """What earlier passes have found, for each cell of the field."""
 
     fitted: Fitted = field(default_factory=dict)
@@ -95,7 +95,7 @@ class Knowledge:
     guessed: bool = False
     """Whether `present` comes from a few maps only, and must be checked."""
     scale: np.ndarray | None = None
-    """What panels are multiplied by. Panels of whole series add their own standardizing."""
+    """What panels are multiplied by. In the survey, panels that fit themselves add to it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,16 +105,10 @@ class Task:
     number: int
     function: PanelFunction | None
     arguments: tuple[Any, ...]
-    gains: tuple[float, ...]
-    """A further factor for each variable."""
     surveying: bool
     """Whether the pass reports what it fits and measures."""
     lanes: int
     cache_bytes: int
-
-
-class DeviceFull(Exception):
-    """A GPU's memory ran out during a pass."""
 
 
 class GuessFailed(Exception):

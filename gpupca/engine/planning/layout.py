@@ -1,7 +1,7 @@
-"""Cuts a field into strips and tiles that follow its chunks.
+"""Cuts a field into batches and boxes that follow its chunks.
 
-A *tile* is one read: a time box by a cell box. A *strip* is the tiles that make some whole panels:
-one cell box at all times if the cells are split, or a run of times in all cells otherwise.
+A *box* is one read: some times of some cells. A *batch* is the boxes that make some whole panels:
+some cells at all times if the cells are split, or a run of times in all cells otherwise.
 """
 
 import itertools
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.engine.merge import as_slice
 from gpupca.sources.reader import Box
 from gpupca.sources.source import Source
 
@@ -34,7 +35,7 @@ class TimeBox:
     rows: slice
 
 
-def tile_box(source: Source, times: TimeBox, cells: CellBox) -> Box:
+def box_of(source: Source, times: TimeBox, cells: CellBox) -> Box:
     sides = times.sides | cells.sides
     return tuple(sides[dim] for dim in source.dims)
 
@@ -55,18 +56,17 @@ def cell_boxes(
         groups = _groups(source, dims, target, cut_chunks)
         shape = source.shape(source.space_dims)
         steps = [math.prod(shape[source.space_dims.index(dim) + 1 :]) for dim in dims]
+        kept = source.mask
+        if keep is not None:
+            own = keep[first : first + source.cell_count]
+            kept = own if kept is None else own & kept
         for positions in itertools.product(*groups):
             stored = [source.index[dim][own] for dim, own in zip(dims, positions, strict=True)]
             sides, picks = _bounding_box(dims, stored)
             cells = _flat(positions, steps) + first if first else _flat(positions, steps)
-            wanted = None if source.mask is None else source.mask[cells - first]
-            if keep is not None:
-                wanted = keep[cells] if wanted is None else wanted & keep[cells]
-            if wanted is not None and not wanted.all():
-                cells, picks = (
-                    cells[wanted],
-                    np.flatnonzero(wanted) if picks is None else picks[wanted],
-                )
+            if kept is not None and not (wanted := kept[cells - first]).all():
+                cells = cells[wanted]
+                picks = np.flatnonzero(wanted) if picks is None else picks[wanted]
             if len(cells):
                 boxes.append(CellBox(variable, sides, picks, cells))
         first += source.cell_count
@@ -78,11 +78,10 @@ def time_edges(source: Source) -> np.ndarray:
     stored, axis = source.index[source.time_dim], source.dims.index(source.time_dim)
     if len(source.parts) == 1 and source.time_dim not in source.narrowed:
         edges, lengths = np.zeros(len(stored), np.int8), source.parts[0].reader.chunks[axis]
-        edges[
-            np.cumsum(lengths[:-1], dtype=int)
-            if isinstance(lengths, tuple)
-            else slice(None, None, lengths)
-        ] = 1
+        if isinstance(lengths, tuple):
+            edges[np.cumsum(lengths[:-1], dtype=int)] = 1
+        else:
+            edges[::lengths] = 1
         return edges
     parts = np.searchsorted(source.part_starts, stored, side="right") - 1
     chunks = np.empty(len(stored), int)
@@ -128,13 +127,6 @@ def time_boxes(
         )
         boxes.append(TimeBox(part, sides, picks, slice(first * members, last * members)))
     return boxes
-
-
-def as_slice(index: np.ndarray) -> slice | np.ndarray:
-    """A slice if the indices are consecutive, since that is much faster."""
-    if len(index) and index[-1] - index[0] == len(index) - 1 and (index[1:] > index[:-1]).all():
-        return slice(int(index[0]), int(index[-1]) + 1)
-    return index
 
 
 def _groups(

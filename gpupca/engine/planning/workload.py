@@ -1,56 +1,40 @@
 """What the planner needs to know of a field, none of which takes a read."""
 
 import math
-from collections.abc import Sequence
 from copy import copy
 
 import numpy as np
 
 from gpupca.engine.planning.layout import chunk_lengths
-from gpupca.field.pipeline import STANDARDIZING, Pipeline
+from gpupca.engine.planning.plan import Plan
+from gpupca.field.field import Field
+from gpupca.field.pipeline import Pipeline
 from gpupca.sources.source import Source
 
 
 class Workload:
-    def __init__(
-        self,
-        sources: Sequence[Source],
-        pipeline: Pipeline,
-        dtype: np.dtype,
-        fixed: bool,
-        fills: bool,
-    ) -> None:
-        """`fixed` steps were fitted earlier, and with `fills` the gaps get estimates."""
-        self.fills = fills
-        self.sources, self.pipeline, self.dtype, self.fixed = sources, pipeline, dtype, fixed
-        self.all_cells = sum(source.cell_count for source in sources)
-        self.cells = max(
-            1, sum(s.cell_count if s.mask is None else int(s.mask.sum()) for s in sources)
-        )
+    def __init__(self, field: Field, pipeline: Pipeline, dtype: np.dtype, fixed: bool) -> None:
+        """`fixed` steps were fitted earlier."""
+        self.label, self.sources, self.fills = field.label, field.sources, bool(field.infill)
+        self.pipeline, self.dtype, self.fixed = pipeline, dtype, fixed
+        self.all_cells = field.shape[1]
+        self.cells = max(1, sum(map(_unmasked_cells, self.sources)))
         self.present_cells: int | None = None
         """How many hold data, once a pass has found that out."""
         self.rows = pipeline.input_rows
+        self.members = self.rows // len(self.sources[0].clock)
         self.data_bytes = self.rows * self.cells * dtype.itemsize
-        readers = [part.reader for source in sources for part in source.parts]
-        self.seekable = all(reader.seekable for reader in readers)
-        self.in_memory = all(reader.in_memory for reader in readers)
-        self.on_gpu = all(reader.gpu is not None and reader.in_memory for reader in readers)
-        self.read_rate = min(reader.bytes_per_second for reader in readers)
-        self.chunk_bytes = max(
-            0 if r.seekable else math.prod(r.chunk_shape) * r.dtype.itemsize for r in readers
-        )
-        self.members = self.rows // len(sources[0].index[sources[0].time_dim])
-        lengths = [(source, chunk_lengths(source)) for source in sources]
-        self.chunk_rows = self.members * max(own[s.time_dim] for s, own in lengths)
-        self.chunk_cells = max(math.prod(own[d] for d in s.space_dims) for s, own in lengths)
-        self.spread = max(map(_spread, sources))
-        self.fewest_rows = self.members
-        if pipeline.resamples:
-            cuts = np.append(np.flatnonzero(pipeline.allowed_cuts()), self.rows)
-            self.fewest_rows = max(self.members, int(np.diff(cuts).max()))
+        self.fewest_rows = max(self.members, pipeline.longest_uncut_run)
+        self._describe_storage()
+
+    @property
+    def is_ready_in_memory(self) -> bool:
+        """Whether the caller's array is the matrix itself, so that panels can be views of it."""
+        untouched = self.pipeline.changes_nothing and not self.fixed and len(self.sources) == 1
+        return self.in_memory and untouched and self.sources[0].is_plain_matrix(self.dtype)
 
     def without_empty_cells(self) -> "Workload":
-        """Panels of rows never hold them. Panels of columns may, until they have been looked at."""
+        """Panels of samples never hold them. Panels of cells may, until they are looked at."""
         if self.present_cells is None:
             return self
         smaller = copy(self)
@@ -64,15 +48,39 @@ class Workload:
         length = self.cells if cells_are_split else self.rows
         return length, self.data_bytes // length
 
+    def describe_panels(self, plan: Plan) -> str:
+        count = math.ceil(self.along(plan.cells_are_split)[0] / plan.panel_length)
+        return f"{count} of {plan.panel_length} {'cells' if plan.cells_are_split else 'samples'}"
+
     def extra_passes(self, cells_are_split: bool) -> int:
-        """Panels of rows cannot fit the steps by themselves, and no panel can balance variables."""
+        """Panels of samples cannot fit the steps alone, and no panel can balance variables."""
         if self.fixed:
             return 0
-        standardizes = any(op.name == STANDARDIZING for op in self.pipeline.fitted_operations)
         several = len(self.sources) > 1
         if cells_are_split:
             return several
-        return bool(self.pipeline.regressions) + (standardizes or several)
+        return bool(self.pipeline.regressions) + (self.pipeline.standardizes or several)
+
+    def _describe_storage(self) -> None:
+        readers = [part.reader for source in self.sources for part in source.parts]
+        self.seekable = all(reader.seekable for reader in readers)
+        self.in_memory = all(reader.in_memory for reader in readers)
+        self.on_gpu = self.in_memory and all(reader.gpu is not None for reader in readers)
+        self.read_rate = min(reader.bytes_per_second for reader in readers)
+        whole_chunks = (r for r in readers if not r.seekable)
+        sizes = (math.prod(r.chunk_shape) * r.dtype.itemsize for r in whole_chunks)
+        self.chunk_bytes = max(sizes, default=0)
+        self.spread = max(map(_spread, self.sources))
+        self.chunk_rows = self.chunk_cells = 1
+        for source in self.sources:
+            lengths = chunk_lengths(source)
+            cells = math.prod(lengths[dim] for dim in source.space_dims)
+            self.chunk_rows = max(self.chunk_rows, self.members * lengths[source.time_dim])
+            self.chunk_cells = max(self.chunk_cells, cells)
+
+
+def _unmasked_cells(source: Source) -> int:
+    return source.cell_count if source.mask is None else int(source.mask.sum())
 
 
 def _spread(source: Source) -> float:
@@ -82,5 +90,5 @@ def _spread(source: Source) -> float:
         min(chunks[dim], int(np.ptp(source.index[dim]) + 1) / len(source.index[dim]))
         for dim in source.narrowed
     )
-    masked = 1.0 if source.mask is None else 1 / max(float(source.mask.mean()), 1e-3)
-    return math.prod(ratios) * masked
+    unmasked = max(_unmasked_cells(source) / source.cell_count, 1e-3)
+    return math.prod(ratios) / unmasked

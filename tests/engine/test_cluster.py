@@ -52,7 +52,7 @@ def test_the_same_answer_as_locally(client, path, solver):
     assert "3 workers" in result.run.device and result.run.reads <= (3 if solver == "exact" else 1)
     assert_contract(result, WEIGHTED)
     np.testing.assert_allclose(result.project(path), result.pcs, atol=1e-3)
-    assert not any(client.run(lambda: len(cluster._stores)).values())
+    assert not any(client.run(lambda: len(cluster._runners)).values())
 
 
 def test_steps_and_gaps(client, tmp_path):
@@ -107,13 +107,13 @@ def test_a_worker_is_killed_mid_pass(client, path, tmp_path, monkeypatch, in_pas
         killed.append(busy[0])
         (signals / "go").touch()
 
-    def interfering(self, task, knowledge, tick):
+    def interfering(self, task, known, tick):
         if task.number >= in_pass and task.function and not killed:
             task = replace(
                 task, function=held_back, arguments=(task.function, signals, *task.arguments)
             )
             threading.Thread(target=kill, daemon=True).start()
-        return run(self, task, knowledge, tick)
+        return run(self, task, known, tick)
 
     monkeypatch.setattr(cluster.Cluster, "run", interfering)
     assert_contract(gpupca.eof(path, 4, solver="randomized"), WEIGHTED)

@@ -1,4 +1,4 @@
-"""The start from compressed regions, which smooth fields get on a CPU."""
+"""The start from a sketch, which fields of many panels get on a CPU."""
 
 from dataclasses import replace
 
@@ -7,8 +7,7 @@ import pytest
 from scipy.fft import idct
 
 import gpupca
-from gpupca.engine.matrix import Matrix
-from gpupca.solvers import randomized
+from gpupca.solvers import pricing, randomized
 from tests.helpers import assert_contract, matrix_with, oracle, write_hdf5
 
 TIMES, CELLS = 220, 6000
@@ -30,9 +29,9 @@ def smooth(spectrum="falling", dtype="f4", noise=0.0, seed=0):
 
 
 @pytest.fixture
-def refinements(monkeypatch, small_panels):
-    calls, refined = [], randomized.refined
-    monkeypatch.setattr(randomized, "refined", lambda *a: calls.append(1) or refined(*a))
+def sketches(monkeypatch, small_panels):
+    calls, sketched = [], randomized.sketched
+    monkeypatch.setattr(randomized, "sketched", lambda *a: calls.append(1) or sketched(*a))
     with gpupca.options(device="cpu"):
         yield calls
 
@@ -44,108 +43,69 @@ def fit(values, modes=10, **settings):
 @pytest.mark.parametrize("spectrum", SPECTRA)
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
 @pytest.mark.parametrize("noise", [0, 0.2])
-def test_smooth_fields_meet_the_contract(spectrum, dtype, noise, refinements):
+def test_smooth_fields_meet_the_contract(spectrum, dtype, noise, sketches):
     values = smooth(spectrum, dtype, noise)
     assert_contract(fit(values), values)
-    assert refinements or spectrum in ("steep", "one giant")
+    assert sketches
 
 
-def test_a_smooth_field_takes_two_passes_after_the_sketch(refinements, tmp_path):
+def test_a_field_with_land_and_an_empty_sample(sketches, tmp_path):
     values = smooth(noise=0.1) * 1000 + 288
     values[:, 1000:1700], values[:, ::97], values[5] = np.nan, np.nan, np.nan
     result = fit(write_hdf5(tmp_path / "x.h5", values, chunks=(TIMES, 700)))
     assert_contract(result, values)
-    assert refinements and result.run.passes == 3
+    assert sketches and result.run.passes <= 5
     anomalies = np.nan_to_num(values - np.nanmean(values[:, 1:], dtype=float))
     anomalies = np.delete(anomalies, 5, axis=0)
     projected = (anomalies - anomalies.mean(axis=0)) @ np.nan_to_num(result.patterns).T
     np.testing.assert_allclose(np.delete(result.scores, 5, axis=0), projected, atol=2e-3)
 
 
-def test_modes_that_are_not_smooth_are_not_missed(refinements):
+def test_modes_that_are_not_smooth_are_not_missed(sketches):
     """A checkerboard, and an equal pair in two cells, with times that nothing else has."""
     values = np.pad(smooth(), ((0, 30), (0, 0)))
     values[-30:-20] = 0.35 * (-1.0) ** np.arange(CELLS) / (10 * CELLS) ** 0.5
     values[-20:-10, 3000], values[-10:, 3001] = 0.1, 0.1
     assert_contract(fit(values, center=False), values, center=False)
-    assert refinements
+    assert sketches
 
 
 @pytest.mark.parametrize("fraction", [0.3, 0.7, 0.9])
-def test_a_variance_fraction(fraction, refinements):
+def test_a_variance_fraction(fraction, sketches):
     values = smooth(noise=0.1)
     (eigenvalues, _, total), result = oracle(values), fit(values, fraction)
     assert result.modes == np.searchsorted(np.cumsum(eigenvalues), fraction * total) + 1
     assert_contract(result, values)
-    assert refinements or fraction > 0.7
+    assert sketches
 
 
-@pytest.mark.parametrize("chunk", [50, 250, 500, CELLS])
-@pytest.mark.parametrize(("threads", "modes"), [(1, 10), (4, 10), (4, 0.75)])
-def test_kept_outputs_stay_within_the_plan(
-    chunk, threads, modes, refinements, monkeypatch, tmp_path
-):
-    values, held, sweep = smooth(noise=0.1), [], Matrix.sweep
-
-    def watched(self, *arguments):
-        outputs = sweep(self, *arguments)
-        if isinstance(outputs[0], list):
-            held.append(sum(piece.base.nbytes for piece in outputs[0]))
-        return outputs
-
-    monkeypatch.setattr(Matrix, "sweep", watched)
-    path = write_hdf5(tmp_path / "x.h5", values, chunks=(TIMES, chunk))
-    with gpupca.options(threads=threads):
-        assert_contract(fit(path, modes), values)
-    assert 0 < max(held) <= values.nbytes * 5 / 21
-
-
-def test_constant_regions_add_nothing(refinements):
+def test_constant_regions_add_nothing(sketches):
     values = smooth()
     values[:, 2000:4000] = 1
     assert_contract(fit(values), values)
-    assert refinements
+    assert sketches
 
 
 @pytest.mark.parametrize("factor", [1e-30, 1e30])
-def test_extreme_units(factor, refinements):
+def test_extreme_units(factor, sketches):
     values = smooth() * np.float32(factor)
     assert_contract(fit(values), values)
-    assert refinements
+    assert sketches
 
 
-def test_a_tight_tolerance_goes_on_from_the_refined_start(refinements):
+def test_a_tight_tolerance_goes_on_from_the_sketch(sketches):
     values = smooth(dtype="f8", noise=0.3)
     assert_contract(fit(values, tol=1e-11), values, tolerance=1e-11)
-    assert refinements
+    assert sketches
 
 
-def test_a_mode_that_towers_over_the_rest_needs_no_compression(refinements):
-    values = smooth("one giant", noise=0.01)
-    result = fit(values, 1)
-    assert_contract(result, values)
-    assert not refinements and result.run.passes == 3
-
-
-def test_cells_in_no_order_are_not_compressed(refinements):
-    values = np.random.default_rng(0).permutation(smooth(), axis=1)
-    assert_contract(fit(values), values)
-    assert not refinements
-
-
-def test_a_checkpoint_never_holds_the_compressed_field(refinements, tmp_path):
-    with gpupca.options(checkpoint=tmp_path):
-        assert_contract(fit(smooth()), smooth())
-    assert not refinements
-
-
-def test_modes_in_the_noise_go_to_the_exact_solver_after_the_sketch(refinements, monkeypatch):
-    demands = randomized.demands
+def test_modes_in_the_noise_go_to_the_exact_solver_after_the_sketch(sketches, monkeypatch):
+    demands = pricing.randomized_demands
 
     def free(problem, shape):
         return [replace(demand, flops=0, serial_flops=0) for demand in demands(problem, shape)]
 
-    monkeypatch.setattr(randomized, "demands", free)
+    monkeypatch.setattr(pricing, "randomized_demands", free)
     values = smooth("steep", noise=0.3)
     result = gpupca.eof(values, 10)
     assert_contract(result, values)

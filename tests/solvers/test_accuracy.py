@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import gpupca
 from gpupca.errors import ConvergenceError
-from gpupca.solvers import exact, randomized
+from gpupca.solvers import pricing, randomized
 from tests.helpers import assert_contract, matrix_with, oracle, write_hdf5
 
 SHAPES = {"wide": (70, 900), "tall": (900, 70)}
@@ -105,7 +105,7 @@ def test_no_unconverged_answer_is_returned(monkeypatch):
     changed = gpupca.eof(values, 5, solver="randomized")
     assert changed.run.solver == "exact"
     assert_contract(changed, values)
-    monkeypatch.setattr(exact, "demands", lambda problem, shape: [])
+    monkeypatch.setattr(pricing, "exact_demands", lambda problem, shape: [])
     with pytest.raises(ConvergenceError, match="allow more memory"):
         gpupca.eof(values, 5, solver="randomized")
 

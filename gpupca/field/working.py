@@ -1,4 +1,4 @@
-"""A piece of the field on its way from raw values to a panel."""
+"""A panel while it is being prepared."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from gpupca.backend.cpu import widened
 
 
 @dataclass
-class Workbench:
-    """The device and number type of a job, and small arrays that many blocks need there."""
+class DeviceConstants:
+    """The device and number type of a job, and small arrays that many panels need there."""
 
     device: Device
     dtype: np.dtype
@@ -32,8 +32,8 @@ class Workbench:
 
 
 @dataclass
-class Block:
-    bench: Workbench
+class WorkingPanel:
+    constants: DeviceConstants
     values: Array
     """rows x cells. Missing values are NaN until `observed` is found, and zero after."""
     rows: np.ndarray
@@ -42,13 +42,10 @@ class Block:
     """For each cell, in double precision, what must be added to `values`."""
     observed: Array | None = None
     """Booleans, rows x cells or rows x 1; None if nothing is missing."""
-    started: bool = False
     stage: int = 0
     """How many operations have been applied."""
     borrowed: bool = False
     """Whether `values` is the caller's own memory."""
-    shifted: bool = False
-    """Whether each cell's values lie around zero."""
     sums: Array | None = None
     squares: Array | None = None
     """The columns' sums and sums of squares, while `values` has not changed."""
@@ -56,6 +53,10 @@ class Block:
     """For each cell, variance that `values` lack because some are estimates."""
     lost: int = 0
     """Observed values that the operations could not use."""
+
+    @property
+    def device(self) -> Device:
+        return self.constants.device
 
     def writable(self) -> Array:
         """`values`, to be changed in place."""
@@ -69,27 +70,41 @@ class Block:
 
     def column_sums(self) -> Array:
         if self.sums is None:
-            self.sums = self.bench.device.xp.ones(len(self.rows), self.values.dtype) @ self.values
+            self.sums = self.device.xp.ones(len(self.rows), self.values.dtype) @ self.values
         return self.sums
 
     def column_squares(self) -> Array:
         if self.squares is None:
-            self.squares = self.bench.device.column_squares(self.values)
+            self.squares = self.device.column_squares(self.values)
         return self.squares
 
     def column_counts(self) -> Array:
         """Observed values in each column: one number if that is the same for all."""
-        xp = self.bench.device.xp
+        xp = self.device.xp
         if self.observed is None:
             return xp.full(1, len(self.rows), np.float64)
         return self.observed.sum(axis=0, dtype=np.int32).astype(np.float64)
 
     def row_counts(self) -> Array:
-        xp = self.bench.device.xp
+        xp = self.device.xp
         if self.observed is None:
             return xp.full(len(self.rows), len(self.cells), np.float64)
         counts = self.observed.sum(axis=1, dtype=np.int32).astype(np.float64)
         return counts * (len(self.cells) // self.observed.shape[1])
+
+    def mark_missing(self) -> None:
+        """Replace NaN by zero, and note where it was."""
+        xp = self.device.xp
+        missing = xp.isnan(self.values)
+        if bool(missing.any()):
+            xp.copyto(self.writable(), 0, where=missing)
+            self.observed = xp.logical_not(missing, out=missing)
+
+    def drop_unobserved_cells(self) -> None:
+        if self.observed is not None:
+            present = self.device.get(self.observed.any(axis=0))
+            if not present.all():
+                self.keep_columns(np.flatnonzero(present))
 
     def zero_missing(self) -> None:
         if self.observed is not None:
@@ -103,19 +118,26 @@ class Block:
 
     def shift(self) -> None:
         """Move each cell's first value to `offset`, so that no float32 sum carries a large mean."""
-        values, xp = self.writable(), self.bench.device.xp
+        values, xp = self.writable(), self.device.xp
         if self.observed is None:
             first = xp.where(xp.isfinite(values[0]), values[0], 0)
         else:
             first = values[self.observed.argmax(axis=0), xp.arange(values.shape[1])]
-        self.bench.device.by_column(xp.subtract, values, first)
+        self.device.by_column(xp.subtract, values, first)
         self.zero_missing()
         wide = first.astype(widened(first.dtype))
-        self.offset, self.shifted = wide if self.offset is None else wide + self.offset, True
+        self.offset = wide if self.offset is None else wide + self.offset
+
+    def replace_rows(self, values: Array, rows: np.ndarray, observed: Array | None) -> None:
+        """Take new values, in memory of their own, for other rows."""
+        self.values, self.rows, self.observed, self.borrowed = values, rows, observed, False
+        self.forget_sums()
+        if len(rows):
+            self.simplify_observed()
 
     def keep_columns(self, columns: np.ndarray) -> None:
-        """Drop the other columns, within the memory that the block has."""
-        device = self.bench.device
+        """Drop the other columns, within the memory that the panel has."""
+        device = self.device
         index, values = device.put(columns), self.writable()
         packed = values.reshape(-1)[: len(values) * len(columns)].reshape(len(values), len(columns))
         for rows in device.spans(len(values), values[:1].nbytes):
@@ -128,6 +150,7 @@ class Block:
         self.simplify_observed()
 
     def simplify_observed(self) -> None:
+        """Use one column where all are alike, and None where nothing is missing."""
         if self.observed is None or not len(self.cells):
             self.observed = None
             return

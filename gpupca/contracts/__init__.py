@@ -1,0 +1,1 @@
+"""What the engine, the solvers and the analyses agree on: panels, operators and costs."""

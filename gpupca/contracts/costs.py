@@ -1,0 +1,59 @@
+"""How a job tells the planner what it would need, for each way to cut the matrix."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Shape(NamedTuple):
+    """A way to cut the matrix: one side is whole in every panel, and the other is split."""
+
+    whole: int
+    split: int
+    itemsize: int
+    cells_are_split: bool
+    panels: int = 1
+    """About how many there would be, if they are small enough to stay in a CPU's cache."""
+    on_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one way to do a job asks of the engine."""
+
+    solver: str
+    passes: int
+    flops: float
+    """Operations on each value of the matrix, in all passes together."""
+    shared_bytes: int = 0
+    lane_bytes: int = 0
+    """Memory that each lane needs besides its panel."""
+    panel_copies: float = 0
+    """Temporaries of each lane, in units of a panel."""
+    serial_flops: float = 0
+    """Operations between the passes."""
+    block: int = 1
+    """How many vectors a pass multiplies."""
+    whole_series: bool = False
+    """Whether each panel must hold all samples of its cells."""
+    depth: int = 0
+    """How many blocks of vectors the memory holds."""
+    sketch: int = 0
+    """The width of a random sketch to start from, if any."""
+    rough: bool = False
+    """Whether the passes before the last use `Device.rough_products`."""
+
+    def operations(self, values: int) -> float:
+        return self.flops * values + self.serial_flops
+
+
+Pricing = Callable[[Shape], list[Demand]]
+
+
+def on_side(price: Pricing, cells_are_split: bool) -> Pricing:
+    """Only the ways that split that side."""
+
+    def restricted(shape: Shape) -> list[Demand]:
+        return price(shape) if shape.cells_are_split == cells_are_split else []
+
+    return restricted

@@ -1,0 +1,47 @@
+"""A matrix whose gaps are filled from a low-rank model, panel by panel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpupca.backend import Array
+from gpupca.contracts.costs import Demand, Shape
+from gpupca.contracts.panel import ByCell, BySample, Panel
+from gpupca.engine.matrix import Edit, Matrix
+
+CHOOSING_FLOPS = 40
+"""What choosing between a value and its estimate costs, in operations of a matrix product."""
+PANEL_COPIES = 1.5
+
+
+def filled(
+    matrix: Matrix,
+    by_sample: np.ndarray,
+    by_cell: np.ndarray,
+    means: np.ndarray | None = None,
+    squared_norm: float = np.nan,
+) -> Matrix:
+    """Observed values less `means`, and by_sample @ by_cellᵀ in the gaps.
+
+    Only a solver needs the result's `squared_norm`.
+    """
+    terms = by_cell.shape[1]
+
+    def cost(demand: Demand, shape: Shape) -> Demand:
+        factor_bytes = (terms + 1) * (shape.whole + shape.split) * shape.itemsize
+        return replace(
+            demand,
+            flops=demand.flops + demand.passes * (2 * terms + CHOOSING_FLOPS),
+            shared_bytes=demand.shared_bytes + 3 * factor_bytes,
+            panel_copies=demand.panel_copies + PANEL_COPIES,
+        )
+
+    arguments = BySample(by_sample), ByCell(by_cell), None if means is None else ByCell(means)
+    return matrix.edited(Edit(_fill, arguments, squared_norm, True, cost))
+
+
+def _fill(panel: Panel, by_sample: Array, by_cell: Array, means: Array | None) -> Panel:
+    values = panel.values if means is None else panel.values - means
+    if panel.observed is not None:
+        values = panel.device.xp.where(panel.observed, values, by_sample @ by_cell.T)
+    return replace(panel, values=values)

@@ -1,0 +1,181 @@
+"""One process's share of a sweep: load or find each panel, prepare it, and run the function."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpupca.backend import Array, Device
+from gpupca.contracts.panel import AlongSplit, Panel
+from gpupca.engine.merge import Outputs, Place, Placed, total_of
+from gpupca.engine.panels.cache import Cache, CachedPanel, State
+from gpupca.engine.panels.lanes import Lane, Lanes
+from gpupca.engine.panels.load import Each, Loader
+from gpupca.engine.panels.prepare import Preparer
+from gpupca.engine.planning.estimate import GPU_BUSY_LANES, with_mask
+from gpupca.engine.planning.job import CellStatistics, Job, Task
+from gpupca.field.working import DeviceConstants
+
+LOADING_SHARE = 0.8
+"""Of a pass's time, for its progress bar."""
+
+
+class Runner:
+    """Keeps a job's panels between its passes."""
+
+    def __init__(self, job: Job, device: Device, threads: int) -> None:
+        self.job, self.device, self.threads = job, device, threads
+        self.cache = Cache(job.plan.host_cache_bytes)
+        self.values_read = 0
+        self.tick: Callable[[float], None] = lambda values: None
+        self.busy, self.stop = threading.Lock(), threading.Event()
+        self._last_pass: dict[int, int] = {}
+        self._counting = threading.Lock()
+        self._start_afresh()
+
+    def run(
+        self, task: Task, known: CellStatistics, batches: Sequence[int]
+    ) -> tuple[Outputs, Placed]:
+        """The merged outputs of the function and of the survey."""
+        self.cache.device_bytes, self.values_read = task.cache_bytes, 0
+        for batch in batches:
+            if task.surveying and self._last_pass.get(batch) == task.number:
+                # A cluster is repeating this pass, and a prepared panel has nothing to report.
+                self.cache.drop(batch)
+            self._last_pass[batch] = task.number
+        try:
+            with self.device.sweeping():
+                return _Pass(self, task, known, batches).run()
+        except BaseException:
+            self.cache.clear()
+            raise
+
+    def guess_present(self) -> np.ndarray:
+        found: list[np.ndarray] = []
+        lanes = Lanes(1, self.device, self.threads, self.stop)
+        lanes.each([None], lambda _, lane: found.append(self.loader.guess_present(lane)))
+        return found[0]
+
+    def close(self) -> None:
+        self.cache.clear()
+        self._start_afresh()
+        self.device.release()
+
+    def _start_afresh(self) -> None:
+        self.constants = DeviceConstants(self.device, self.job.dtype)
+        self.loader = Loader(self.job, self.constants, self._count_read)
+
+    def _count_read(self, values: float) -> None:
+        with self._counting:
+            self.values_read += int(values)
+        self.tick(LOADING_SHARE * values)
+
+
+class _Pass:
+    def __init__(
+        self, runner: Runner, task: Task, known: CellStatistics, batches: Sequence[int]
+    ) -> None:
+        self.runner, self.task, self.known, self.batches = runner, task, known, batches
+        self.job, self.device, self.cache = runner.job, runner.device, runner.cache
+        self.preparer = Preparer(self.job, runner.constants, task, known)
+        self.arguments = [self._on_device(argument) for argument in task.arguments]
+        self.cached = [panel for batch in batches for panel in self.cache.batches.get(batch, ())]
+        self.absent = [batch for batch in batches if batch not in self.cache.batches]
+        # Panels that are all on a GPU are queued by this thread alone, which then never waits.
+        moves_data = bool(self.absent) and not self.job.plan.borrow
+        moves_data |= any(panel.on_host for panel in self.cached)
+        inline = self.device.is_gpu and not moves_data
+        count = 1 if inline else task.lanes
+        self.lanes = Lanes(count, self.device, runner.threads, runner.stop, inline)
+        self.computing: Any = nullcontext()
+        if self.device.is_gpu:
+            self.computing = threading.Semaphore(GPU_BUSY_LANES)
+
+    def run(self) -> tuple[Outputs, Placed]:
+        plan, lanes = self.job.plan, self.lanes
+        if not plan.cells_are_split and not plan.borrow:
+            # Once, before the lanes ask for it.
+            self.runner.loader.row_layout(self.known)
+        if self.absent and not plan.together:
+            lanes.each(self.batches, partial(self._alone, self._followers(len(lanes.all))))
+        else:
+            lanes.each(self.cached, partial(self._visit, 1))
+            followers = self._followers(1)
+            for batch in self.absent:
+                self._load(batch, followers.get(batch), lanes.each, lanes.all[0])
+        if any(lane.sums.grams for lane in lanes.all):
+            lanes.each(lanes.all, lambda lane, _: lane.sums.finish())
+        return total_of([lane.sums for lane in lanes.all]), lanes.placed
+
+    def _followers(self, ahead: int) -> dict[int, int]:
+        """For each batch, the one to have the system fetch meanwhile."""
+        if self.job.plan.cached == 1 and not self.job.plan.together:
+            return {}
+        return dict(zip(self.absent, self.absent[ahead:], strict=False))
+
+    def _alone(self, followers: dict[int, int], batch: int, lane: Lane) -> None:
+        """A whole batch in one lane."""
+
+        def each(items: Sequence[Any], work: Callable[[Any, Lane], None]) -> None:
+            for item in items:
+                work(item, lane)
+
+        if batch in self.cache.batches:
+            each(self.cache.batches[batch], partial(self._visit, 1))
+        else:
+            self._load(batch, followers.get(batch), each, lane)
+
+    def _load(self, batch: int, follower: int | None, each: Each, lane: Lane) -> None:
+        """Read a batch, visit its panels, and keep them if there is room."""
+        job, cache, loader = self.job, self.cache, self.runner.loader
+        stays = job.plan.borrow
+
+        def allocate(count: int) -> Array:
+            nonlocal stays
+            size = with_mask(count * job.dtype.itemsize)
+            stays = not job.pipeline.resamples and cache.reserve(batch, size)
+            if stays:
+                return self.device.xp.empty(count, job.dtype)
+            return lane.scratch("batch", (count,), job.dtype)
+
+        panels = list(map(CachedPanel, loader.load(job.batches[batch], self.known, allocate, each)))
+        if follower is not None:
+            loader.prefetch(job.batches[follower])
+        each(panels, partial(self._visit, 1 - LOADING_SHARE))
+        panels = [cached for cached in panels if cached.panel.values.size]
+        size = with_mask(sum(cached.panel.values.nbytes for cached in panels))
+        finished = all(cached.state > State.IN_STEPS for cached in panels)
+        # Resampling leaves the scratch memory for new, smaller arrays.
+        if stays or (finished and job.pipeline.resamples and cache.reserve(batch, size)):
+            cache.batches[batch] = panels
+        elif finished and cache.host_bytes and cache.reserve(batch, size, on_host=True):
+            cache.batches[batch] = [cached.to_host() for cached in panels]
+
+    def _visit(self, share_of_work: float, stored: CachedPanel, lane: Lane) -> None:
+        lane.check()
+        cached = stored.on_device(lane)
+        panel, size = cached.panel, cached.panel.values.size
+        with self.computing:
+            if cached.state != State.READY:
+                report = self.preparer.prepare(cached)
+                lane.sums.add(report.outputs(), cached.place)
+            if self.task.function and cached.place:
+                shown = Panel(self.device, panel.values, panel.observed, panel.rows, panel.cells)
+                arguments = (_own_part(argument, cached.place) for argument in self.arguments)
+                lane.sums.add(enumerate(self.task.function(shown, *arguments)), cached.place)
+            cached.pack_mask()
+            if len(self.lanes.all) > 1:
+                self.device.wait()
+        self.runner.tick(share_of_work * size)
+
+    def _on_device(self, argument: Any) -> Any:
+        if isinstance(argument, AlongSplit):
+            return AlongSplit(self.device.put(argument.values))
+        return self.device.put(argument) if getattr(argument, "ndim", 0) else argument
+
+
+def _own_part(argument: Any, place: Place) -> Any:
+    return argument.values[place.index] if isinstance(argument, AlongSplit) else argument

@@ -1,0 +1,209 @@
+"""The passes over one field: under which plan they run, and what they have found out so far."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpupca import settings
+from gpupca.backend.threads import blas_threads
+from gpupca.contracts.costs import Pricing, on_side
+from gpupca.contracts.panel import PanelFunction
+from gpupca.engine import progress
+from gpupca.engine.executors.checkpoint import Checkpoint
+from gpupca.engine.executors.clients import executor_for
+from gpupca.engine.merge import Outputs
+from gpupca.engine.panels.report import Report
+from gpupca.engine.planning import planner
+from gpupca.engine.planning.capacity import adjusted
+from gpupca.engine.planning.job import CellStatistics, GuessFailed, Job, Task
+from gpupca.engine.planning.plan import Plan
+from gpupca.engine.planning.pricing import thin_products
+from gpupca.engine.planning.workload import Workload
+from gpupca.engine.survey import Surveyor
+from gpupca.errors import InputError, naming
+from gpupca.field.field import Field
+from gpupca.field.pipeline import Pipeline
+from gpupca.field.preparation import Preparation
+
+PRESENT = "present"
+"""In a saved pass, the cells that its panels of samples held."""
+BRIEF_FLOPS = 2e10
+"""Work between the passes that is too little to wake BLAS's threads for."""
+FEW_BATCHES = 3
+"""With no more than this, guessing the land from a first map would cost much of a read."""
+
+
+class Passes:
+    def __init__(
+        self,
+        field: Field,
+        stack: ExitStack,
+        center: bool,
+        dtype: DTypeLike,
+        preparation: Preparation | None,
+        share: float,
+    ) -> None:
+        """`stack` ends the job. The other arguments are those of `open_matrix`."""
+        self.field, self.center, self.options = field, center, settings.current()
+        self.executor = executor_for(field, self.options, stack)
+        self.device, self.started = self.executor.device, time.perf_counter()
+        self.capacity, self._share = adjusted(self.executor.capacity), share
+        stack.callback(self.executor.close)
+        stack.enter_context(self.device.active())
+        self._blas_threads = stack.enter_context(ExitStack())
+
+        with naming(field.label):
+            record = field.record(preparation.clock if preparation else None)
+            self.pipeline = Pipeline.of(field.steps, record, center)
+        small = self.pipeline.input_rows * field.shape[1] <= self.capacity.small_values
+        self.dtype = np.result_type(field.dtype, dtype, np.float64 if small else np.float32)
+        self.work = Workload(field, self.pipeline, self.dtype, fixed=preparation is not None)
+        self.surveyor = Surveyor(field, self.pipeline, self.dtype, center)
+        self.given = None
+        if preparation:
+            scale = preparation.scale
+            self.given = CellStatistics(preparation.fitted, preparation.cells, scale=scale)
+        self.count = self.resumed = 0
+        self._checkpoint = None
+        if self.options.checkpoint:
+            how = self.pipeline, self.dtype, self.given, field.infill, field.balance
+            self._checkpoint = Checkpoint(self.options.checkpoint, field, *how)
+        self._plan: Plan | None = None
+        self._job: Job | None = None
+
+    @property
+    def plan(self) -> Plan:
+        """The one that was adopted last, or else one for products with a single vector."""
+        if self._plan is None:
+            return self._follow(self.planned(thin_products(columns=1, passes=1)))
+        return self._plan
+
+    def best_plan(self, price: Pricing) -> Plan | None:
+        return planner.best_plan(self.work, price, self.capacity.part(self._share))
+
+    def planned(self, price: Pricing) -> Plan:
+        """The plan that `adopt` would start with. Reads nothing."""
+        if plan := self.best_plan(price):
+            return plan
+        raise planner.refusal(self.work, price, self.capacity, self._share)
+
+    def adopt(self, price: Pricing) -> Plan:
+        plan = self._follow(self.planned(price))
+        if not plan.cells_are_split and plan.cached < 1 and not self.count:
+            # The pass that fits the steps also finds the land, which leaves more room.
+            self.fit_steps(until_gaps=True)
+            if (present := self.surveyor.for_samples.present) is not None:
+                self.work.present_cells = int(np.count_nonzero(present))
+                self._follow(self.planned(on_side(price, cells_are_split=False)))
+        return self.plan
+
+    def fit_steps(self, until_gaps: bool = False) -> None:
+        """Make the passes that must come before the first product."""
+        surveyor = self.surveyor
+        while not (self.given or surveyor.survey or (until_gaps and surveyor.has_gaps)):
+            fitted = self.plan.cells_are_split or surveyor.steps_are_fitted
+            if fitted and not surveyor.balances:
+                break
+            self.run(None, ())
+
+    def panel_cells(self) -> np.ndarray:
+        """The cells that a panel of samples has, in its order. Final once the steps are fitted."""
+        job = self._open_job()
+        present = None if job.plan.borrow else self.surveyor.for_samples.present
+        return job.row_cells if present is None else job.row_cells[present[job.row_cells]]
+
+    def run(self, function: PanelFunction | None, arguments: tuple[Any, ...]) -> Outputs:
+        """One pass, which also carries on the survey until that is complete."""
+        self.count += 1
+        plan, surveying = self.plan, not (self.surveyor.survey or self.given)
+        task = Task(self.count, function, arguments, surveying, plan.lanes, plan.cache_bytes)
+        outputs = self._resumed_or_run(task)
+        if surveying and plan.cells_are_split:
+            self.surveyor.learn_from_cells(Report.take_from(outputs))
+        elif surveying:
+            self.surveyor.learn_from_samples(Report.take_from(outputs), self.panel_cells())
+        return outputs
+
+    def release(self) -> None:
+        """Free the panels. A later pass would read them again."""
+        self.executor.close()
+        self._job = None
+
+    def _follow(self, plan: Plan) -> Plan:
+        earlier, self._plan = self._plan, plan
+        if self._job and not plan.can_keep_panels_of(self._job.plan):
+            self.release()
+        # Idle BLAS threads spin and take the cores from the lanes. They also slow down small
+        # matrices, which are all that a GPU leaves to the host.
+        busy = plan.lanes > 1 or self.work.data_bytes < self.capacity.bytes_for_a_lane
+        brief = self.device.is_gpu or (busy and plan.demand.serial_flops < BRIEF_FLOPS)
+        self._blas_threads.close()
+        self._blas_threads.enter_context(blas_threads(1 if brief else self.capacity.threads))
+        if not earlier or earlier.demand.solver != plan.demand.solver:
+            self._say(f"{plan.demand.solver} on {self.capacity.description}")
+        return plan
+
+    def _open_job(self) -> Job:
+        if self._job is None:
+            field, wanted = self.field, self.given.present if self.given else None
+            job = Job(field.sources, self.pipeline, self.dtype, self.plan, wanted, field.infill)
+            if not job.batches or not job.batches[0].boxes:
+                raise InputError(f"{field.label}: the mask leaves no cell")
+            self.executor.open(job)
+            self._job = job
+        return self._job
+
+    def _resumed_or_run(self, task: Task) -> Outputs:
+        checkpoint, surveyor = self._checkpoint, self.surveyor
+        if checkpoint is None:
+            return self._run(task)
+        order = None if self.plan.cells_are_split else self.panel_cells()
+        stage = order, task.surveying, sorted(surveyor.for_samples.fitted)
+        if (path := checkpoint.path(stage, task.function, task.arguments)) is None:
+            return self._run(task)
+        if (saved := checkpoint.load(path)) is not None:
+            if PRESENT in saved:
+                surveyor.assume_present(saved.pop(PRESENT), guessed=False)
+            self.resumed += 1
+            self._say(f"pass {task.number} is in the checkpoint")
+            return {name: self.device.put(array) for name, array in saved.items()}
+        outputs = self._run(task)
+        present = surveyor.for_samples.present if task.surveying else None
+        checkpoint.save(path, outputs if present is None else outputs | {PRESENT: present})
+        return outputs
+
+    def _run(self, task: Task) -> Outputs:
+        surveyor, by_cells = self.surveyor, self.plan.cells_are_split
+        first_fit = task.surveying and self.pipeline.regressions and not surveyor.for_samples.fitted
+        if first_fit and not by_cells and len(self._open_job().batches) > FEW_BATCHES:
+            surveyor.assume_present(self.executor.guess_present(), guessed=True)
+        title, total = f"pass {task.number}", self.work.rows * self.work.cells
+        while True:
+            self._open_job()
+            known = self.given or (surveyor.for_cells if by_cells else surveyor.for_samples)
+            try:
+                with progress.reporting(self.options.progress, title, total) as tick:
+                    return self.executor.run(task, known, tick)
+            except GuessFailed:
+                surveyor.assume_present(None, guessed=False)
+                self.release()
+                continue
+            except self.device.out_of_memory:
+                # Outside the handler, whose traceback holds on to the memory.
+                pass
+            self._halve_gpu_memory()
+            task = replace(task, lanes=self.plan.lanes, cache_bytes=self.plan.cache_bytes)
+
+    def _halve_gpu_memory(self) -> None:
+        self.release()
+        plan, smaller = self.plan, (self.capacity.gpu_bytes or 0) // 2
+        self.capacity = replace(self.capacity, gpu_bytes=smaller, may_borrow=False)
+        self._say("the GPU's memory ran out; shrinking the cache")
+        self._follow(self.planned(on_side(lambda shape: [plan.demand], plan.cells_are_split)))
+
+    def _say(self, text: str) -> None:
+        progress.say(self.options.progress, text)

@@ -1,0 +1,168 @@
+"""Operations that are fitted to each cell: means of groups, a trend, and the variance."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpupca.backend import Array
+from gpupca.field.operations.base import (
+    FittedOperation,
+    GroupSums,
+    Known,
+    Moments,
+    Progress,
+    Regression,
+)
+from gpupca.field.working import WorkingPanel
+
+VARIANCE = "cell_variance"
+"""What is measured last: each cell's variance after the steps, before any scaling."""
+STANDARDIZING = "standardizing_variance"
+LEAST_SPREAD = 1e-5
+"""Times whose variance is under this share of their mean square are one time, and give no slope."""
+
+
+@dataclass(frozen=True, eq=False)
+class GroupMeans(Regression):
+    """Removes the mean of each group of rows: a climatology or, with one group, the mean."""
+
+    labels: np.ndarray
+    fitted_on: np.ndarray
+    """`labels`, with -1 outside the base period."""
+    groups: int
+
+    @classmethod
+    def of_all(cls, rows: int) -> "GroupMeans":
+        zeros = np.zeros(rows, np.int8)
+        return cls("mean", zeros, zeros, 1)
+
+    @property
+    def terms(self) -> int:
+        return self.groups
+
+    def measure(self, panel: WorkingPanel) -> Moments:
+        if self._is_plain_mean:
+            sums, counts = panel.column_sums()[None], panel.column_counts()[None]
+            return Moments.of(panel, np.zeros(1, int), sums, counts)
+
+        def make() -> GroupSums:
+            return GroupSums(self.fitted_on[panel.rows], panel.constants)
+
+        sums = self.shared(panel, len(self.labels), "sums", make)
+        return Moments.of(panel, sums.groups, sums(panel.values), sums.counts(panel.observed))
+
+    def solve(self, sums: Array, counts: Array) -> Array:
+        """NaN for a group that has no observation."""
+        return sums / counts
+
+    def remove(self, panel: WorkingPanel, coefficients: Array) -> None:
+        device, values, means = panel.device, panel.writable(), coefficients
+
+        def locate() -> tuple[Array, Array]:
+            used, places = np.unique(self.labels[panel.rows], return_inverse=True)
+            return device.put(used), device.put(places)
+
+        places = np.zeros(len(values), int)
+        if self.groups > 1:
+            used, places = self.shared(panel, len(self.labels), "places", locate)
+            means = means[used]
+        if panel.offset is not None:
+            means = means - panel.offset
+        means = means.astype(values.dtype)
+        unknown = device.xp.isnan(means)
+        if bool(unknown.any()):
+            panel.restrict(~unknown[places])
+            means[unknown] = 0
+        if self.groups == 1:
+            device.by_column(device.xp.subtract, values, means)
+        else:
+            for rows in device.spans(len(values), values[:1].nbytes):
+                values[rows] -= means[places[rows]]
+        panel.offset = None
+        panel.zero_missing()
+
+    def basis(self, rows: np.ndarray, terms: slice) -> np.ndarray:
+        return (self.labels[rows, None] == np.arange(self.groups)[terms]).astype(float)
+
+    def level_and_swing(self, coefficients: Array) -> tuple[Array, Array]:
+        level = coefficients[int(self.fitted_on.max())]
+        swings = abs(coefficients - level)
+        swings[swings != swings] = 0
+        return abs(level), swings.max(axis=0)
+
+    @cached_property
+    def _is_plain_mean(self) -> bool:
+        return not self.fitted_on.any()
+
+
+@dataclass(frozen=True, eq=False)
+class Trend(Regression):
+    """Removes the least-squares line. It sums by 1, t and t², and fits a level and a slope."""
+
+    times: np.ndarray
+    terms = 3
+
+    def measure(self, panel: WorkingPanel) -> Moments:
+        powers = self._powers(panel)
+        if panel.observed is None:
+            counts = powers.sum(axis=1, keepdims=True, dtype=np.float64)
+        else:
+            counts = (powers @ panel.observed.astype(powers.dtype)).astype(np.float64)
+        return Moments.of(panel, np.arange(self.terms), powers @ panel.values, counts)
+
+    def solve(self, sums: Array, counts: Array) -> Array:
+        mean_time = counts[1] / counts[0]
+        spread = counts[2] - counts[1] * mean_time
+        determined = spread > LEAST_SPREAD * counts[2]
+        divisor = spread + ~determined * (1 + counts[2])
+        line = sums[:2] / counts[0]
+        line[1] = (sums[1] - sums[0] * mean_time) * determined / divisor
+        line[0] -= line[1] * mean_time
+        return line
+
+    def remove(self, panel: WorkingPanel, coefficients: Array) -> None:
+        change = -panel.device.xp.nan_to_num(coefficients)
+        if panel.offset is not None:
+            change[0] += panel.offset
+        values = panel.writable()
+        panel.device.add_product(values, self._powers(panel)[:2].T, change.astype(values.dtype))
+        panel.offset = None
+        panel.zero_missing()
+
+    def basis(self, rows: np.ndarray, terms: slice) -> np.ndarray:
+        return (self.times[rows, None] ** np.arange(2))[:, terms]
+
+    def level_and_swing(self, coefficients: Array) -> tuple[Array, Array]:
+        return abs(coefficients[0]), abs(coefficients[1]) * float(abs(self.times).max())
+
+    def _powers(self, panel: WorkingPanel) -> Array:
+        def make() -> Array:
+            powers = self.times[panel.rows] ** np.arange(self.terms)[:, None]
+            return panel.device.put(powers, panel.constants.real)
+
+        return self.shared(panel, len(self.times), "powers", make)
+
+
+@dataclass(frozen=True, eq=False)
+class Variance(FittedOperation):
+    """Measures each cell's variance about zero. It changes nothing, so no panel waits for it."""
+
+    terms = 1
+
+    def run(self, panel: WorkingPanel, known: Known | None, progress: Progress) -> bool:
+        if known is None:
+            progress.fitted[self.name] = self.fit(panel)
+        elif known(self.name) is None:
+            progress.moments[self.name] = self.measure(panel)
+        return True
+
+    def measure(self, panel: WorkingPanel) -> Moments:
+        squares, counts = panel.column_squares(), panel.column_counts()
+        if panel.allowance is not None:
+            squares = squares + counts * panel.allowance
+        return Moments(np.zeros(1, int), squares[None], counts[None])
+
+    def solve(self, sums: Array, counts: Array) -> Array:
+        """NaN for a cell that has no observation."""
+        return sums / (counts - (counts > 1))

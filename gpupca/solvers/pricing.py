@@ -1,0 +1,204 @@
+"""What the solvers expect to need. These guesses choose a plan, and never change an answer.
+
+The counts of steps are those of the suite `shapes` in benchmarks/, at the default tolerance.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpupca.contracts.costs import Demand, Pricing, Shape
+from gpupca.solvers.lanczos import EXTRA_VECTORS, ITERATIVE_RATIO
+from gpupca.solvers.problem import Problem, padded, rounded_up
+
+PRODUCT_FLOPS = 4
+"""For each value and vector in A Aᴴ Q: a multiplication and an addition, there and back."""
+GRAM_FLOPS = 0.75
+"""For each value and row of A Aᴴ. It is 1, but BLAS runs faster here than on thin products."""
+GRAM_COLUMNS = 4096
+"""How many columns of A wait in each lane to be multiplied."""
+GRAM_COPIES = 8
+"""Of the Gram matrix, in the data's precision, that adding it up and `eigh` take."""
+SMALL_GRAM = 4096
+"""A Gram matrix up to this size may be worth it even on the longer side."""
+EIGH_FLOPS = 8
+"""For each cube of a matrix's size."""
+GRAM_LANCZOS_FLOPS = 120
+"""For each entry of the Gram matrix and each vector: some sixty products."""
+
+OVERSAMPLING = 12
+"""The narrowest block has this many vectors more than modes, or a quarter more."""
+BASIS_VECTORS, FEWEST_BLOCKS, MOST_BLOCKS = 600, 6, 12
+"""The Krylov basis restarts at about that many vectors, beyond which its own algebra dominates."""
+SHALLOW_BLOCKS, RESTART_STEPS = 4, 0.1
+"""The basis of a job that is short of memory, and the steps that its restarts cost."""
+ROUGH_SPEEDUP, FREE_ROUGH_WIDTH = 4, 16
+"""TF32 products are this much faster, and up to that width bound by memory alone."""
+
+SKETCH_COLUMNS, SKETCH_VALUES = 2048, 2**24
+"""The largest sketch, whose own eigenvectors still cost little beside a pass."""
+SKETCH_COMPRESSION, SKETCH_COLUMNS_PER_PANEL = 16, 12
+SKETCH_OVERSAMPLING = 8
+"""A sketch that is not this many times wider than the block saves less than its pass costs."""
+SKETCH_FLOPS = 24
+
+ALS_PASSES = 20
+
+
+class Block(NamedTuple):
+    width: int
+    steps: float
+    """How many products it usually takes to converge, without a sketch."""
+
+
+def pricing(problem: Problem, solver: str) -> Pricing:
+    """The ways to solve `problem` with "exact", "randomized", or either for "auto"."""
+
+    def price(shape: Shape) -> list[Demand]:
+        demands = []
+        if solver != "exact":
+            demands += randomized_demands(problem, shape)
+        if solver != "randomized":
+            demands += exact_demands(problem, shape)
+        return demands
+
+    return price
+
+
+def exact_demands(problem: Problem, shape: Shape) -> list[Demand]:
+    size, item = shape.whole, shape.itemsize
+    if size > max(2 * shape.split, SMALL_GRAM):
+        return []
+    count = min(size, padded(problem.modes))
+    between: float = EIGH_FLOPS * size**3
+    if problem.fraction is None and size > ITERATIVE_RATIO * (count + EXTRA_VECTORS):
+        between = min(between, GRAM_LANCZOS_FLOPS * size**2 * (count + EXTRA_VECTORS))
+    factor_bytes = count * (size + shape.split) * item
+    demand = Demand(
+        "exact",
+        passes=2,
+        flops=GRAM_FLOPS * size + PRODUCT_FLOPS * count,
+        shared_bytes=GRAM_COPIES * size**2 * item + 3 * factor_bytes,
+        lane_bytes=gram_lane_bytes(shape),
+        serial_flops=between,
+        block=count,
+    )
+    return [demand]
+
+
+def gram_lane_bytes(shape: Shape) -> int:
+    """A lane's total, one product, and the columns that wait, all in double precision."""
+    return 8 * shape.whole * (2 * shape.whole + min(GRAM_COLUMNS, shape.split))
+
+
+def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
+    """A narrow block does the least arithmetic, and a wide one the fewest passes."""
+    modes = min(problem.modes, shape.whole, shape.split)
+    narrow = rounded_up(max(modes + OVERSAMPLING, modes * 5 // 4))
+    rough = shape.on_gpu and shape.itemsize == 4 and shape.whole <= shape.split
+    widening = 2.0
+    if rough:
+        # TF32 products are bound by memory, so a wider block costs nothing. Split samples need
+        # it most, since they do without the last half step.
+        widening = 2.5 if shape.cells_are_split else 3
+    blocks = [
+        Block(narrow, 4.6),
+        Block(rounded_up(1.25 * narrow), 4),
+        Block(int(widening * narrow), 3),
+    ]
+    sketch, demands = _sketch_width(shape, narrow), []
+    for block in blocks:
+        width = min(block.width, shape.whole)
+        # A sketch stands for one step, and the whole space is never exceeded.
+        steps = min(block.steps - bool(sketch), math.ceil(shape.whole / width))
+        deep = max(FEWEST_BLOCKS, min(MOST_BLOCKS, BASIS_VECTORS // width))
+        for depth in (deep, SHALLOW_BLOCKS):
+            demands.append(_krylov(shape, modes, Block(width, steps), depth, sketch, rough))
+    return demands
+
+
+def _sketch_width(shape: Shape, block: int) -> int:
+    """0 where a sketch does not pay."""
+    width = min(
+        SKETCH_COLUMNS,
+        SKETCH_VALUES // shape.whole,
+        shape.split // SKETCH_COMPRESSION,
+        SKETCH_COLUMNS_PER_PANEL * shape.panels,
+    )
+    too_narrow = min(width, shape.whole) < SKETCH_OVERSAMPLING * block
+    if too_narrow or shape.whole > shape.split:
+        return 0
+    return width
+
+
+def _krylov(shape: Shape, modes: int, block: Block, depth: int, sketch: int, rough: bool) -> Demand:
+    width, steps = block
+    last_width = min(shape.whole, padded(modes))
+    paid_width = max(width / ROUGH_SPEEDUP, FREE_ROUGH_WIDTH) if rough else width
+    paid_steps = steps + RESTART_STEPS if depth == SHALLOW_BLOCKS else steps
+    # The basis is in double precision unless it lies on the long side.
+    item = shape.itemsize if shape.whole > shape.split else max(8, shape.itemsize)
+    entries = width * shape.whole
+    basis_bytes = (min(depth * entries, shape.whole**2) + entries) * item
+    factor_bytes = last_width * (shape.whole * item + 2 * shape.split * shape.itemsize)
+    # Each step is made orthogonal to all before it three times, and solves a small eigenproblem.
+    orthogonalising = 3 * PRODUCT_FLOPS * steps**2 * entries * width
+    small_problems = 6 * (width * min(steps, depth)) ** 3
+    return Demand(
+        "randomized",
+        passes=math.ceil(steps) + 1 + bool(sketch),
+        flops=PRODUCT_FLOPS * (paid_width * paid_steps + last_width) + SKETCH_FLOPS * bool(sketch),
+        shared_bytes=basis_bytes + factor_bytes,
+        lane_bytes=max(width, sketch) * shape.whole * shape.itemsize,
+        serial_flops=orthogonalising + small_problems,
+        block=width,
+        depth=depth,
+        sketch=sketch,
+        rough=rough,
+    )
+
+
+def als_iterations(rank: int) -> Pricing:
+    terms = rank + 1
+
+    def price(shape: Shape) -> list[Demand]:
+        item, whole = shape.itemsize, shape.whole
+        equations = (_pairs(terms) + terms + 1) * item
+        demand = Demand(
+            "als",
+            passes=ALS_PASSES,
+            flops=ALS_PASSES * _als_flops(terms, shape),
+            # The whole side's sums, and their copies while they are solved; then both factors.
+            shared_bytes=4 * equations * whole + 6 * terms * item * (whole + shape.split),
+            lane_bytes=equations * whole,
+            # The mask, and the equations of the panel's own columns.
+            panel_copies=1.5 + 3 * equations / (item * whole),
+            serial_flops=ALS_PASSES * 10 * terms**3 * whole,
+            block=terms,
+        )
+        return [demand]
+
+    return price
+
+
+def sample_regression(rank: int) -> Pricing:
+    """Half an iteration, which solves the samples' factors on whichever side they are."""
+    terms = rank + 1
+
+    def price(shape: Shape) -> list[Demand]:
+        (demand,) = als_iterations(rank)(shape)
+        samples = shape.whole if shape.cells_are_split else shape.split
+        numbers = _pairs(terms) * (3 * samples + shape.whole)
+        numbers += 3 * terms * (shape.whole + shape.split)
+        flops, shared = _als_flops(terms, shape) / 2, numbers * shape.itemsize
+        return [replace(demand, passes=2, flops=flops, shared_bytes=shared, serial_flops=0)]
+
+    return price
+
+
+def _pairs(terms: int) -> int:
+    return terms * (terms + 1) // 2
+
+
+def _als_flops(terms: int, shape: Shape) -> float:
+    return PRODUCT_FLOPS * (_pairs(terms) + terms) + terms**3 / shape.whole
