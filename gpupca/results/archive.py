@@ -62,8 +62,7 @@ class Writer:
         self._names = Namespace(["mode", *taken])
         self._axes: dict[Axes, Axes] = {}
         self._renamed: dict[Axes, dict[str, str]] = {}
-        self._stacks: dict[str, list[str]] = {}
-        self._times: list[str] = []
+        self._contents = cdo.Contents()
         self._fitted: set[str] = set()
         self._spaces: dict[str, Space] = {}
         self._origins: dict[str, _Origin] = {}
@@ -134,7 +133,8 @@ class Writer:
                     if self.prefix and not dim.startswith(self.prefix)
                     else f"{dim}_"
                 )
-            if cdo.counts_modes(dim):
+            if dim.rstrip("_").endswith("mode"):
+                self._contents.modes.append(dim)
                 numbers = mode_coordinate(length)["mode"]
                 self._names.variables[dim] = xr.Variable(dim, numbers.values, numbers.attrs)
             names.append(dim)
@@ -171,9 +171,8 @@ class Writer:
             # A scalar time, such as a forecast's start, would confuse readers on other variables.
             variable.encoding["coordinates"] = variable.attrs.pop("coordinates", None)
         dataset = xr.Dataset(variables, labels, self.attrs)
-        series = [name for name, origin in self._origins.items() if origin.grid is None]
         if self._origins:
-            cdo.arrange(dataset, self._stacks, series, self._times)
+            cdo.arrange(dataset, self._contents)
         return dataset
 
     def _add(
@@ -190,7 +189,9 @@ class Writer:
         own = self.prefix + name + suffix
         while own in self._names.variables or own in self._names.sizes:
             own += "_"
-        self._times += [self._axes[d].dims[0] for d in dims if isinstance(d, Samples) and d.dims]
+        for samples in (self._axes[dim] for dim in dims if isinstance(dim, Samples)):
+            self._contents.times += samples.dims[:1]
+            self._contents.labels += samples.coords.keys() - samples.dims
         if grid:
             attrs = attrs | self.placement(grid, attrs)
         parts = {own: values.real}
@@ -201,7 +202,9 @@ class Writer:
             self._origins[key] = _Origin(self.prefix, name, grid, imaginary=key != own)
             if grid:
                 horizontal = [self._renamed[grid].get(dim, dim) for dim in cdo.map_dims(grid)]
-                self._stacks[key] = [dim for dim in names if dim not in horizontal]
+                self._contents.stacks[key] = [dim for dim in names if dim not in horizontal]
+            else:
+                self._contents.series.append(key)
         self.layout[f"dims {own}"] = names
         return own
 

@@ -139,7 +139,15 @@ def _role_changes(name: str, variable: xr.Variable, units: str) -> Changes:
     if role == "time":
         # CF's time axis must have dates.
         return {"standard_name": None, "axis": None}
-    return _level_changes(name, attrs, units) if role == "level" else {}
+    if role == "level":
+        return _level_changes(name, attrs, units)
+    axis = str(attrs.get("axis")).lower()
+    if axis not in ("x", "y") or "standard_name" in attrs:
+        return {}
+    # Left as it is, this axis would be taken for a longitude or a latitude.
+    if conversion(units, "m"):
+        return {"standard_name": f"projection_{axis}_coordinate"}
+    return {"axis": None}
 
 
 def _level_changes(name: str, attrs: dict[Any, Any], units: str) -> Changes:

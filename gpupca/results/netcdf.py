@@ -111,7 +111,7 @@ def restored(variable: xr.Variable) -> xr.Variable:
     """Undoes `storable` on a variable of `load_netcdf`."""
     variable = decode_time(variable)
     attrs = {"units" if k == "undecoded_units" else k: v for k, v in variable.attrs.items()}
-    attrs.pop("coordinates", None)
+    attrs = {key: value for key, value in attrs.items() if key not in ("coordinates", "cdi")}
     encoding = {k: v for k, v in variable.encoding.items() if k in ("units", "calendar", "dtype")}
     return xr.Variable(
         variable.dims, variable.values, attrs, encoding if "units" in encoding else {}

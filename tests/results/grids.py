@@ -24,6 +24,7 @@ def curvilinear():
     rows, columns = np.mgrid[:5, :4]
     lat, lon = 42 + 3 * rows + 0.4 * columns, 4 + 4 * columns + 0.5 * rows
     coords = {"nav_lat": (("y", "x"), lat, NORTH), "nav_lon": (("y", "x"), lon, EAST)}
+    coords["x"] = ("x", np.arange(4), {"axis": "X"})
     return field_on(("y", "x"), coords, lat)
 
 
@@ -47,6 +48,12 @@ def rotated():
     return field_on(("rlat", "rlon"), coords, np.degrees(lat), grid_mapping="pole")
 
 
+def forecasts():
+    leads = xr.Variable("step", pd.to_timedelta([0, 24], "h"))
+    field = xr.concat([regular(), regular()], leads).transpose("time", ...)
+    return field.assign_coords(valid_time=field.time + field.step)
+
+
 LEVELS = xr.Variable("plev", [850, 500], {"units": "mb"})
 GRIDS = {
     "regular": regular(),
@@ -54,5 +61,6 @@ GRIDS = {
     "rotated": rotated(),
     "rotated without latitudes": rotated().drop_vars(["lat", "lon"]),
     "levels": xr.concat([regular(), regular()], LEVELS).transpose("time", ...),
+    "forecasts": forecasts(),
     "members": xr.concat([regular(), regular()], xr.Variable("member", [1, 2])),
 }
