@@ -124,7 +124,7 @@ def _coordinate_changes(name: str, variable: xr.Variable) -> Changes:
         if variable.dims == (name,) or "standard_name" not in attrs:
             changes["standard_name"] = attrs.get("standard_name", "time")
     elif variable.dtype.kind in "iuf":
-        changes |= _role_changes(name, variable, changes["units"])
+        changes |= _role_changes(name, variable, str(changes["units"]))
     return changes
 
 

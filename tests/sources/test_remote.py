@@ -54,7 +54,7 @@ def publish(server, name, field=SMALL, chunks=(6, 4, 5)):
         if name == "sharded.zarr":
             encoding["shards"] = tuple(2 * n for n in chunks)
         version = 2 if name == "v2.zarr" else 3
-        field.to_dataset().to_zarr(path, "w", encoding={"sst": encoding}, zarr_format=version)
+        field.to_dataset().to_zarr(path, mode="w", encoding={"sst": encoding}, zarr_format=version)
     return f"{server.url}/{name}"
 
 
