@@ -1,5 +1,6 @@
 """CDO reads the result files."""
 
+import re
 import shutil
 import subprocess
 
@@ -22,7 +23,9 @@ def on_levels(count):
 
 
 def cdo(*words):
-    return subprocess.run(["cdo", "-s", *words], capture_output=True, text=True, check=True).stdout
+    done = subprocess.run(["cdo", "-s", *words], capture_output=True, text=True, check=True)
+    # CDO 2.1 remarks on standard output that modes are not counted in a unit of time.
+    return re.sub(r"(?m)^set_base_time.*$", "", done.stdout)
 
 
 def values_in(path, name, *operators):
