@@ -11,12 +11,12 @@ from gpupca.errors import DeviceError, in_use
 __all__ = ["CPU", "Array", "Device", "gpu_count", "gpu_holding", "select_device"]
 
 
-def select_device(name: str, holder: int | None = None) -> Device:
-    """The device for a `device=` setting. `holder` is the GPU that the input is on, if any."""
+def select_device(name: str, input_gpu: int | None = None) -> Device:
+    """The device for a `device=` setting. `input_gpu` is the GPU that the input is on, if any."""
     if name == "cpu":
         return CPU
     try:
-        return _working_gpu(name, holder)
+        return _working_gpu(name, input_gpu)
     except DeviceError:
         if name == "auto":
             return CPU

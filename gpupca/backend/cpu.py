@@ -60,9 +60,9 @@ class Device:
 
     panel_bytes = 4 << 20
     """A panel this large stays in cache between its two products."""
-    strip_bytes = 16 << 20
+    batch_bytes = 16 << 20
     """How much a lane loads before it works on the panels in it."""
-    tile_bytes = 2 << 20
+    box_bytes = 2 << 20
     """The size of one read."""
     span_bytes = 2 << 20
     """The size of the temporaries of an operation that works through an array in `spans`."""
@@ -90,7 +90,7 @@ class Device:
         return Scratch(lambda size: self.xp.empty(size, np.uint8))
 
     def staging(self) -> Scratch:
-        """Buffers on the host. `send` is fastest from the one that is named "tile"."""
+        """Buffers on the host. `send` is fastest from the one that is named "box"."""
         return self.scratch()
 
     def send(self, array: Array, staging: Scratch, scratch: Scratch) -> Array:

@@ -49,8 +49,8 @@ class CudaDevice(Device):
     out_of_memory = (DeviceMemoryError,)
 
     panel_bytes = 2 << 30
-    strip_bytes = 256 << 20
-    tile_bytes = 32 << 20
+    batch_bytes = 256 << 20
+    box_bytes = 32 << 20
     span_bytes = 256 << 20
 
     def __init__(self, number: int | None = None) -> None:
@@ -94,13 +94,13 @@ class CudaDevice(Device):
             return arrived
 
     def staging(self) -> Scratch:
-        return Scratch(lambda size: np.empty(size, np.uint8), tile=self._pinned.allocate)
+        return Scratch(lambda size: np.empty(size, np.uint8), box=self._pinned.allocate)
 
     def send(self, array: Array, staging: Scratch, scratch: Scratch) -> Array:
         if self.owns(array):
             return array
         array = _on_host(array)
-        pinned = staging("tile", array.shape, array.dtype)
+        pinned = staging("box", array.shape, array.dtype)
         if pinned.ctypes.data != array.ctypes.data:
             pinned[...] = array
         arrived = scratch("sent", array.shape, array.dtype)

@@ -89,7 +89,7 @@ def _rates(device: "Device") -> dict[str, float]:
             rates[f"{dtype}_GFLOP/s"] = billions_a_second(2 * size**3, xp.matmul, square, square)
         if device.is_gpu:
             staging = device.staging()
-            pinned = staging("tile", (device.tile_bytes,), np.uint8)
+            pinned = staging("box", (device.box_bytes,), np.uint8)
             sending = device.send, pinned, staging, device.scratch()
             rates["to_GPU_GB/s"] = billions_a_second(pinned.nbytes, *sending)
     device.release()

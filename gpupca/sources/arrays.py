@@ -195,7 +195,7 @@ def _unmasked(values: np.ndarray, dtype: np.dtype, scratch: Scratch) -> np.ndarr
     mask = np.ma.getmask(values)
     if mask is np.ma.nomask and values.dtype == dtype:
         return np.asarray(values)
-    out = scratch("tile", values.shape, dtype)
+    out = scratch("box", values.shape, dtype)
     out[...] = np.asarray(values)
     if mask is not np.ma.nomask:
         CPU.mark_missing(out, mask)

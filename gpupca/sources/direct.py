@@ -34,7 +34,7 @@ class StridedReader(Reader):
         self.chunks = contiguous_chunks(shape, (1 << 20) // stored.itemsize)
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
-        out = scratch("tile", box_shape(box), self.dtype)
+        out = scratch("box", box_shape(box), self.dtype)
         with self.file.opened() as descriptor:
             read_strided(descriptor, self._start(box), self.strides, self.stored, out, scratch)
         return out

@@ -79,7 +79,7 @@ class FetchingReader(Reader):
         raise NotImplementedError
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
-        out = scratch("tile", box_shape(box), self.dtype)
+        out = scratch("box", box_shape(box), self.dtype)
         window = max(1, min(2 * CONNECTIONS, BYTES_IN_A_READ // self._chunk_bytes))
         fetched = overlapped(map(self._start, self._pieces(box)), window)
         for piece, values in zip(self._pieces(box), fetched, strict=True):

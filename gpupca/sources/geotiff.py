@@ -59,7 +59,7 @@ class TiffReader(Reader):
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
         bands, rows, columns = box
-        out = scratch("tile", box_shape(box), self.dtype)
+        out = scratch("box", box_shape(box), self.dtype)
         numbers = list(range(bands.start + 1, bands.stop + 1))
         # GDAL keeps every block that it has decoded until the file is closed.
         with self.file.opened(), _opened(self.file.path, self.options) as raster:

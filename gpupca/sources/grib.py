@@ -46,7 +46,7 @@ class GribReader(Reader):
         self.one_map.shape, self.one_map.field_id_index = array.shape[self.leading :], {}
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
-        out = scratch("tile", box_shape(box), self.dtype)
+        out = scratch("box", box_shape(box), self.dtype)
         positions = itertools.product(*(range(s.start, s.stop) for s in box[: self.leading]))
         places = np.ndindex(out.shape[: self.leading])
         with self.file.opened(), _reading_grib(self.file.path):

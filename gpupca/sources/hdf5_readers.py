@@ -129,7 +129,7 @@ class LibraryReader(Reader):
         self._dataset = None if file else dataset
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
-        out = scratch("tile", box_shape(box), self.dtype)
+        out = scratch("box", box_shape(box), self.dtype)
         with self._opened() as dataset:
             return read_through_h5py(dataset, box, self.blank, self.origin, out)
 
@@ -181,7 +181,7 @@ class ChunkReader(LibraryReader):
         return super().read(box, scratch)
 
     def _read_chunks(self, box: Box, entries: list[list[int]], scratch: Scratch) -> np.ndarray:
-        out = scratch("tile", box_shape(box), self.dtype)
+        out = scratch("box", box_shape(box), self.dtype)
         whole_chunks = not self.filters and sum(size for _, size in entries) == out.nbytes
         with self.file.opened() as descriptor:
             if whole_chunks and out.shape[1:] == self.chunks[1:] and self._straight(out):

@@ -55,7 +55,7 @@ class Member:
 
 
 class MemberScratch(Scratch):
-    """Buffers for a member's reader, whose tile must not be the ensemble's."""
+    """Buffers for a member's reader, whose box must not be the ensemble's."""
 
     def __init__(self, scratch: Scratch) -> None:
         self.scratch = scratch
@@ -81,7 +81,7 @@ class EnsembleReader(Reader):
         self.chunks = self._chunks()
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
-        out = scratch("tile", box_shape(box), self.dtype)
+        out = scratch("box", box_shape(box), self.dtype)
         reads = list(self._reads(box))
         if sum(math.prod(box_shape(own)) for _, own, _ in reads) < out.size:
             out[...] = np.nan
@@ -106,7 +106,7 @@ class EnsembleReader(Reader):
         return identities
 
     def _reads(self, box: Box) -> Iterator[tuple[Part, Box, tuple[Any, ...]]]:
-        """Each part that `box` touches, the box to read in it, and its place in the tile."""
+        """Each part that `box` touches, the box to read in it, and its place in the box."""
         for number, member in enumerate(self.members[box[0]]):
             for part, stored, times in member.stretches(box[self.time_axis]):
                 own, place = list(box), [number, *[slice(None)] * (len(box) - 1)]

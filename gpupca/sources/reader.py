@@ -43,7 +43,7 @@ class Reader:
     """Whether another process can be sent the reader and not the data."""
 
     def read(self, box: Box, scratch: Scratch) -> Array:
-        """The values in `box`: in `scratch`'s buffer "tile", or in an array not to be modified."""
+        """The values in `box`: in `scratch`'s buffer "box", or in an array not to be modified."""
         raise NotImplementedError
 
     def identity(self) -> object:

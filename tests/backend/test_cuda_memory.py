@@ -25,7 +25,7 @@ def path(tmp_path):
 def test_pinned_buffers_have_their_own_size_and_are_reused_and_freed(machine):
     device = select_device("cuda")
     for size in (1025, 3000, 2000):
-        first, second = (device.staging()("tile", (size,), np.uint8) for _ in range(2))
+        first, second = (device.staging()("box", (size,), np.uint8) for _ in range(2))
         assert not np.shares_memory(first, second)
         del first, second
     assert machine.most_pinned == cuda_rules.pinned_bytes() == 2 * 3000
@@ -53,7 +53,7 @@ def test_cupys_pinned_pool_is_left_as_it_was(cupy, path):
 @pytest.mark.parametrize("kind", ["on the host", "on the GPU", "borrowed and rescaled"])
 def test_no_panel_comes_from_the_callers_pool(cupy, monkeypatch, shape, kind):
     # With many boxes to read, the lanes fill each panel together.
-    monkeypatch.setattr(type(select_device("cuda")), "tile_bytes", 1 << 20)
+    monkeypatch.setattr(type(select_device("cuda")), "box_bytes", 1 << 20)
     scale = 1e-25 if kind == "borrowed and rescaled" else 1
     values = matrix_with(np.array([4, 3, 2, 1]) * scale, *shape, "f4")
     data = values if kind == "on the host" else cupy.asarray(values)

@@ -52,7 +52,7 @@ def numbers(shape, dtype):
 def read(reader, box):
     """From a buffer that holds an earlier read's values, as it does in a job."""
     scratch = CPU.scratch()
-    scratch("tile", reader.shape, reader.dtype)[...] = 111
+    scratch("box", reader.shape, reader.dtype)[...] = 111
     return reader.read(box, scratch)
 
 

@@ -61,8 +61,8 @@ def is_on_host(matrix: Any) -> bool:
 
 def home_of(array: Any) -> Device:
     """The GPU that a CuPy array is on, and the CPU for anything else."""
-    holder = gpu_holding(array)
-    return CPU if holder is None else select_device("cuda", holder)
+    input_gpu = gpu_holding(array)
+    return CPU if input_gpu is None else select_device("cuda", input_gpu)
 
 
 def matrix_field(matrix: Any) -> Field:

@@ -29,8 +29,8 @@ def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor
             from gpupca.engine.executors.cluster import Cluster
 
             return Cluster(client, settings)
-    holder = next((reader.gpu for reader in readers if reader.gpu is not None), None)
-    device = select_device(settings.device, holder)
+    input_gpu = next((reader.gpu for reader in readers if reader.gpu is not None), None)
+    device = select_device(settings.device, input_gpu)
     executor = Threads(device, settings)
     if any(reader.gpu not in (None, device.number) for reader in readers):
         # An array on another GPU must be copied: a kernel would take its address unchecked.

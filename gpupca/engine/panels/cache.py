@@ -46,7 +46,7 @@ class CachedPanel:
         if self.on_host:
             stored = self.panel.values
             values = lane.scratch("batch", stored.shape, stored.dtype)
-            step = max(1, device.tile_bytes // stored[:1].nbytes)
+            step = max(1, device.box_bytes // stored[:1].nbytes)
             for start in range(0, len(stored), step):
                 device.wait()
                 rows = slice(start, start + step)

@@ -30,7 +30,7 @@ class Selection:
 
 
 class RowLayout(NamedTuple):
-    """What all panels of samples share, and the knowledge of empty cells that it follows from."""
+    """What all panels of samples share, and the empty cells that it was made for."""
 
     selections: list[Selection]
     cells: np.ndarray

@@ -62,8 +62,8 @@ class Capacity:
             resources.resident_bytes(),
             int(GPU_SHARE * device.free_bytes()) if device.is_gpu else None,
             device.panel_bytes,
-            device.strip_bytes,
-            device.tile_bytes,
+            device.batch_bytes,
+            device.box_bytes,
             LIBRARY_BYTES + GPU_LIBRARY_BYTES * device.is_gpu,
         )
 
