@@ -13,6 +13,7 @@ import xarray as xr
 
 from gpupca.backend import CPU, Array, gpu_holding
 from gpupca.backend.cpu import Scratch
+from gpupca.backend.parallel import run_graph
 from gpupca.errors import InputError, in_use
 from gpupca.sources.packing import float_type
 from gpupca.sources.reader import (
@@ -76,7 +77,7 @@ class DaskReader(Reader):
             self.chunks = contiguous_chunks(self.shape, (256 << 20) // self.dtype.itemsize)
 
     def read(self, box: Box, scratch: Scratch) -> Array:
-        local = "threads" if self.entangled else "synchronous"
+        local = run_graph if self.entangled else "synchronous"
         values = self.array[box].compute(scheduler=None if self.on_cluster else local)
         if self.gpu is not None:
             return values.astype(self.dtype, copy=False)

@@ -88,6 +88,19 @@ def test_jobs_run_in_a_child_forked_after_jobs(small_panels):
     np.testing.assert_allclose(in_a_forked_child(three_kinds_of_job), expected, rtol=1e-5)
 
 
+def first_variance_of_lazy_anomalies():
+    lazy = da.from_array(FIELD, chunks=(5, 20, 30))
+    with gpupca.options(device="cpu"):
+        return gpupca.eof(lazy - lazy.mean(axis=0), 2).variances[0]
+
+
+@forks
+def test_a_dask_array_whose_chunks_share_work_is_read_in_a_forked_child():
+    expected = pytest.approx(oracle(FIELD)[0][0], rel=1e-5)
+    assert first_variance_of_lazy_anomalies() == expected
+    assert in_a_forked_child(first_variance_of_lazy_anomalies) == expected
+
+
 def blas_counts_after_a_job():
     side_by_side(abs, [1, 2])
     return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
