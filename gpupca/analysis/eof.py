@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Request, complete_modes, modes_with_gaps
+from gpupca.analysis.decompose import complete_modes, modes_with_gaps
 from gpupca.analysis.gappy import GapFit, fit_gaps
+from gpupca.analysis.request import Request
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field

@@ -76,8 +76,8 @@ def _calendar(field: Any) -> str:
 
 
 def _plan(field: Any, args: argparse.Namespace) -> dict[str, Any]:
-    from gpupca.analysis.decompose import Request
     from gpupca.analysis.gappy import model_rank
+    from gpupca.analysis.request import Request
     from gpupca.engine.matrix import open_matrix
     from gpupca.solvers.pricing import als_iterations, pricing
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Request
+from gpupca.analysis.request import Request
 from gpupca.settings import whole_number
 
 EXACT_SIDE = 500

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpupca
-from gpupca.analysis.decompose import Request
 from gpupca.analysis.plain import routes
 from gpupca.analysis.plain.scores import scores_of, total_variance
+from gpupca.analysis.request import Request
 from gpupca.backend import parallel
 from gpupca.errors import InputError
 from tests.helpers import assert_contract, matrix_with

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpupca.analysis import gappy
-from gpupca.analysis.decompose import Request, modes_with_gaps
+from gpupca.analysis.decompose import modes_with_gaps
 from gpupca.analysis.eof import eof, require_variance, result_of
 from gpupca.analysis.filling.holdout import Points, withhold
+from gpupca.analysis.request import Request
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.engine.operators.panels import PanelOperator
 from gpupca.errors import InputError

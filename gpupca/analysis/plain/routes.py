@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from gpupca import settings
-from gpupca.analysis.decompose import Request, complete_modes, modes_with_gaps
+from gpupca.analysis.decompose import complete_modes, modes_with_gaps
 from gpupca.analysis.eof import preparation_of
 from gpupca.analysis.plain.blocks import centred
 from gpupca.analysis.plain.modes import Modes
 from gpupca.analysis.plain.one_pass import from_gram, from_lapack
 from gpupca.analysis.plain.sparse import canonical, sparse_moments
+from gpupca.analysis.request import Request
 from gpupca.backend import CPU, Device, gpu_count, gpu_holding, resources, select_device
 from gpupca.backend.cpu import widened
 from gpupca.backend.parallel import BYTES_FOR_A_THREAD

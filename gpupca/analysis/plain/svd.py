@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Request
 from gpupca.analysis.plain.routes import home_of, leading_modes
+from gpupca.analysis.request import Request
 from gpupca.backend import Array
 from gpupca.backend.dlpack import borrowed
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Request
 from gpupca.analysis.eof import eof_of
 from gpupca.analysis.regression import folds as fold_pcs
 from gpupca.analysis.regression import validation
 from gpupca.analysis.regression.validation import Trial
+from gpupca.analysis.request import Request
 from gpupca.engine import products
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.engine.planning.pricing import whole_series

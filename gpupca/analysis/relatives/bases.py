@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Request
 from gpupca.analysis.eof import eof_of
+from gpupca.analysis.request import Request
 from gpupca.backend import CPU
 from gpupca.engine.matrix import open_matrix
 from gpupca.errors import ConvergenceError, InputError

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Request
 from gpupca.analysis.eof import require_variance
+from gpupca.analysis.request import Request
 from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gpupca.analysis.decompose import DEFAULT_MODES
 from gpupca.analysis.relatives.bases import leading_pcs, whitened
 from gpupca.analysis.relatives.checks import real_field
 from gpupca.analysis.relatives.combination import Combination, CombinedResult
+from gpupca.analysis.request import DEFAULT_MODES
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.field.labels import label_modes
 

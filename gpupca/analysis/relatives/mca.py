@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from gpupca.analysis.decompose import Request, derived_modes
+from gpupca.analysis.decompose import derived_modes
 from gpupca.analysis.eof import result_of
 from gpupca.analysis.relatives.checks import request_for
 from gpupca.analysis.relatives.combination import Combination, rotation_of, to_rotate
@@ -19,6 +19,7 @@ from gpupca.analysis.relatives.paired import (
     joint_run,
     on_shared_times,
 )
+from gpupca.analysis.request import Request
 from gpupca.backend import CPU
 from gpupca.engine import products
 from gpupca.engine.derived.filtered import Filtered

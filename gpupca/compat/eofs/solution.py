@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import Request
 from gpupca.analysis.plain.modes import Modes
 from gpupca.analysis.plain.routes import leading_modes, matrix_field
+from gpupca.analysis.request import Request
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.compat.requests import to_all_digits

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from gpupca.analysis.decompose import Request
 from gpupca.analysis.plain.modes import Modes
 from gpupca.analysis.plain.routes import home_of
 from gpupca.analysis.plain.scores import scores_of
+from gpupca.analysis.request import Request
 from gpupca.backend import CPU, Array, gpu_holding
 from gpupca.backend.dlpack import borrowed
 from gpupca.compat.requests import seed_of

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 import xeofs
 
-from gpupca.analysis.decompose import Request
 from gpupca.analysis.plain.routes import leading_modes
+from gpupca.analysis.request import Request
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.compat.requests import EXACT_SIDE, seed_of, to_all_digits
 from gpupca.compat.xeofs.preprocessing import InPlaceScaler, OnePassSanitizer
