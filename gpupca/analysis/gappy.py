@@ -10,7 +10,7 @@ from gpupca.contracts.panel import ByCell, BySample, Panel
 from gpupca.engine.filled import filled
 from gpupca.engine.matrix import Matrix
 from gpupca.engine.operators.panels import PanelOperator
-from gpupca.results.projection import GapModel, require_real, sample_factors
+from gpupca.results.gap_model import GapModel, require_real, sample_factors
 from gpupca.solvers import als
 from gpupca.solvers.normal import Ridge
 from gpupca.solvers.pricing import als_iterations

@@ -11,19 +11,17 @@ from gpupca.field.labels import Labelled, label_modes
 from gpupca.field.operations.fitted import VARIANCE
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
-from gpupca.results.maps import ModeMaps
+from gpupca.results.gap_errors import ModesWithGaps
 from gpupca.results.modes import Modes, some_modes
-from gpupca.results.projection import GapModel, project
+from gpupca.results.projection import project
 from gpupca.results.reports import summary_of, write_numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EofResult(ModeMaps):
+class EofResult(ModesWithGaps):
     """Prepared data ≈ scores @ patterns. The properties give the same arrays with labels."""
 
     kind = "eof"
-
-    gap_model: GapModel | None = None
 
     @property
     def eofs(self) -> Labelled:
@@ -46,7 +44,7 @@ class EofResult(ModeMaps):
         """The same result with only some of its modes, numbered anew from 1."""
         chosen = np.sort(some_modes(modes, self.modes))
         kept = {"patterns": self.patterns[chosen], "variances": self.variances[chosen]}
-        return replace(self, scores=self.scores[:, chosen], **kept)
+        return replace(self, scores=self.scores[:, chosen], **kept, **self._gaps_of_modes(chosen))
 
     def turned(self, turns: np.ndarray) -> Self:
         turns = turns.astype(self.patterns.dtype)
@@ -76,6 +74,7 @@ class EofResult(ModeMaps):
             eigenvalues=self.variances,
             variance_fraction=fractions,
             cumulative_fraction=np.cumsum(fractions),
+            **self._gap_summary(),
         )
 
     def write(self, writer: Writer) -> None:
@@ -87,8 +86,7 @@ class EofResult(ModeMaps):
         writer.array("pcs", self.scores, [self.samples, "mode"], long_name="principal components")
         write_numbers(writer, self.eigenvalues, self.variance_fraction, self.total_variance)
         writer.preparation(self.preparation, self.space)
-        if self.gap_model:
-            self.gap_model.write(writer, self.space)
+        self._write_gaps(writer)
 
     @classmethod
     def read(cls, reader: Reader) -> Self:
@@ -102,7 +100,7 @@ class EofResult(ModeMaps):
             scores=reader.array("pcs", [samples, "mode"]),
             variances=reader.array("eigenvalues", ["mode"]),
             total=float(reader.array("total_variance", [])),
-            gap_model=GapModel.read(reader, space),
+            **cls._read_gaps(reader, space, samples),
         )
 
 

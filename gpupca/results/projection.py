@@ -1,6 +1,5 @@
 """Scores of other data on fitted patterns."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,51 +7,11 @@ import numpy as np
 from gpupca.backend import Array
 from gpupca.contracts.panel import ByCell, BySample, Panel, Product
 from gpupca.engine import products
-from gpupca.engine.filled import filled
-from gpupca.engine.matrix import Matrix, open_matrix
-from gpupca.engine.operators.panels import PanelOperator
+from gpupca.engine.matrix import open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
-from gpupca.field.infill import Infill
-from gpupca.field.labels import Space
 from gpupca.field.preparation import Preparation
-from gpupca.results.archive import Reader, Writer
-from gpupca.solvers.normal import Ridge, regress_samples
-from gpupca.solvers.pricing import sample_regression
-
-
-@dataclass(frozen=True, eq=False)
-class GapModel:
-    """How an ALS fit fills a map: a ridge regression of its observed cells on these loadings."""
-
-    loadings: np.ndarray
-    """terms x cells, in the weighted space; 0 at masked cells."""
-    ridge: Ridge
-    before_steps: Preparation | None = None
-    """Given if the model is of the record before the steps, in this weighted space of its own."""
-
-    def infill(
-        self, weights: np.ndarray, rows: np.ndarray, allowance: np.ndarray | None = None
-    ) -> Infill:
-        raw = self.before_steps
-        assert raw is not None
-        loadings = np.nan_to_num(raw.in_data_units(self.loadings)).astype(self.loadings.dtype)
-        mean = np.where(raw.cells, np.ravel(raw.removed(slice(1))), np.nan)
-        return Infill(weights, loadings, mean, rows, allowance)
-
-    def write(self, writer: Writer, space: Space) -> None:
-        writer.array("gap_loadings", self.loadings, ["gap_term", space])
-        writer.value("gap_ridge", [self.ridge.fixed.tolist(), self.ridge.counted.tolist()])
-        if self.before_steps:
-            writer.nested("gap_").preparation(self.before_steps, space)
-
-    @classmethod
-    def read(cls, reader: Reader, space: Space) -> "GapModel | None":
-        if not reader.has("gap_ridge"):
-            return None
-        ridge, raw = Ridge(*map(np.array, reader.value("gap_ridge"))), reader.nested("gap_")
-        loadings = reader.array("gap_loadings", ["gap_term", space])
-        return cls(loadings, ridge, raw.preparation(space) if raw.has("preparation") else None)
+from gpupca.results.gap_model import GapModel, filled_before_steps, gappy_scores
 
 
 def project(
@@ -65,8 +24,7 @@ def project(
     """
     patterns = np.nan_to_num(patterns)
     dtype = np.result_type(patterns.dtype, field.dtype)
-    if gap_model and gap_model.before_steps:
-        field, gap_model = _filled(field, gap_model), None
+    field, gap_model = filled_before_steps(field, gap_model)
     settings: Any = {"center": preparation.center, "dtype": dtype, "preparation": preparation}
     with open_matrix(field, complete_for=None, **settings) as matrix:
         matrix.adopt(products.thin_products(len(patterns) + 2, 1))
@@ -77,16 +35,12 @@ def project(
                 f"{field.label} has no data in the cells that the modes were fitted on"
             )
         gappy = (rows > 0) & (rows < preparation.cells.sum())
-        if gappy.any() and gap_model:
-            weights = sample_factors(matrix, gap_model)[0]
-            complete = filled(matrix, weights, gap_model.loadings.T)
-            scores = matrix.device.get(products.times(complete, patterns.T))
-        elif gappy.any() and np.isin(rows, (0, (counts > 0).sum())).all():
+        same_cells = np.isin(rows, (0, (counts > 0).sum())).all()
+        if gappy.any() and same_cells and not gap_model:
             seen = patterns[:, counts > 0].astype(np.result_type(dtype, float))
             scores = scores @ np.linalg.pinv(seen @ seen.conj().T, rcond=1e-6, hermitian=True)
         elif gappy.any():
-            nothing = np.zeros(len(patterns))
-            scores = sample_factors(matrix, GapModel(patterns, Ridge(nothing, nothing)))[0]
+            scores = gappy_scores(matrix, patterns, gap_model)
     scores = np.where(rows[:, None] > 0, scores, np.nan).astype(dtype)
     present, seen = scores[rows > 0].astype(np.result_type(dtype, float)), counts > 0
     about_mean = preparation.center and len(present) > 1
@@ -95,27 +49,6 @@ def project(
     # Cells that are not observed are taken to vary like those that are.
     total = (squares[seen] / counts[seen]).sum() * preparation.cells.sum() / seen.sum()
     return scores, (abs(present) ** 2).mean(axis=0) / (total if total > 0 else np.inf)
-
-
-def _filled(field: Field, model: GapModel) -> Field:
-    raw = field.before_mixing()
-    with open_matrix(raw, preparation=model.before_steps, complete_for=None) as matrix:
-        matrix.adopt(sample_regression(len(model.loadings)))
-        weights, sums = sample_factors(matrix, model)
-    return replace(field, infill=model.infill(weights, sums[-1] > 0))
-
-
-def sample_factors(
-    matrix: Matrix, model: GapModel, means: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's regression on the loadings (samples x terms), and its packed normal matrix."""
-    require_real(matrix)
-    return regress_samples(PanelOperator(matrix), model.loadings, model.ridge, means)
-
-
-def require_real(matrix: Matrix) -> None:
-    if matrix.dtype.kind == "c":
-        raise InputError(f"{matrix.field.label}: complex data with gaps that move is not supported")
 
 
 def _first_look(panel: Panel, patterns: Array) -> tuple[Any, ...]:

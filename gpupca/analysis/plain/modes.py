@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpupca.results.projection import GapModel
+from gpupca.results.gap_model import GapModel
 from gpupca.solvers.problem import Factors
 
 

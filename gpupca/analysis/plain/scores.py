@@ -11,7 +11,8 @@ from gpupca.analysis.plain.sparse import canonical, sparse_moments
 from gpupca.engine.matrix import open_matrix
 from gpupca.errors import InputError
 from gpupca.field.preparation import Preparation
-from gpupca.results.projection import GapModel, project
+from gpupca.results.gap_model import GapModel
+from gpupca.results.projection import project
 
 
 def scores_of(
