@@ -119,7 +119,7 @@ def test_netcdf4(data, shape, path):
     # netCDF4 itself misreads a short variable unless only its first dimension is unlimited.
     may_be_short = unlimited[0] and not any(unlimited[1:])
     with netCDF4.Dataset(path, "w") as file:
-        if draw(st.booleans()):
+        if unfilled := draw(st.booleans()):
             file.set_fill_off()
         for dim, size, grows in zip(dims, shape, unlimited, strict=True):
             file.createDimension(dim, None if grows else size)
@@ -134,6 +134,9 @@ def test_netcdf4(data, shape, path):
             variable = file.createVariable(name, dtype, tuple(dims[: len(own)]), **storage)
             add_packing(draw, variable)
             records = draw(st.integers(1, own[0])) if may_be_short else own[0]
+            if unfilled and "fill_value" in storage:
+                # netCDF4 would pad it with the default fill, and not mask that.
+                records = own[0]
             written = (records, *own[1:])
             variable[whole_box(written)] = numbers(written, dtype)
     with hdf5_catalog(path) as catalog:
