@@ -17,7 +17,7 @@ import gpupca
 from gpupca import GpupcaError
 from gpupca.backend import CPU
 from gpupca.engine.rows import read_times
-from gpupca.sources import hdf5_readers
+from gpupca.sources.formats import hdf5_readers
 from gpupca.sources.units import same_units
 from tests.helpers import assert_contract, climate, coslat, write_hdf5, write_netcdf
 

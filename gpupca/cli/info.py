@@ -28,8 +28,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 def _files_and_fields(args: argparse.Namespace) -> tuple[int, list[Any]]:
     """How many files there are, and the fields in the first that holds more than cell areas."""
-    from gpupca.sources.catalogs import Access, catalog_of
     from gpupca.sources.external import holds_only_areas
+    from gpupca.sources.formats.catalogs import Access, catalog_of
     from gpupca.sources.opening import expand
     from gpupca.sources.variables import fields_in
 

@@ -11,10 +11,10 @@ from gpupca.field.areas.sphere import lost_positions
 from gpupca.field.labels import Grid
 from gpupca.field.select import coordinate_for
 from gpupca.sources.coordinates import on_dimensions
+from gpupca.sources.joining.series import same_values
 from gpupca.sources.positions import degrees, match
 from gpupca.sources.reader import WithLeadingAxis
 from gpupca.sources.roles import role_of
-from gpupca.sources.series import same_values
 from gpupca.sources.source import Source
 from gpupca.sources.units import same_units
 

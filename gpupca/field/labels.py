@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from gpupca.sources.clock import Clock
-from gpupca.sources.forecasts import leads_of
+from gpupca.sources.dates.forecasts import leads_of
 from gpupca.sources.source import Source
 
 Labelled = Any

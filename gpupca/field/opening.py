@@ -6,8 +6,8 @@ from typing import Any
 
 from gpupca.errors import InputError
 from gpupca.field.field import Field
-from gpupca.sources.catalogs import Access
 from gpupca.sources.describe import SampleDim
+from gpupca.sources.formats.catalogs import Access
 from gpupca.sources.opening import open_sources
 from gpupca.sources.source import Source
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpupca.errors import InputError
-from gpupca.sources.repeats import check_repeats
-from gpupca.sources.series import same_values
+from gpupca.sources.joining.repeats import check_repeats
+from gpupca.sources.joining.series import same_values
 from gpupca.sources.source import Source
 
 

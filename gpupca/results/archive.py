@@ -325,7 +325,7 @@ class Reader:
 
 
 def read_archive(path: PathLike) -> Reader:
-    from gpupca.sources.hdf5_readers import open_hdf5
+    from gpupca.sources.formats.hdf5_readers import open_hdf5
 
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder, not a result that gpupca saved")

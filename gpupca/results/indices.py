@@ -15,8 +15,8 @@ from gpupca.field.field import Field
 from gpupca.field.opening import open_field
 from gpupca.results.times import TABLE_TIMES
 from gpupca.sources.arrays import xarray_catalog
+from gpupca.sources.dates.index_table import read_index
 from gpupca.sources.describe import describe
-from gpupca.sources.index_table import read_index
 from gpupca.sources.variables import choose_variable
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")

@@ -10,7 +10,7 @@ import xarray as xr
 from gpupca.errors import InputError
 from gpupca.field.labels import Samples
 from gpupca.sources.clock import DAY, EPOCH, Clock
-from gpupca.sources.time_units import are_years
+from gpupca.sources.dates.time_units import are_years
 
 UNEVENNESS = 0.25
 """By how much a step may differ from the usual one, as months and pentads do."""

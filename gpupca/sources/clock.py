@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.sources.time_units import MONTHS, SECONDS, calendar_of, split_units
+from gpupca.sources.dates.time_units import MONTHS, SECONDS, calendar_of, split_units
 
 EPOCH = "seconds since 1970-01-01"
 DAY = SECONDS["days"]

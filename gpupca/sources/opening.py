@@ -10,14 +10,15 @@ from typing import Any
 import xarray as xr
 
 from gpupca.errors import GpupcaError, InputError
-from gpupca.sources import folders, series
-from gpupca.sources.catalogs import Access, catalog_of, is_store
 from gpupca.sources.describe import SampleDim, describe
 from gpupca.sources.external import holds_only_areas, with_external_areas
-from gpupca.sources.fetching import each_at_once
-from gpupca.sources.members import Ensemble, with_members_as_samples
+from gpupca.sources.formats import folders
+from gpupca.sources.formats.catalogs import Access, catalog_of, is_store
+from gpupca.sources.formats.fetching import each_at_once
+from gpupca.sources.formats.remote import Remote, is_url, public_name
+from gpupca.sources.joining import series
+from gpupca.sources.joining.members import Ensemble, with_members_as_samples
 from gpupca.sources.reader import Catalog
-from gpupca.sources.remote import Remote, is_url, public_name
 from gpupca.sources.source import Source
 from gpupca.sources.variables import choose_variable, find_variable
 

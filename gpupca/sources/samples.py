@@ -8,16 +8,16 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.sources import forecasts, time_axis
 from gpupca.sources.clock import Clock, holds_dates
 from gpupca.sources.coordinates import read_coordinate
-from gpupca.sources.coverage import coverage_date
-from gpupca.sources.merging import Overlaid
+from gpupca.sources.dates import forecasts, time_axis
+from gpupca.sources.dates.coverage import coverage_date
+from gpupca.sources.dates.time_axis import time_coordinate
+from gpupca.sources.joining.merging import Overlaid
+from gpupca.sources.joining.repeats import without_repeats
 from gpupca.sources.reader import Catalog, Stored, WithLeadingAxis
-from gpupca.sources.repeats import without_repeats
 from gpupca.sources.roles import named_role, role_of
 from gpupca.sources.source import Part, Source
-from gpupca.sources.time_axis import time_coordinate
 
 Coords = dict[str, xr.Variable]
 VERSIONS = "expver"

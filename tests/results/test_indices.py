@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import gpupca
 from gpupca import GpupcaError
 from gpupca.results.indices import index_values, open_series
-from gpupca.sources.written import read_dates
+from gpupca.sources.dates.written import read_dates
 
 DATES = pd.date_range("1987-01", periods=36, freq="MS")
 VALUES = np.random.default_rng(5).normal(size=36).round(2)

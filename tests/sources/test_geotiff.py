@@ -7,7 +7,7 @@ import pytest
 
 import gpupca
 from gpupca.errors import InputError
-from gpupca.sources.geotiff import dates_in
+from gpupca.sources.formats.geotiff import dates_in
 from tests.helpers import assert_contract, climate, coslat
 
 pytest.importorskip("rioxarray")

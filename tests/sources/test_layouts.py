@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpupca.backend import CPU
-from gpupca.sources import hdf5_readers
-from gpupca.sources.hdf5 import hdf5_catalog
-from gpupca.sources.netcdf3 import netcdf3_catalog
+from gpupca.sources.formats import hdf5_readers
+from gpupca.sources.formats.hdf5 import hdf5_catalog
+from gpupca.sources.formats.netcdf3 import netcdf3_catalog
 from gpupca.sources.packing import Packing
 from gpupca.sources.reader import whole_box
 

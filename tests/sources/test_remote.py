@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import gpupca
 from gpupca.engine.rows import read_times
 from gpupca.errors import InputError
-from gpupca.sources import remote
+from gpupca.sources.formats import remote
 from tests.helpers import assert_contract, climate, coslat, write_netcdf
 from tests.sources.server import serving
 

@@ -11,17 +11,23 @@ import xarray as xr
 
 from gpupca.errors import InputError, in_use, require
 from gpupca.sources.arrays import object_catalog, xarray_catalog
-from gpupca.sources.direct import check_size
-from gpupca.sources.formats import ADVICE, Format, format_of_bytes, format_of_file, not_data
-from gpupca.sources.keys import (
+from gpupca.sources.formats.direct import check_size
+from gpupca.sources.formats.keys import (
     MappingKeys,
     ReferenceKeys,
     are_references,
     keys_at,
 )
-from gpupca.sources.netcdf3 import netcdf3_catalog
+from gpupca.sources.formats.netcdf3 import netcdf3_catalog
+from gpupca.sources.formats.remote import Remote
+from gpupca.sources.formats.signatures import (
+    ADVICE,
+    Format,
+    format_of_bytes,
+    format_of_file,
+    not_data,
+)
 from gpupca.sources.reader import Catalog, FileStamp, reading
-from gpupca.sources.remote import Remote
 
 Opened = AbstractContextManager[Catalog]
 PARQUET_SUFFIXES = (".parq", ".parquet")
@@ -41,7 +47,7 @@ class Access:
 
     @cached_property
     def dates_in_names(self) -> dict[str, Any]:
-        from gpupca.sources.geotiff import dates_in_names
+        from gpupca.sources.formats.geotiff import dates_in_names
 
         tiffs = [path for path in self.files if format_of_file(path) is Format.TIFF]
         return dates_in_names(tiffs)
@@ -61,7 +67,7 @@ def catalog_of(item: Any, access: Access) -> Opened:
     if is_store(item):
         return _store_catalog(_as_store(item, access), access)
     if (h5py := in_use("h5py")) and isinstance(item, h5py.Dataset):
-        from gpupca.sources.hdf5 import dataset_catalog
+        from gpupca.sources.formats.hdf5 import dataset_catalog
 
         return nullcontext(dataset_catalog(item))
     return nullcontext(object_catalog(item))
@@ -87,7 +93,7 @@ def _file_catalog(path: str, access: Access) -> Opened:
             text = Path(path).read_bytes()
         return _store_catalog(ReferenceKeys.of_json(path, text, access.storage_options), access)
     if kind is Format.GRIB:
-        from gpupca.sources.grib import grib_catalog
+        from gpupca.sources.formats.grib import grib_catalog
 
         return nullcontext(grib_catalog(path, access.backend_kwargs, access.variables))
     if kind is Format.TIFF:
@@ -95,7 +101,7 @@ def _file_catalog(path: str, access: Access) -> Opened:
     if kind in (Format.NETCDF3, Format.CDF5) and not access.backend_kwargs:
         return nullcontext(netcdf3_catalog(path))
     if kind is Format.HDF5 and not access.backend_kwargs:
-        from gpupca.sources.hdf5 import hdf5_catalog
+        from gpupca.sources.formats.hdf5 import hdf5_catalog
 
         return hdf5_catalog(path)
     return _xarray_catalog(path, kind, access)
@@ -106,13 +112,13 @@ def _folder_catalog(path: str, access: Access) -> Opened:
         keys = ReferenceKeys.of(path, str(Path(path).absolute()), access.storage_options)
         return _store_catalog(keys, access)
     require("zarr", f"{path}: a Zarr store")
-    from gpupca.sources.zarr_stores import folder_catalog
+    from gpupca.sources.formats.zarr_stores import folder_catalog
 
     return folder_catalog(path, access.backend_kwargs)
 
 
 def _tiff_catalog(path: str, access: Access) -> Catalog:
-    from gpupca.sources.geotiff import VARIABLE, check_bands_are_samples, geotiff_catalog
+    from gpupca.sources.formats.geotiff import VARIABLE, check_bands_are_samples, geotiff_catalog
 
     date = access.dates_in_names.get(path)
     catalog = geotiff_catalog(path, access.backend_kwargs, date, "time" in access.sample_dims)
@@ -161,7 +167,7 @@ def _remote_catalog(remote: Remote, access: Access) -> Opened:
         keys = ReferenceKeys.of_json(remote.name, remote.content(), access.storage_options)
         return _store_catalog(keys, access)
     if kind is Format.HDF5:
-        from gpupca.sources.remote_hdf5 import remote_hdf5_catalog
+        from gpupca.sources.formats.remote_hdf5 import remote_hdf5_catalog
 
         if access.backend_kwargs:
             raise InputError(
@@ -187,6 +193,6 @@ def _as_store(item: Any, access: Access) -> Any:
 
 def _store_catalog(store: Any, access: Access) -> Opened:
     require("zarr", "a Zarr store, or kerchunk references,", "'gpupca[remote]'")
-    from gpupca.sources.zarr_stores import store_catalog
+    from gpupca.sources.formats.zarr_stores import store_catalog
 
     return store_catalog(store, access.backend_kwargs)

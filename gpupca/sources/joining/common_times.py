@@ -5,8 +5,8 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.sources.clock import DAY, EPOCH, Clock, decode_time
+from gpupca.sources.dates.time_axis import time_coordinate
 from gpupca.sources.source import Source
-from gpupca.sources.time_axis import time_coordinate
 
 SHORTEST_MONTH = 27 * DAY
 SHORTEST_DAY = 0.95 * DAY

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpupca.backend import CPU
 from gpupca.errors import InputError
-from gpupca.sources.merging import read_unpacked
+from gpupca.sources.joining.merging import read_unpacked
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Source
 

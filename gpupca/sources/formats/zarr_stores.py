@@ -16,10 +16,10 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from gpupca.errors import InputError
 from gpupca.sources.arrays import xarray_catalog
-from gpupca.sources.fetching import FetchingReader, submit
-from gpupca.sources.keys import Keys, MappingKeys, keys_at
+from gpupca.sources.formats.fetching import FetchingReader, submit
+from gpupca.sources.formats.keys import Keys, MappingKeys, keys_at
+from gpupca.sources.formats.remote import Remote
 from gpupca.sources.reader import Box, Catalog, FileStamp, Stored, readable, reading
-from gpupca.sources.remote import Remote
 
 
 class KeysStore(Store):

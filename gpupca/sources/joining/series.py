@@ -7,11 +7,11 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.sources.clock import EPOCH, GREGORIAN_REFORM, Clock, decode_time, holds_dates
-from gpupca.sources.forecast_files import as_forecasts, is_start_or_lead
-from gpupca.sources.repeats import without_repeats
+from gpupca.sources.dates.time_axis import time_coordinate
+from gpupca.sources.joining.forecast_files import as_forecasts, is_start_or_lead
+from gpupca.sources.joining.repeats import without_repeats
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Source
-from gpupca.sources.time_axis import time_coordinate
 from gpupca.sources.units import same_units
 
 SAME_TIME = 0.01

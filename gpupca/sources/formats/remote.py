@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from gpupca.errors import InputError, MissingPackageError, require
-from gpupca.sources.folders import DATA_SUFFIXES, TIFF_SUFFIXES, in_natural_order
-from gpupca.sources.formats import ZARR_MARKS
+from gpupca.sources.formats.folders import DATA_SUFFIXES, TIFF_SUFFIXES, in_natural_order
+from gpupca.sources.formats.signatures import ZARR_MARKS
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.sources.dates.written import NotADate, read_dates
 from gpupca.sources.sample_roles import SINCE
-from gpupca.sources.written import NotADate, read_dates
 
 DAY = 86400.0
 SECONDS = {

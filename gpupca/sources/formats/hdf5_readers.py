@@ -15,7 +15,7 @@ import numpy as np
 
 from gpupca.backend.cpu import Scratch
 from gpupca.errors import InputError, require
-from gpupca.sources.direct import StridedReader, advise, c_strides, read_into, read_strided
+from gpupca.sources.formats.direct import StridedReader, advise, c_strides, read_into, read_strided
 from gpupca.sources.reader import (
     Box,
     FileStamp,

@@ -16,13 +16,13 @@ from numpy.typing import DTypeLike
 from gpupca.backend import CPU, Array
 from gpupca.backend.cpu import Scratch
 from gpupca.errors import InputError
-from gpupca.sources import series
 from gpupca.sources.arrays import ArrayReader, stand_in
 from gpupca.sources.clock import Clock
-from gpupca.sources.common_times import common_times
+from gpupca.sources.joining import series
+from gpupca.sources.joining.common_times import common_times
+from gpupca.sources.joining.repeats import check_repeats
 from gpupca.sources.packing import Packing
 from gpupca.sources.reader import Box, Reader, box_shape
-from gpupca.sources.repeats import check_repeats
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Part, Source
 

@@ -16,7 +16,7 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.sources.arrays import xarray_catalog
-from gpupca.sources.direct import StridedReader, c_strides, check_size, span_of
+from gpupca.sources.formats.direct import StridedReader, c_strides, check_size, span_of
 from gpupca.sources.reader import Catalog, FileStamp, Stored, plain_attrs, read_all, reading
 
 WIDTHS = {b"CDF\x01": (4, 4), b"CDF\x02": (4, 8), b"CDF\x05": (8, 8)}

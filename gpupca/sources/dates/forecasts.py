@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from gpupca.sources.clock import Clock, Leads, holds_dates
+from gpupca.sources.dates.time_units import MONTHS, SECONDS, are_years, unit_name
 from gpupca.sources.roles import role_of
 from gpupca.sources.sample_roles import is_start
-from gpupca.sources.time_units import MONTHS, SECONDS, are_years, unit_name
 
 AFTER = "lead_after"
 """The attribute, on the lead that dates the samples, that names their starts."""

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpupca.errors import InputError, require
-from gpupca.sources.fetching import each_at_once
-from gpupca.sources.formats import Format, not_data
-from gpupca.sources.remote import Absent, Denied, Remote, guarded, version_in
+from gpupca.sources.formats.fetching import each_at_once
+from gpupca.sources.formats.remote import Absent, Denied, Remote, guarded, version_in
+from gpupca.sources.formats.signatures import Format, not_data
 
 REFERENCE_OPTIONS = {"fo", "remote_protocol", "remote_options", "target_protocol", "target_options"}
 """With any of these, `storage_options` are those of fsspec's reference file system."""

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from gpupca.sources import forecasts
 from gpupca.sources.clock import Clock, holds_dates
-from gpupca.sources.merging import Tabled
+from gpupca.sources.dates import forecasts
+from gpupca.sources.dates.time_axis import time_coordinate
+from gpupca.sources.joining.merging import Tabled
+from gpupca.sources.joining.repeats import check_repeats, without_repeats
 from gpupca.sources.packing import Packing
-from gpupca.sources.repeats import check_repeats, without_repeats
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Part, Source
-from gpupca.sources.time_axis import time_coordinate
 
 
 def is_start_or_lead(name: str, coordinate: xr.Variable) -> bool:

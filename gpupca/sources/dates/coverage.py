@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpupca.sources.clock import DAY, Clock
+from gpupca.sources.dates.written import read_dates
 from gpupca.sources.reader import NETCDF_LOCK, Catalog
-from gpupca.sources.written import read_dates
 
 COMPOSITE = 0.8 * DAY
 """A map that covers this long is of whole days, though its first orbit may begin hours earlier."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpupca.errors import InputError
-from gpupca.sources.formats import ARCHIVES, ZARR_MARKS, Format, format_of_file
+from gpupca.sources.formats.signatures import ARCHIVES, ZARR_MARKS, Format, format_of_file
 from gpupca.sources.reader import reading
 
 DATA_SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5", ".zarr"}

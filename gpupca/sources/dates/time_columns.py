@@ -9,10 +9,10 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.sources.clock import DAY, Clock, decode_time, holds_dates
+from gpupca.sources.dates.time_axis import fields_of_digits, on_calendar
+from gpupca.sources.dates.time_units import are_years
+from gpupca.sources.dates.written import NotADate, looks_like_date, month_number, read_dates
 from gpupca.sources.tables import NUMBER, YEAR_TITLE, Decimals, LineError, whole_number
-from gpupca.sources.time_axis import fields_of_digits, on_calendar
-from gpupca.sources.time_units import are_years
-from gpupca.sources.written import NotADate, looks_like_date, month_number, read_dates
 
 CALENDAR = "proleptic_gregorian"
 TITLES = {

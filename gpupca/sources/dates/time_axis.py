@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 
 from gpupca.sources.clock import DAY, Clock, decode_time, holds_dates
+from gpupca.sources.dates.time_units import are_years, calendar_of
+from gpupca.sources.dates.written import read_dates
 from gpupca.sources.roles import role_of
 from gpupca.sources.sample_roles import is_start
-from gpupca.sources.time_units import are_years, calendar_of
-from gpupca.sources.written import read_dates
 
 DIGITS = {
     4: r"year as %y\.%f",

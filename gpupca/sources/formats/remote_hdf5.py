@@ -20,15 +20,16 @@ import h5py
 import numpy as np
 
 from gpupca.errors import InputError
-from gpupca.sources.direct import c_strides
-from gpupca.sources.fetching import FetchingReader, each_at_once
-from gpupca.sources.hdf5 import dataset_catalog
-from gpupca.sources.hdf5_readers import (
+from gpupca.sources.formats.direct import c_strides
+from gpupca.sources.formats.fetching import FetchingReader, each_at_once
+from gpupca.sources.formats.hdf5 import dataset_catalog
+from gpupca.sources.formats.hdf5_readers import (
     _chunk_index,
     _holds_plain_numbers,
     _interleave,
     read_through_h5py,
 )
+from gpupca.sources.formats.remote import Remote
 from gpupca.sources.reader import (
     Box,
     Catalog,
@@ -40,7 +41,6 @@ from gpupca.sources.reader import (
     readable,
     reading,
 )
-from gpupca.sources.remote import Remote
 
 BLOCK_BYTES = 4 << 10
 """The least that is fetched for HDF5's own small reads. It holds one node of a chunk index."""

@@ -6,10 +6,11 @@ import numpy as np
 
 from gpupca.errors import InputError
 from gpupca.output import PathLike
-from gpupca.sources import tables, time_columns
+from gpupca.sources import tables
 from gpupca.sources.clock import Clock
+from gpupca.sources.dates import time_columns
+from gpupca.sources.dates.time_columns import Column, could_be_time, kind_of, month_of
 from gpupca.sources.tables import MISSING, NUMBER, LineError, Row, cell
-from gpupca.sources.time_columns import Column, could_be_time, kind_of, month_of
 
 MISSING_CODES = (-9.99, -99, -99.9, -99.99, 99.99, -999, -999.9, -999.99, -9999)
 LONGEST_PREAMBLE = 200

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpupca.errors import InputError
 from gpupca.sources.arrays import array_catalog
-from gpupca.sources.hdf5_readers import (
+from gpupca.sources.formats.hdf5_readers import (
     dataset_reader,
     open_hdf5,
     read_through_h5py,

@@ -1,0 +1,1 @@
+"""One variable from several files, members or slices."""
