@@ -20,6 +20,8 @@ class Analysis:
     """What files call that result, if it is not the analysis' name."""
     command: str = "analysis"
     """The module in gpupca.cli. The default makes the options from the function's arguments."""
+    unit_variance: bool = False
+    """The result's series have unit variance, so that in its file the patterns carry the units."""
 
     def member(self, name: str) -> Any:
         return getattr(import_module(self.module, "gpupca.analysis"), name)
@@ -36,9 +38,23 @@ ANALYSES = {
         ".relatives.hilbert", "Hilbert EOFs, with amplitude and phase", "HilbertEofResult"
     ),
     "mca": Analysis(".relatives.mca", "maximum covariance analysis, of two fields", "McaResult"),
-    "cca": Analysis(".relatives.cca", "canonical correlation analysis, of two fields", "CcaResult"),
+    "cca": Analysis(
+        ".relatives.cca",
+        "canonical correlation analysis, of two fields",
+        "CcaResult",
+        unit_variance=True,
+    ),
     "pop": Analysis(".relatives.pop", "principal oscillation patterns", "PopResult"),
-    "ica": Analysis(".relatives.ica", "independent components", "IcaResult"),
+    "ica": Analysis(".relatives.ica", "independent components", "IcaResult", unit_variance=True),
+    "lfca": Analysis(
+        ".relatives.lfca", "low-frequency components", "LfcaResult", unit_variance=True
+    ),
+    "opa": Analysis(
+        ".relatives.opa", "optimal persistence patterns", "OpaResult", unit_variance=True
+    ),
+    "rda": Analysis(
+        ".relatives.rda", "redundancy analysis, of a target field", "RdaResult", unit_variance=True
+    ),
     "pc_regression": Analysis(
         ".regression.fit",
         "predict an index or a field from a field's PCs",

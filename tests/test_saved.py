@@ -30,6 +30,9 @@ MAKERS = {
     "cca": lambda: gpupca.cca(FIELD, OTHER, 2, 3),
     "pop": lambda: gpupca.pop(FIELD, 3),
     "ica": lambda: gpupca.ica(FIELD, 2),
+    "lfca": lambda: gpupca.lfca(FIELD, 24, 3),
+    "opa": lambda: gpupca.opa(FIELD, 6, 3),
+    "rda": lambda: gpupca.rda(FIELD, OTHER, 2, 3),
 }
 
 

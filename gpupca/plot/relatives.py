@@ -30,6 +30,9 @@ CAPTIONS = {
     "kurtosis": "excess kurtosis {:.2f}",
     "periods": "period {:.3g}",
     "damping_times": "damping time {:.3g}",
+    "ratios": "low-frequency ratio {:.2f}",
+    "decorrelation_times": "decorrelation time {:.3g}",
+    "redundancy": "explains {:.1%} of the target",
 }
 """How a mode's caption words these numbers, where a result has them."""
 

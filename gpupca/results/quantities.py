@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpupca.field.labels import Space
+from gpupca.registry import ANALYSES
 from gpupca.sources.units import product
 
 
@@ -59,7 +60,6 @@ UNIT_VARIANCE = {
 }
 """Where the series have unit variance, the patterns carry the units."""
 EXCEPTIONS = {
-    **{(kind, name): own for kind in ("cca", "ica") for name, own in UNIT_VARIANCE.items()},
     ("pop", "eigenvalues"): Quantity("eigenvalues of the propagator"),
     ("pop", "coefficients"): Quantity("coefficients of the oscillation patterns", weighted=1),
     ("pc_regression", "coefficients"): Quantity(
@@ -73,6 +73,8 @@ def quantity(kind: str, prefix: str, name: str, fitted: bool) -> Quantity:
     """An unlisted array is a pure number, such as a share, unless a step `fitted` it."""
     name = re.sub(r"_\d+$", "", name)  # A step that is used twice fits mean and mean_2.
     on_either_side = re.sub("^(left|right)_", "", prefix) + name
+    if kind in ANALYSES and ANALYSES[kind].unit_variance and on_either_side in UNIT_VARIANCE:
+        return UNIT_VARIANCE[on_either_side]
     if (kind, on_either_side) in EXCEPTIONS:
         return EXCEPTIONS[kind, on_either_side]
     return QUANTITIES.get(name) or Quantity(name.replace("_", " "), data=int(fitted))

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpupca.analysis.eof import eof_of
+from gpupca.analysis.relatives.checks import require_even_steps, require_no_holes
+from gpupca.analysis.relatives.combination import Combination
 from gpupca.analysis.request import Request
 from gpupca.backend import CPU
 from gpupca.engine.matrix import open_matrix
@@ -37,6 +39,30 @@ def leading_pcs(
             with suppress(ConvergenceError):
                 return eof_of(matrix, replace(request, problem=problem))
         return eof_of(matrix, request)
+
+
+def pcs_in_time(field: Field, most: int, method: str, tol: float | None, seed: int) -> Combination:
+    """The leading PCs at unit variance, for a method that filters or lags them.
+
+    Members may start and end at different times, but none may have a hole.
+    """
+    require_even_steps(field, method)
+    basis = leading_pcs(field, most, "pca_modes", tol, seed)
+    filled = ~np.isnan(basis.scores[:, 0])
+    by_member = filled.reshape(-1, field.samples.members)
+    started = np.logical_or.accumulate(by_member)
+    unfinished = np.logical_or.accumulate(by_member[::-1])[::-1]
+    holes = started & unfinished & ~by_member
+    require_no_holes(field, ~holes, method)
+    return Combination.filtered(basis, whitened(basis.scores[filled])[1])
+
+
+def member_records(series: np.ndarray, members: int) -> list[np.ndarray]:
+    """Samples x modes as times x modes for each ensemble member, without its empty times."""
+    # The rows are times, each with all its members.
+    records = (series[member::members].astype(float) for member in range(members))
+    filled = (own[~np.isnan(own[:, 0])] for own in records)
+    return [own for own in filled if len(own)]
 
 
 def whitened(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

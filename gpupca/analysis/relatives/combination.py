@@ -11,7 +11,7 @@ from gpupca import settings
 from gpupca.backend import CPU, select_device
 from gpupca.backend.cpu import widened
 from gpupca.errors import InputError
-from gpupca.field.labels import Labelled, Samples, Space
+from gpupca.field.labels import Labelled, Samples, Space, label_modes
 from gpupca.field.preparation import Preparation
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Result, Run
@@ -112,6 +112,15 @@ class Combination:
         """The same data, with each pattern multiplied by a factor."""
         loadings = self.loadings * factors[:, None]
         return replace(self, filters=self.filters / factors, loadings=loadings)
+
+    def ranked_by(self, measure: np.ndarray) -> Self:
+        """Turned to the eigenvectors of a symmetric measure of the series, the largest first.
+
+        Series that are uncorrelated and have unit variance stay so.
+        """
+        ascending = np.linalg.eigh(measure).eigenvectors
+        turned = self.mixed(ascending[:, ::-1].T)
+        return turned.scaled(turned.positive_turns())
 
     def positive_turns(self) -> np.ndarray:
         """The factors that make each pattern's largest loading positive."""
@@ -253,6 +262,25 @@ class CombinedResult(DeclaredResult):
 
     def _summary(self, **more: Any) -> dict[str, Any]:
         return summary_of(self.run, self.samples.size, self.space.size, modes=self.modes, **more)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RankedResult(CombinedResult):
+    """Uncorrelated series of unit variance, ranked by something other than variance."""
+
+    @property
+    def eofs(self) -> Labelled:
+        """The `patterns`: the weighted field's covariances with the series."""
+        return self.patterns
+
+    @property
+    def pcs(self) -> xr.DataArray:
+        return self.series
+
+    @property
+    def variance_fraction(self) -> xr.DataArray:
+        shares = self.combination.lengths**2 / self.combination.basis.total
+        return label_modes(shares, "variance_fraction", long_name="share of the total variance")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

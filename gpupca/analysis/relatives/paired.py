@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import xarray as xr
 
+from gpupca.analysis.relatives.bases import leading_pcs
 from gpupca.analysis.relatives.checks import empty_times, real_field
 from gpupca.analysis.relatives.combination import Combination, DeclaredResult
 from gpupca.errors import InputError
@@ -17,12 +18,15 @@ from gpupca.field.preparation import open_like
 from gpupca.field.steps import Keep
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
+from gpupca.results.eof import EofResult
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Rendering
 from gpupca.results.reports import summary_of, write_numbers
 from gpupca.results.times import Shift, paired_times, pairing
+from gpupca.settings import whole_number
 
 SIDES = ("left", "right")
+DEFAULT_MODES = 5
 Fit = TypeVar("Fit")
 
 
@@ -94,6 +98,49 @@ def joint_run(left: Run, right: Run, seconds: float, counts: dict[str, int]) -> 
         counts={f"{s}_{k}": v for s, run in runs.items() for k, v in run.counts.items()} | counts,
         paths=left.paths + right.paths,
     )
+
+
+@dataclass(frozen=True)
+class PairedPcs:
+    left: EofResult
+    right: EofResult
+    modes: int
+    """How many pairs of patterns to find."""
+    run: Run
+    shift: Shift
+
+
+def paired_pcs(
+    left: Any,
+    right: Any,
+    modes: int | None,
+    pca_modes: int | tuple[int, int],
+    lag: int,
+    method: str,
+    tol: float | None,
+    seed: int,
+) -> PairedPcs:
+    """The leading PCs of two fields, at the times that they share."""
+    counts = pca_modes if isinstance(pca_modes, tuple | list) else (pca_modes, pca_modes)
+    if len(counts) != 2:
+        raise InputError(f"pca_modes must be one count or two, not {pca_modes!r}")
+    fewest = min(whole_number("pca_modes", count) for count in counts)
+    if modes is not None and whole_number("modes", modes) > fewest:
+        raise InputError(f"{modes} modes were asked for, and pca_modes allows {fewest}")
+
+    def fit(fields: list[Field]) -> list[EofResult]:
+        bases = []
+        for field, count in zip(fields, counts, strict=True):
+            bases.append(leading_pcs(field, count, "pca_modes", tol, seed))
+            require_filled(~np.isnan(bases[-1].scores[:, 0]))
+        return bases
+
+    (first, second), shift, unpaired = on_shared_times(left, right, lag, method, fit)
+    run = joint_run(first.run, second.run, first.run.seconds + second.run.seconds, unpaired)
+    rank = min(first.modes, second.modes)
+    if modes is not None and modes > rank:
+        raise InputError(f"{run.input}: {modes} modes were asked for, and the ranks allow {rank}")
+    return PairedPcs(first, second, modes or min(DEFAULT_MODES, rank), run, shift)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
