@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpupca.errors import GpupcaError, InputError, OutputError
+from gpupca.stopping import tidying
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,9 +32,8 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
             raise OutputError(f"cannot write {path}: the folder {target.parent} does not exist")
         if target.exists() and not os.access(target, os.W_OK):
             raise OutputError(f"cannot write {path}: the file is read-only")
-        trial = _temporary(target)
-        trial.touch(exist_ok=False)
-        trial.unlink()
+        with _temporary(target) as trial:
+            trial.touch(exist_ok=False)
     except GpupcaError:
         raise
     except OSError as error:
@@ -45,26 +45,24 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
 def atomic(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` only if the block succeeds."""
     target = check_output(path, inputs)
-    temporary = _temporary(target)
-    try:
-        yield temporary
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    except GpupcaError:
-        raise
-    except (OSError, RuntimeError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
-        # The netCDF library reports a full disk as "HDF error" or "Permission denied".
-        if shutil.disk_usage(target.parent).free < 2**20:
-            cause = "the disk is full"
-        elif "HDF error" in cause:
-            cause += "; the disk, your quota or the limit on file size may be exhausted"
-        raise OutputError(f"cannot write {path}: {cause}") from error
-    finally:
-        temporary.unlink(missing_ok=True)
+    with _temporary(target) as temporary:
+        try:
+            yield temporary
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
+        except GpupcaError:
+            raise
+        except (OSError, RuntimeError) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+            # The netCDF library reports a full disk as "HDF error" or "Permission denied".
+            if shutil.disk_usage(target.parent).free < 2**20:
+                cause = "the disk is full"
+            elif "HDF error" in cause:
+                cause += "; the disk, your quota or the limit on file size may be exhausted"
+            raise OutputError(f"cannot write {path}: {cause}") from error
 
 
 def figure_format(path: PathLike) -> str:
@@ -84,5 +82,8 @@ def save_figure(figure: "Figure", path: PathLike, dpi: float = 200) -> None:
         figure.savefig(temporary, format=kind, dpi=dpi)
 
 
-def _temporary(target: Path) -> Path:
-    return target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.part")
+@contextmanager
+def _temporary(target: Path) -> Iterator[Path]:
+    temporary = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.part")
+    with tidying(lambda: temporary.unlink(missing_ok=True)):
+        yield temporary

@@ -6,12 +6,10 @@
 import argparse
 import io
 import json
-import signal
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from gpupca.errors import GpupcaError
 from gpupca.registry import ANALYSES
@@ -44,20 +42,6 @@ def main(argv: Sequence[str] | None = None, before_work: Callable[[], None] = la
     argv = sys.argv[1:] if argv is None else list(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    if threading.current_thread() is not threading.main_thread():
-        return _run(argv, before_work)
-    # A batch scheduler's SIGTERM must unwind the stack, so that temporary files are removed.
-    previous = signal.signal(signal.SIGTERM, _terminate)
-    try:
-        return _run(argv, before_work)
-    except KeyboardInterrupt:
-        print("gpupca: interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
-def _run(argv: list[str], before_work: Callable[[], None]) -> int:
     parser = Parser(prog="gpupca", description="PCA (EOF analysis) of very large matrices.")
     parser.add_argument("--version", action="version", version=f"gpupca {__version__}")
     parsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -82,8 +66,3 @@ def _run(argv: list[str], before_work: Callable[[], None]) -> int:
         finite = json.loads(json.dumps(summary), parse_constant=lambda _: None)
         print(json.dumps(finite, indent=2) if args.json else as_text(summary))
     return 0
-
-
-def _terminate(number: int, frame: Any) -> NoReturn:
-    print("gpupca: terminated", file=sys.stderr)
-    raise SystemExit(128 + number)

@@ -13,6 +13,7 @@ import psutil
 import xarray as xr
 
 import gpupca
+from gpupca.stopping import tidying
 
 MODES = 5
 SHAPES = {"wide": (240, 6000), "tall": (6000, 240), "streamed": (240, 200_000)}
@@ -57,8 +58,9 @@ CASES = [
 def outcome(case: Case, device: str) -> dict[str, Any]:
     """Solve the case under the current options. `device` is where it should run: cpu or cuda."""
     try:
-        with tempfile.TemporaryDirectory(prefix="gpupca-check-") as folder:
-            found = _measure(case, device, Path(folder) / "data.nc")
+        folder = tempfile.TemporaryDirectory(prefix="gpupca-check-")
+        with tidying(folder.cleanup):
+            found = _measure(case, device, Path(folder.name) / "data.nc")
     except Exception as error:
         # A broken installation fails in any way at all, and the other cases still tell something.
         found = {"problem": f"{type(error).__name__}: {error}"}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from gpupca.output import PathLike
 from gpupca.results import cf
 from gpupca.sources.clock import decode_time
 from gpupca.sources.reader import NETCDF_LOCK, contiguous_chunks
+from gpupca.stopping import uninterrupted
 
 CONFORMED = "gpupca_conformed"
 """The global attribute that holds, as JSON, how the input's coordinates were changed to suit CF."""
@@ -50,7 +51,7 @@ def load_netcdf(path: PathLike) -> xr.Dataset:
     """The whole file, with its times and coordinates left as they were given to be stored."""
     undecoded: dict[str, Any] = {"decode_coords": False, "decode_times": False}
     undecoded["decode_timedelta"] = xr.coders.CFTimedeltaCoder(decode_via_units=False)
-    with NETCDF_LOCK:
+    with NETCDF_LOCK, uninterrupted():
         dataset = xr.load_dataset(path, engine="netcdf4", **undecoded)
     return cf.restore(dataset, json.loads(dataset.attrs.get(CONFORMED, "{}")))
 
@@ -69,8 +70,11 @@ def _written(dataset: xr.Dataset, path: PathLike) -> Iterator[Any]:
             chunks = contiguous_chunks(variable.shape, CHUNK_VALUES)
             variable.encoding.setdefault("chunksizes", chunks)
     # `to_netcdf` would import dask.distributed to choose a lock, which takes longer than writing.
-    with NETCDF_LOCK, xr.backends.NetCDF4DataStore(netCDF4.Dataset(path, "w")) as store:
-        dataset.dump_to_store(store, unlimited_dims=unlimited)
+    with NETCDF_LOCK, ExitStack() as closing:
+        store = xr.backends.NetCDF4DataStore(netCDF4.Dataset(path, "w"))
+        closing.callback(uninterrupted()(store.close))
+        with uninterrupted():
+            dataset.dump_to_store(store, unlimited_dims=unlimited)
         yield store.ds
 
 

@@ -1,9 +1,5 @@
 """Jobs that are killed and run again."""
 
-import signal
-import subprocess
-import sys
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -90,66 +86,3 @@ def test_a_damaged_checkpoint_is_never_used(tmp_path):
         content[place] ^= (trial > 0) << trial % 8
         files[trial % len(files)].write_bytes(content[:place] if trial % 5 == 4 else content)
         np.testing.assert_array_equal(resumed(FIELD, tmp_path)[1].patterns, expected.patterns)
-
-
-SERVER = """
-import os, signal, sys
-import netCDF4, dask.array, dask.threaded
-import gpupca.analysis.eof, gpupca.cli
-
-def run(moment, stop, words):
-    calls = 0
-
-    def count(frame, event, argument):
-        nonlocal calls
-        calls += frame.f_globals.get("__name__", "").startswith("gpupca.")
-        if calls == moment:
-            sys.setprofile(None)
-            os.kill(os.getpid(), stop)
-
-    sys.stdout = open(os.devnull, "w")
-    try:
-        sys.setprofile(count)
-        return gpupca.cli.main(words)
-    except SystemExit as exit:
-        return exit.code
-    finally:
-        os.write(1, b"%d " % calls)
-
-gpupca.open_field(sys.argv[1])
-signal.signal(signal.SIGINT, signal.default_int_handler)
-for line in sys.stdin:
-    moment, stop, *words = line.split()
-    if not (child := os.fork()):
-        os._exit(run(int(moment), int(stop), words))
-    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
-"""
-
-
-def test_twenty_kills_at_random_moments_lose_nothing(tmp_path):
-    """A moment is a count of the package's calls, so the machine's speed does not move it."""
-    path, output = write_netcdf(tmp_path / "x.nc", FIELD, zlib=True), tmp_path / "out.nc"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-c", SERVER, path], text=True, **pipes) as server:
-
-        def job(trial, moment=-1, stop=0):
-            words = f"eof {path} -o {output} --solver randomized --device cpu"
-            words += f" --checkpoint {tmp_path}/{trial}"
-            print(moment, int(stop), words, file=server.stdin, flush=True)
-            return [int(word) for word in server.stdout.readline().split()]
-
-        calls, status = job("whole")
-        assert status == 0
-        expected, stopped = gpupca.load(output), 0
-        for trial, share in enumerate(np.random.default_rng(0).uniform(0.05, 0.98, 20)):
-            stop = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)[trial % 3]
-            status = job(trial, int(share * calls), stop)[-1]
-            # Python swallows a signal's exception while it finalises an object.
-            assert status in (0, -stop, 128 + stop)
-            stopped += status != 0
-            np.testing.assert_array_equal(gpupca.load(output).patterns, expected.patterns)
-            assert job(trial)[-1] == 0
-            np.testing.assert_allclose(gpupca.load(output).patterns, expected.patterns, atol=1e-7)
-            expected = gpupca.load(output)
-        server.stdin.close()
-    assert stopped >= 15

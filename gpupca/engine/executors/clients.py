@@ -13,6 +13,7 @@ from gpupca.engine.executors.executor import Executor, Threads
 from gpupca.errors import DeviceError, in_use
 from gpupca.field.field import Field
 from gpupca.settings import Settings
+from gpupca.stopping import tidying
 
 CONNECT_SECONDS = 60
 
@@ -28,7 +29,10 @@ def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor
         if client is not None:
             from gpupca.engine.executors.cluster import Cluster
 
-            return Cluster(client, settings)
+            cluster = Cluster(client, settings)
+            # The workers would otherwise finish their pass for a job that was stopped.
+            stack.enter_context(tidying(cluster.close))
+            return cluster
     input_gpu = next((reader.gpu for reader in readers if reader.gpu is not None), None)
     device = select_device(settings.device, input_gpu)
     executor = Threads(device, settings)
