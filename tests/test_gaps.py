@@ -190,7 +190,7 @@ def test_fill_with_steps_a_given_rank_and_no_gaps():
 def test_the_fill_command(cli, tmp_path):
     path = write_netcdf(
         tmp_path / "in.nc",
-        GAPPY,
+        GAPPY.assign_attrs(units="K"),
         dtype="i2",
         scale_factor=1e-3,
         add_offset=288.0,

@@ -207,7 +207,7 @@ def test_an_index_in_a_spreadsheet_export(fit, tmp_path, form):
 
 
 def test_an_index_by_year_and_month_with_missing_values(fit, tmp_path):
-    series, path = fit.pcs[:, 1].to_series(), tmp_path / "i.csv"
+    series, path = fit.pcs[:, 1].to_series().copy(), tmp_path / "i.csv"
     series.iloc[5] = np.nan
     table = pd.DataFrame({"Year": series.index.year, "Month": series.index.month, "PDO": series})
     table.to_csv(path, index=False)

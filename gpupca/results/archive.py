@@ -155,7 +155,8 @@ class Writer:
 
     def units(self, name: str) -> str:
         attrs: dict[str, Any] = {}
-        self._describe(attrs, self._origins[self.layout[f"array {name}"][0]])
+        origins = {origin.prefix + origin.name: origin for origin in self._origins.values()}
+        self._describe(attrs, origins[name])
         return attrs["units"]
 
     def dataset(self) -> xr.Dataset:
