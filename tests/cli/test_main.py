@@ -12,6 +12,8 @@ try:
     gpupca.__main__.run()
 except SystemExit as end:
     assert not end.code and "dask.array" not in sys.modules
+"""
+PROBE = """
 import dask.array, numpy as np, xarray as xr
 masked = dask.array.from_array(np.ma.masked_equal([1.0, 2.0], 2.0))
 labelled = xr.Dataset({"a": ("x", masked)})
@@ -22,5 +24,9 @@ print(np.isnan(labelled.a.values).tolist(), "dask.array<chunksize=(2,)" in repr(
 def test_xarray_knows_a_dask_array_that_comes_after_the_command_began(tmp_path):
     data = write_netcdf(tmp_path / "in.nc", climate(24, 3, 4))
     words = ["eof", data, "-o", tmp_path / "x.nc", "--device", "cpu"]
-    done = subprocess.run([sys.executable, "-c", PROGRAM, *words], capture_output=True, text=True)
-    assert done.stdout.endswith("[False, True] True\n"), done.stderr
+    done = subprocess.run(
+        [sys.executable, "-c", PROGRAM + PROBE, *words], capture_output=True, text=True
+    )
+    # Older versions of xarray drop the mask in any case.
+    alone = subprocess.run([sys.executable, "-c", PROBE], capture_output=True, text=True)
+    assert alone.stdout.endswith("True\n") and done.stdout.endswith(alone.stdout), done.stderr
