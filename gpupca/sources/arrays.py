@@ -17,15 +17,19 @@ from gpupca.backend.parallel import run_graph
 from gpupca.errors import InputError, in_use
 from gpupca.sources.packing import float_type
 from gpupca.sources.reader import (
+    CHUNKS_AT_ONCE,
     Box,
     Catalog,
     Reader,
     Stored,
+    box_shape,
     contiguous_chunks,
+    pieces,
     plain_attrs,
     read_all,
     readable,
     reading,
+    relative,
 )
 
 Files = tuple[object, ...]
@@ -103,8 +107,15 @@ class XarrayReader(Reader):
         self.chunks = tuple(map(preferred.get, variable.dims, runs))
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
+        few = list(pieces(box, self.chunk_shape, CHUNKS_AT_ONCE))
         with reading(self.origin):
-            return _unmasked(self.variable[box].values, self.dtype, scratch)
+            if len(few) == 1:
+                return _unmasked(self.variable[box].values, self.dtype, scratch)
+            out = np.empty(box_shape(box), self.dtype)
+            for piece in few:
+                values = self.variable[piece].values
+                out[relative(piece, box)] = _unmasked(values, self.dtype, scratch)
+        return out
 
     def identity(self) -> object:
         return (self.files, self.name) if self.files else None

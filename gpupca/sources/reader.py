@@ -1,6 +1,7 @@
 """What every kind of storage offers: variables, and boxes of their raw values."""
 
 import errno
+import itertools
 import math
 import os
 import threading
@@ -22,6 +23,8 @@ NETCDF_LOCK = threading.RLock()
 """The netCDF library is not safe in threads."""
 BAD_ADDRESS = (errno.EINVAL, errno.EOVERFLOW)
 """How the system answers a library that follows a damaged offset."""
+CHUNKS_AT_ONCE = 256
+"""HDF5 and Zarr take some kilobytes of memory for each chunk of a read, however small it is."""
 
 
 class Reader:
@@ -155,6 +158,11 @@ class FileStamp:
                         "run again once nothing is writing to it"
                     )
 
+    def check(self) -> None:
+        """Refuse a file that has changed."""
+        with self.opened():
+            pass
+
     def differs_from(self, status: os.stat_result) -> bool:
         return (status.st_size, status.st_mtime_ns) != (self.size, self.modified)
 
@@ -209,6 +217,25 @@ def box_shape(box: Box) -> tuple[int, ...]:
 
 def whole_box(shape: tuple[int, ...]) -> Box:
     return tuple(slice(0, size) for size in shape)
+
+
+def pieces(box: Box, chunks: tuple[int, ...], most: int = 1) -> Iterator[Box]:
+    """Cut a box along the edges of chunks, so that no piece touches more than `most` of them."""
+    touched = [-(-side.stop // n) - side.start // n for side, n in zip(box, chunks, strict=True)]
+
+    def cut(side: slice, chunk: int, count: int) -> list[slice]:
+        starts = range(side.start // chunk * chunk, side.stop, count * chunk)
+        return [slice(max(at, side.start), min(at + count * chunk, side.stop)) for at in starts]
+
+    return itertools.product(*map(cut, box, chunks, contiguous_chunks(tuple(touched), most)))
+
+
+def relative(piece: Box, box: Box) -> Box:
+    """Where `piece` lies within `box`."""
+    return tuple(
+        slice(inner.start - outer.start, inner.stop - outer.start)
+        for inner, outer in zip(piece, box, strict=True)
+    )
 
 
 def read_all(reader: Reader) -> np.ndarray:

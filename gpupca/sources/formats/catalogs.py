@@ -10,7 +10,7 @@ from typing import Any
 import xarray as xr
 
 from gpupca.errors import InputError, in_use, require
-from gpupca.sources.arrays import object_catalog, xarray_catalog
+from gpupca.sources.arrays import Files, object_catalog, xarray_catalog
 from gpupca.sources.formats.direct import check_size
 from gpupca.sources.formats.keys import (
     MappingKeys,
@@ -143,7 +143,11 @@ def _xarray_catalog(path: str, kind: Format, access: Access) -> Iterator[Catalog
             file = FileStamp.of(path)
             if kind in (Format.NETCDF3, Format.CDF5):
                 check_size(file, dataset.nbytes)
-            opened = (file, dict(access.backend_kwargs))
+            opened: Files = (file, dict(access.backend_kwargs))
+            if kind is Format.HDF5:
+                from gpupca.sources.formats.hdf5 import files_of_variables
+
+                opened += tuple(files_of_variables(path))
             yield replace(xarray_catalog(dataset, path, opened), netcdf=netcdf)
 
 

@@ -1,6 +1,5 @@
 """Fetches several chunks at once, so that a server's latency is paid once for many."""
 
-import itertools
 import math
 import os
 import threading
@@ -16,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from gpupca.backend.cpu import Scratch
-from gpupca.sources.reader import Box, Reader, box_shape
+from gpupca.sources.reader import Box, Reader, box_shape, pieces, relative
 
 T = TypeVar("T")
 
@@ -81,13 +80,13 @@ class FetchingReader(Reader):
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
         out = scratch("box", box_shape(box), self.dtype)
         window = max(1, min(2 * CONNECTIONS, BYTES_IN_A_READ // self._chunk_bytes))
-        fetched = overlapped(map(self._start, self._pieces(box)), window)
-        for piece, values in zip(self._pieces(box), fetched, strict=True):
+        fetched = overlapped(map(self._start, pieces(box, self.chunks)), window)
+        for piece, values in zip(pieces(box, self.chunks), fetched, strict=True):
             out[relative(piece, box)] = values
         return out
 
     def prefetch(self, box: Box) -> None:
-        for piece in self._pieces(box):
+        for piece in pieces(box, self.chunks):
             AHEAD.announce(self._key(piece), partial(self.fetch, piece), self._chunk_bytes)
 
     def _start(self, piece: Box) -> "Future[np.ndarray]":
@@ -95,21 +94,6 @@ class FetchingReader(Reader):
 
     def _key(self, piece: Box) -> Hashable:
         return self._token, *((side.start, side.stop) for side in piece)
-
-    def _pieces(self, box: Box) -> Iterator[Box]:
-        def cut(side: slice, chunk: int) -> list[slice]:
-            starts = range(side.start // chunk * chunk, side.stop, chunk)
-            return [slice(max(at, side.start), min(at + chunk, side.stop)) for at in starts]
-
-        return itertools.product(*map(cut, box, self.chunks))
-
-
-def relative(piece: Box, box: Box) -> Box:
-    """Where `piece` lies within `box`."""
-    return tuple(
-        slice(inner.start - outer.start, inner.stop - outer.start)
-        for inner, outer in zip(piece, box, strict=True)
-    )
 
 
 @dataclass

@@ -73,7 +73,10 @@ class TiffReader(Reader):
         return out
 
     def identity(self) -> object:
-        return self.file, self.scales, self.offsets, dict(self.options)
+        # Files beside it may hold its mask, or its mark for missing values.
+        beside = (Path(self.file.path + suffix) for suffix in (".msk", ".aux.xml"))
+        files = [self.file, *(FileStamp.of(path) for path in beside if path.exists())]
+        return files, self.scales, self.offsets, dict(self.options)
 
 
 def geotiff_catalog(

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
@@ -12,6 +11,7 @@ import numpy as np
 
 from gpupca.errors import InputError
 from gpupca.sources.arrays import array_catalog
+from gpupca.sources.formats.hdf5_parts import files_behind
 from gpupca.sources.formats.hdf5_readers import (
     dataset_reader,
     open_hdf5,
@@ -19,7 +19,16 @@ from gpupca.sources.formats.hdf5_readers import (
     require_filters,
 )
 from gpupca.sources.packing import NETCDF_FILLS, fill_marker
-from gpupca.sources.reader import Catalog, Reader, Stored, plain_attrs, readable, reading, whole_box
+from gpupca.sources.reader import (
+    Catalog,
+    FileStamp,
+    Reader,
+    Stored,
+    plain_attrs,
+    readable,
+    reading,
+    whole_box,
+)
 
 BOOKKEEPING = frozenset(
     {"CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"}
@@ -40,6 +49,12 @@ def hdf5_catalog(path: str) -> Iterator[Catalog]:
         handle = open_hdf5(path)
     with handle:
         yield _Inventory(handle, path, ours=True).catalog()
+
+
+def files_of_variables(path: str) -> list[tuple[FileStamp, ...]]:
+    """For a file that another library reads: all that its datasets' values come from."""
+    with open_hdf5(path) as handle:
+        return [files_behind(data, open_hdf5) for _, data in _datasets(handle, "", (handle,))]
 
 
 def dataset_catalog(dataset: h5py.Dataset) -> Catalog:
@@ -93,7 +108,6 @@ class _Inventory:
 
         def open_reader() -> Reader:
             with reading(self.origin):
-                _check_virtual_sources(dataset)
                 return dataset_reader(dataset, shape, blank, self.origin, self.ours)
 
         load = partial(_load, dataset, shape, blank, self.origin)
@@ -183,13 +197,3 @@ def _name(path: str) -> str:
 
 def _scale_name(dataset: h5py.Dataset) -> bytes:
     return h5py.h5ds.get_scale_name(dataset.id) or b""
-
-
-def _check_virtual_sources(dataset: h5py.Dataset) -> None:
-    """HDF5 reads a lost source of a virtual dataset as fill values, without a word."""
-    folder = Path(dataset.file.filename).parent
-    for source in dataset.virtual_sources() if dataset.is_virtual else ():
-        name = source.file_name
-        places = (Path(name), folder / name, folder / Path(name).name)
-        if name != "." and "%" not in name and not any(place.exists() for place in places):
-            raise InputError(f"{dataset.file.filename}: {dataset.name} needs the lost file {name}")

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -16,16 +17,19 @@ import numpy as np
 from gpupca.backend.cpu import Scratch
 from gpupca.errors import InputError, require
 from gpupca.sources.formats.direct import StridedReader, advise, c_strides, read_into, read_strided
+from gpupca.sources.formats.hdf5_parts import files_behind
 from gpupca.sources.reader import (
+    CHUNKS_AT_ONCE,
     Box,
     FileStamp,
     GrowingFileStamp,
     Reader,
     box_shape,
     contiguous_chunks,
+    pieces,
     readable,
     reading,
-    whole_box,
+    relative,
 )
 
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
@@ -89,10 +93,11 @@ def read_through_h5py(
         slice(min(side.start, size), min(side.stop, size))
         for side, size in zip(box, dataset.shape, strict=True)
     )
-    if all(extent := box_shape(stored)):
+    if all(box_shape(stored)):
         detail = f": a chunk of {dataset.name} cannot be decoded or fails its checksum"
         with reading(origin, detail if dataset.chunks else ""):
-            dataset.read_direct(out, stored, whole_box(extent))
+            for piece in pieces(stored, dataset.chunks or dataset.shape, CHUNKS_AT_ONCE):
+                dataset.read_direct(out, piece, relative(piece, stored))
     return out
 
 
@@ -127,14 +132,20 @@ class LibraryReader(Reader):
         self.bytes_per_second = 3e8 if self.filters else 2e9
         self.portable = file is not None
         self._dataset = None if file else dataset
+        self.other_files: tuple[FileStamp, ...] = ()
+        if dataset.is_virtual or dataset.external:
+            self.other_files = files_behind(dataset, open_hdf5)[1:]
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
         out = scratch("box", box_shape(box), self.dtype)
         with self._opened() as dataset:
-            return read_through_h5py(dataset, box, self.blank, self.origin, out)
+            read_through_h5py(dataset, box, self.blank, self.origin, out)
+        for other in self.other_files if self.file else ():
+            other.check()
+        return out
 
     def identity(self) -> object:
-        return (self.file, self.name) if self.file else None
+        return (self.file, self.other_files, self.name) if self.file else None
 
     @contextmanager
     def _opened(self) -> Iterator[h5py.Dataset]:
@@ -273,11 +284,11 @@ def _chunk_index(dataset: h5py.Dataset) -> np.ndarray | None:
     misplaced = dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None
     if chunk_bytes < SMALL_CHUNK_BYTES or misplaced or not hasattr(dataset.id, "chunk_iter"):
         return None
-    listed: list[int] = []
+    listed = array("Q")
     dataset.id.chunk_iter(
         lambda c: listed.extend((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask))
     )
-    table = np.array(listed, np.uint64).reshape(-1, len(chunks) + 3).view(np.int64)
+    table = np.asarray(listed).reshape(-1, len(chunks) + 3).view(np.int64)
     places, (offsets, sizes, skipped_filters) = table[:, :-3] // chunks, table[:, -3:].T
     grid = [-(-size // chunk) for size, chunk in zip(dataset.shape, chunks, strict=True)]
     if (table < 0).any() or (places >= grid).any():

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -101,7 +102,10 @@ def folder_catalog(path: str, backend_kwargs: Mapping[str, Any]) -> Iterator[Cat
     folder = Path(path).absolute()
     with reading(path):
         dataset, _ = _open(folder, path, {"consolidated": False, **backend_kwargs})
-        files = sorted(file for file in folder.rglob("*") if file.is_file())
+        # A store's arrays may be links to those of another.
+        walk = os.walk(folder, followlinks=True)
+        paths = (Path(parent, name) for parent, _, names in walk for name in names)
+        files = sorted(filter(Path.is_file, paths))
         yield xarray_catalog(dataset, path, tuple(map(FileStamp.of, files)))
 
 
