@@ -15,7 +15,7 @@ SECOND_OPTIONS = {
     "sample_dim": "append",
     "lat": "store",
     "select": "append",
-    "weights": "store",
+    "weights": "append",
     "mask": "store",
     "season": "store",
 }

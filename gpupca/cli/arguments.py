@@ -14,6 +14,7 @@ from gpupca.output import check_output
 if TYPE_CHECKING:
     from gpupca.field.field import Field
 
+WEIGHTS = ("auto", "coslat", "area", "volume", "none")
 SETTINGS = {
     "--storage-options": "for URLs, as in anon=true; repeatable, or a JSON object",
     "--backend-kwargs": "for the format's xarray backend; repeatable, or a JSON object",
@@ -45,7 +46,12 @@ def add_field_options(parser: argparse.ArgumentParser, steps: bool = True) -> No
     )
     if not steps:
         return
-    add("--weights", metavar="HOW", help="auto (default), coslat, area, none, or FILE[:VARIABLE]")
+    add(
+        "--weights",
+        action="append",
+        metavar="HOW",
+        help=f"{', '.join(WEIGHTS)}, or FILE[:VARIABLE]; repeat it to multiply (default: auto)",
+    )
     add("--mask", metavar="FILE[:VARIABLE]", help="use only the cells where this is not 0")
     add("--no-balance", action="store_true", help="do not scale variables to equal variance")
     add = parser.add_argument_group("steps, which run in this order").add_argument
@@ -150,7 +156,8 @@ def check_paths(args: argparse.Namespace, *inputs: str) -> None:
     """Refuse, before any work, an output that cannot be written or that is an input."""
     from gpupca.sources.opening import expand_paths
 
-    named = [file_and_variable(getattr(args, key, None) or "")[0] for key in ("weights", "mask")]
+    given = [*(getattr(args, "weights", None) or ()), getattr(args, "mask", None) or ""]
+    named = [file_and_variable(text)[0] for text in given]
     files = expand_paths(inputs, members=bool(getattr(args, "concat", None)))
     check_output(args.output, [*files, *filter(None, named)])
 
@@ -165,9 +172,8 @@ def field_from(args: argparse.Namespace, inputs: Sequence[str] | None = None) ->
         raise InputError("--base is the period of --anomalies, which was not given")
     if args.mask:
         field = field.masked(_map_in(args.mask))
-    if args.weights:
-        named = args.weights in ("auto", "coslat", "area", "none")
-        field = field.weighted(args.weights if named else _map_in(args.weights))
+    for how in args.weights or ():
+        field = field.weighted(how if how in WEIGHTS else _map_in(how))
     if args.anomalies:
         field = field.anomalies(args.anomalies, args.base and _wanted(args.base))
     field = field.detrend() if args.detrend else field
@@ -232,7 +238,5 @@ def _map_in(text: str) -> Any:
 
     path, name = file_and_variable(text)
     if not path:
-        raise InputError(
-            f"{text!r} is not a file, nor one of the weights auto, coslat, area and none"
-        )
+        raise InputError(f"{text!r} is not a file, nor one of the weights {', '.join(WEIGHTS)}")
     return read_map(path, name)

@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from gpupca.engine.planning.pricing import thin_products
 from gpupca.engine.planning.workload import Workload
 from gpupca.engine.survey import Surveyor
 from gpupca.errors import InputError, naming
+from gpupca.field.cells.averaging import GapsMove
+from gpupca.field.cells.fitting import Fit, watching_gaps, with_fitted_maps
 from gpupca.field.field import Field
 from gpupca.field.pipeline import Pipeline
 from gpupca.field.preparation import Preparation
@@ -48,7 +51,10 @@ class Passes:
         share: float,
     ) -> None:
         """`stack` ends the job. The other arguments are those of `open_matrix`."""
+        self._fit = partial(_fit_alone, dtype=dtype, share=share)
+        field = with_fitted_maps(field, self._fit)
         self.field, self.center, self.options = field, center, settings.current()
+        self._gaps_move = False
         self.executor = executor_for(field, self.options, stack)
         self.device, self.started = self.executor.device, time.perf_counter()
         self.capacity, self._share = adjusted(self.executor.capacity), share
@@ -150,6 +156,8 @@ class Passes:
     def _open_job(self) -> Job:
         if self._job is None:
             field, wanted = self.field, self.given.present if self.given else None
+            if not self._gaps_move:
+                field = replace(field, sources=tuple(map(watching_gaps, field.sources)))
             job = Job(field.sources, self.pipeline, self.dtype, self.plan, wanted, field.infill)
             if not job.batches or not job.batches[0].boxes:
                 raise InputError(f"{field.label}: the mask leaves no cell")
@@ -188,6 +196,11 @@ class Passes:
             try:
                 with progress.reporting(self.options.progress, title, total) as tick:
                     return self.executor.run(task, known, tick)
+            except GapsMove:
+                self.release()
+                self.field = with_fitted_maps(self.field, self._fit, gaps_move=True)
+                self._gaps_move = True
+                continue
             except GuessFailed:
                 surveyor.assume_present(None, guessed=False)
                 self.release()
@@ -207,3 +220,12 @@ class Passes:
 
     def _say(self, text: str) -> None:
         progress.say(self.options.progress, text)
+
+
+def _fit_alone(field: Field, dtype: DTypeLike, share: float) -> Fit:
+    """Fit the steps that come before a map of the cells, in passes of their own."""
+    with ExitStack() as stack:
+        passes = Passes(field, stack, True, dtype, None, share)
+        while (survey := passes.surveyor.survey) is None:
+            passes.run(None, ())
+        return Fit(passes.pipeline, survey.fitted, survey.scale)

@@ -11,11 +11,17 @@ import xarray as xr
 from gpupca.errors import InputError, naming
 from gpupca.field import select, weights
 from gpupca.field.align import on_grid
+from gpupca.field.cells import sources as cells
+from gpupca.field.cells.maps import CellMap
 from gpupca.field.infill import Infill
 from gpupca.field.labels import Grid, Samples, Space
-from gpupca.field.pairing import check_same_samples
+from gpupca.field.pairing import check_same_labels, check_same_samples
 from gpupca.field.steps import Anomalies, Detrend, Keep, Record, Season, Standardize, Step
+from gpupca.field.weights import Weighting
 from gpupca.sources.clock import Clock
+from gpupca.sources.dates.forecasts import VALID
+from gpupca.sources.formats.catalogs import Access
+from gpupca.sources.opening import open_sources
 from gpupca.sources.roles import named_role
 from gpupca.sources.source import Source
 
@@ -23,6 +29,7 @@ CLIMATOLOGIES = {"month": "month", "dayofyear": "day", "day-of-year": "day", "da
 FOR_USERS = (
     *("select", "masked", "weighted", "balanced", "shape", "dtype", "then"),
     *("anomalies", "detrend", "season", "standardize"),
+    *("remove_mean", "mean", "regridded"),
 )
 """What `dir`, `help` and completion show of a Field. The rest is for the engine."""
 
@@ -37,7 +44,7 @@ class Field(metaclass=_ForUsers):
     """Data and the steps that prepare it. Each method returns a new Field and reads no data."""
 
     sources: tuple[Source, ...]
-    weightings: tuple[weights.Weighting, ...]
+    weightings: tuple[Weighting, ...]
     steps: tuple[Step, ...] = ()
     balance: bool = True
     infill: Infill | None = None
@@ -81,6 +88,52 @@ class Field(metaclass=_ForUsers):
         """Give each cell mean 0 and variance 1. Constant cells contribute nothing."""
         return self.then(Standardize())
 
+    def mean(self, over: str | Sequence[str]) -> "Field":
+        """The weighted mean over "lat", "lon", "level", "space" or a sample dimension, or several.
+
+        Cells count with the field's weights, which by default follow their areas.
+        """
+        sources, hows = [], []
+        for source, weighting in zip(self.sources, self.weightings, strict=True):
+            dims = cells.dimensions_named(source, _names(over))
+            counts = weights.cell_weights(source, weighting)
+            sources.append(
+                cells.mapped(source, cells.cell_map("mean", source, dims, counts, self.steps))
+            )
+            hows.append(weights.on_new_cells(source, sources[-1], weighting))
+        return self._on_cells(sources, hows)
+
+    def remove_mean(self, over: str | Sequence[str] = "space") -> "Field":
+        """Subtract the area-weighted mean of each map."""
+        sources = []
+        for source in self.sources:
+            dims, areas = (
+                cells.dimensions_named(source, _names(over)),
+                weights.cell_weights(source, "auto"),
+            )
+            sources.append(
+                cells.mapped(source, cells.cell_map("remove_mean", source, dims, areas, self.steps))
+            )
+        return self._on_cells(sources, self.weightings)
+
+    def regridded(self, like: Any) -> "Field":
+        """Area means on the latitude-longitude grid of another field or of a result.
+
+        Missing and masked cells do not count, and a new cell without any other is missing.
+        """
+        sources, hows = [], []
+        for source, weighting, grid in zip(
+            self.sources, self.weightings, self._grids_of(like), strict=True
+        ):
+            new = cells.regridded(source, grid, self.steps)
+            over = set(new.averaging.over)
+            factors = () if isinstance(weighting, str) else weighting
+            if any(over & set(own.dims) for own in factors if not isinstance(own, str)):
+                raise InputError(f"{self.label}: give your own weights after regridding")
+            sources.append(new)
+            hows.append(weights.on_new_cells(source, new, weighting))
+        return self._on_cells(sources, hows)
+
     def weighted(self, how: Any) -> "Field":
         """Weight by "auto", "coslat", "area", "volume", or an array that multiplies the data.
 
@@ -120,6 +173,15 @@ class Field(metaclass=_ForUsers):
         """Whether a step needs values at other times, so that gaps must be filled before it."""
         return any(step.mixes_times for step in self.steps)
 
+    @property
+    def cell_maps(self) -> tuple[tuple[CellMap, ...], ...]:
+        """For each variable, the steps that made its cells. `steps` holds those along time."""
+        return tuple(map(cells.maps_of, self.sources))
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self.steps) or any(self.cell_maps)
+
     def before_mixing(self) -> "Field":
         """The whole record, with only the steps that scale it."""
         return replace(self, steps=tuple(step for step in self.steps if step.scales_cells)[-1:])
@@ -127,6 +189,12 @@ class Field(metaclass=_ForUsers):
     def as_stored_matrix(self) -> "Field":
         """A 2-D field without weights, whose samples are its first axis whatever that is called."""
         (source,) = self.sources
+        if source.repeats is not None:
+            # A matrix keeps all its rows, whatever their dates.
+            rows = source.index[source.time_dim]
+            copies = source.repeats[np.isin(source.repeats[:, 0], rows), 1]
+            index = source.index | {source.time_dim: np.union1d(rows, copies)}
+            source = replace(source, index=index, repeats=None)
         dims = [dim for dim in source.dims if dim not in source.dropped_dims]
         if source.time_dim != dims[0] or source.sample_dims[1:]:
             if self.steps or source.parts[1:] or source.stored_mask is not None:
@@ -212,6 +280,8 @@ class Field(metaclass=_ForUsers):
         for step in self.steps:
             lines.append(step.describe(record.clock))
             record = step.record_after(record)
+        for how in reversed(max(self.cell_maps, key=len)):
+            lines.insert(len(how.earlier), str(how))
         return lines
 
     def check_same_samples(self) -> None:
@@ -223,20 +293,39 @@ class Field(metaclass=_ForUsers):
 
         lines = [f"<gpupca.Field {self.label}>", f"  samples  {axes(self.samples.sizes)}"]
         lines += [f"  cells    {axes(grid.sizes)}" for grid in self.space.grids]
-        lines += [f"  steps    {'; '.join(self.describe_steps())}"] if self.steps else []
+        lines += [f"  steps    {'; '.join(self.describe_steps())}"] if self.has_steps else []
         lines.append(f"  weights  {self.weighting}")
         if self.level_note:
             lines.append(f"           {self.level_note}")
         return "\n".join(lines)
 
     def at_times(self, positions: np.ndarray) -> "Field":
-        self.check_same_samples()
+        check_same_labels(self.sources)
         return replace(self, sources=tuple(s.take(s.time_dim, positions) for s in self.sources))
+
+    def _on_cells(self, sources: Sequence[Source], hows: Sequence[Weighting]) -> "Field":
+        steps = tuple(step.before_cell_map() for step in self.steps)
+        return replace(self, sources=tuple(sources), weightings=tuple(hows), steps=steps)
+
+    def _grids_of(self, like: Any) -> list[Grid]:
+        """One for each variable: that of the same name, or else the one in the same place."""
+        space = like if isinstance(like, Space) else getattr(like, "space", None)
+        if isinstance(space, Space):
+            grids = space.grids
+        else:
+            grids = tuple(map(Grid.of, open_sources(like, None, None, None, None, Access({}, {}))))
+        by_name = {grid.name: grid for grid in grids}
+        in_place = grids if len(grids) == len(self.sources) else grids[:1] * len(self.sources)
+        return [
+            by_name.get(own.name, grid) for own, grid in zip(self.sources, in_place, strict=True)
+        ]
 
     def _select(self, key: str, wanted: Any) -> "Field":
         names = [select.coordinate_for(source, key) for source in self.sources]
         first = self.sources[0]
-        along_time = key == first.time_dim and named_role(key) != "member"
+        if key == VALID and key != first.time_dim and self.samples.clock.leads:
+            return self._select_times(wanted, "selecting by valid_time")
+        along_time = key == first.time_dim and named_role(key) not in ("member", "lead")
         if along_time or (named_role(key) == "time" and key not in first.space_dims):
             return self._select_times(wanted)
         if not any(names):
@@ -255,15 +344,18 @@ class Field(metaclass=_ForUsers):
         )
         return replace(self, sources=tuple(sources))
 
-    def _select_times(self, wanted: Any) -> "Field":
+    def _select_times(self, wanted: Any, by_valid_time: str = "") -> "Field":
+        def positions(clock: Clock) -> np.ndarray:
+            return select.select_times(
+                clock.by_time(by_valid_time) if by_valid_time else clock, wanted
+            )
+
         with naming(self.label):
             if not self.steps:
-                kept = (
-                    s.take(s.time_dim, select.select_times(s.clock, wanted)) for s in self.sources
-                )
+                kept = (s.take(s.time_dim, positions(Samples.of(s).clock)) for s in self.sources)
                 return replace(self, sources=tuple(kept))
-            positions = select.select_times(self.samples.clock, wanted)
-        return self.then(Keep.of(positions))
+            step = Keep.of(positions(self.samples.clock))
+        return self.then(step)
 
     def _by_variable(self, value: Any) -> list[tuple[int, Any]]:
         names = [source.name for source in self.sources]
@@ -272,3 +364,10 @@ class Field(metaclass=_ForUsers):
         if unknown := set(value) - set(names):
             raise InputError(f"the field has no variable {unknown.pop()!r}, only {names}")
         return [(names.index(name), own) for name, own in value.items()]
+
+
+def _names(over: str | Sequence[str]) -> list[str]:
+    names = list(over) if isinstance(over, list | tuple) else [over]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"a mean is over a dimension's name, or a list of them, not {over!r}")
+    return list(map(str, names))

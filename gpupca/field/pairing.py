@@ -13,12 +13,17 @@ from gpupca.sources.source import Source
 def check_same_samples(sources: Sequence[Source]) -> None:
     for source in sources:
         check_repeats(source)
+    check_same_labels(sources)
+
+
+def check_same_labels(sources: Sequence[Source]) -> None:
+    """The part of that which reads no data."""
     first = sources[0]
     for other in sources[1:]:
         shapes = first.shape(first.sample_dims), other.shape(other.sample_dims)
         clocks = first.clock, other.clock
         dated = all(clock.calendar for clock in clocks)
-        _check_same_labels(first, other, skip_time=dated)
+        _check_coordinates(first, other, skip_time=dated)
         if shapes[0] == shapes[1] and not dated:
             continue
         # Monthly means of two variables may be stamped on different days of the month.
@@ -32,7 +37,7 @@ def check_same_samples(sources: Sequence[Source]) -> None:
             )
 
 
-def _check_same_labels(first: Source, other: Source, skip_time: bool) -> None:
+def _check_coordinates(first: Source, other: Source, skip_time: bool) -> None:
     for ours, theirs in list(zip(first.sample_dims, other.sample_dims, strict=False))[skip_time:]:
         labelled = ours in first.coords and theirs in other.coords
         if (

@@ -1,13 +1,16 @@
 """Selection by coordinate values."""
 
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.sources.clock import Clock
+from gpupca.sources.dates.time_units import SECONDS, unit_name
 from gpupca.sources.positions import degrees, is_counter
 from gpupca.sources.roles import named_role, role_of
 from gpupca.sources.source import Source
@@ -79,7 +82,8 @@ def _cells_inside(source: Source, name: str, wanted: Any) -> np.ndarray:
     if name in (source.lat, source.lon):
         coordinate, slack = degrees(coordinate), SLACK
     try:
-        inside = _inside(coordinate.values, wanted, name == source.lon, slack)
+        values, asked = _in_one_unit(name, coordinate, wanted)
+        inside = _inside(values, asked, name == source.lon, slack)
     except (TypeError, ValueError):
         raise InputError(
             f"{name} is selected by a range (low, high), a value or a list, not {wanted!r}"
@@ -93,6 +97,29 @@ def _cells_inside(source: Source, name: str, wanted: Any) -> np.ndarray:
             f"{_extent(coordinate.values)}"
         )
     return inside
+
+
+def _in_one_unit(name: str, coordinate: xr.Variable, wanted: Any) -> tuple[np.ndarray, Any]:
+    """Durations as numbers. A bare number counts the file's own unit, or else hours."""
+    values = coordinate.values
+    is_duration = values.dtype.kind == "m"
+    if not is_duration and role_of(name, coordinate.attrs) != "lead":
+        return values, wanted
+    stated = coordinate.attrs.get("units") or coordinate.encoding.get("units") or "hours"
+    if (seconds := SECONDS.get(unit_name(str(stated)))) is None:
+        return values, wanted
+    unit = pd.Timedelta(seconds=seconds)
+
+    def number(value: Any) -> Any:
+        is_text = isinstance(value, str) and value[-1:].isalpha()
+        if is_text or isinstance(value, timedelta | np.timedelta64):
+            return pd.Timedelta(value) / unit
+        return value
+
+    values = values / unit.to_timedelta64() if is_duration else values
+    if ends := _ends(wanted):
+        return values, tuple(map(number, ends))
+    return values, [number(value) for value in _values(wanted)]
 
 
 def _extent(values: np.ndarray, most: int = 20) -> str:

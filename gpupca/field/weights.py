@@ -42,6 +42,22 @@ def multiplied(source: Source, weighting: Weighting, how: Any) -> tuple[Source, 
     return source, (*earlier, factor)
 
 
+def on_new_cells(old: Source, new: Source, weighting: Weighting) -> Weighting:
+    """After a mean or a regridding, which has used up the weights along the dimensions it took."""
+    if isinstance(weighting, str):
+        return weighting
+    factors: list[Factor] = []
+    for factor in weighting:
+        if isinstance(factor, str):
+            factors.append(factor if factor == "volume" and levels.level_name(new) else "auto")
+        elif gone := [dim for dim in factor.dims if dim not in new.dims]:
+            selected = factor.isel({dim: old.index[str(dim)] for dim in gone})
+            factors.append((selected**2).mean(gone) ** 0.5)
+        else:
+            factors.append(factor)
+    return tuple(factors)
+
+
 def weighting_name(source: Source, weighting: Weighting) -> str:
     """With what "auto" comes to on this grid, as in "coslat x custom"."""
     factors = _factors(Geometry(source), weighting)

@@ -40,6 +40,8 @@ class Reader:
     """Whether part of a chunk costs less to read than all of it."""
     bytes_per_second = 5e9
     """One thread's rough rate, for the planner."""
+    working_bytes = 0
+    """Of what a read works on besides its own chunks, if it computes its values from others."""
     in_memory = False
     gpu: int | None = None
     portable = False

@@ -69,7 +69,7 @@ class Workload:
         self.read_rate = min(reader.bytes_per_second for reader in readers)
         whole_chunks = (r for r in readers if not r.seekable)
         sizes = (math.prod(r.chunk_shape) * r.dtype.itemsize for r in whole_chunks)
-        self.chunk_bytes = max(sizes, default=0)
+        self.chunk_bytes = max(sizes, default=0) + max(r.working_bytes for r in readers)
         self.spread = max(map(_spread, self.sources))
         self.chunk_rows = self.chunk_cells = 1
         for source in self.sources:

@@ -95,6 +95,10 @@ class Step(ABC):
         """Itself, to be fitted again on the training times of a cross-validation."""
         return self
 
+    def before_cell_map(self) -> "Step":
+        """What is left of it once a later map of the cells has taken over its scaling."""
+        return self
+
     def removed_terms(self, earlier: np.ndarray, samples: Samples) -> np.ndarray:
         """samples x terms: the functions of time that are gone from every cell after it.
 

@@ -149,8 +149,21 @@ class Standardize(Step):
     def operations(self, record: Record) -> list[Operation]:
         return [GroupMeans.of_all(record.rows), Variance(STANDARDIZING)]
 
+    def before_cell_map(self) -> Step:
+        return StandardizeOldCells()
+
     def removed_terms(self, earlier: np.ndarray, samples: Samples) -> np.ndarray:
         return earlier
+
+
+@dataclass(frozen=True)
+class StandardizeOldCells(Standardize):
+    """Before a map of the cells, which scales them as they are read. Only the mean is left."""
+
+    scales_cells = False
+
+    def operations(self, record: Record) -> list[Operation]:
+        return [GroupMeans.of_all(record.rows)]
 
 
 def _require_advance(clock: Clock, step: str) -> None:

@@ -1,0 +1,292 @@
+"""Weighted means of a source's cells, taken box by box in bounded memory."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpupca.backend import CPU
+from gpupca.backend.cpu import Scratch, widened
+from gpupca.field.cells.overlaps import Sparse
+from gpupca.field.operations.base import Fitted
+from gpupca.field.pipeline import Pipeline
+from gpupca.sources.joining.members import MemberScratch
+from gpupca.sources.reader import Box, Reader
+from gpupca.sources.source import Source
+
+TILE_VALUES = 1 << 18
+"""How many values are averaged at once. In double precision they stay in cache."""
+SAME_COVERAGE = 1e-9
+"""Sums of weights that differ by less than this share are of the same cells."""
+SEEDED_CHUNKS = 8
+"""In a record of so many chunks, reading the first map once more costs little."""
+
+Sides = dict[str, slice]
+"""A box, by the names of its dimensions."""
+
+
+class GapsMove(Exception):
+    """A mean lacks other cells at one time than at another, so earlier steps do not commute."""
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """Each cell's fitted mean, climatology and trend.
+
+    A mean over the observed cells would jump whenever a warm cell is missing. So only the
+    departures from the baseline are averaged over those, and the baseline itself over all.
+    """
+
+    pipeline: Pipeline
+    fitted: Fitted
+
+    def at(self, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Both have an axis for each of a box's dimensions."""
+        own = {name: values[:, cells.reshape(-1)] for name, values in self.fitted.items()}
+        first, last = int(rows.min()), int(rows.max())
+        removed = self.pipeline.removed(own, slice(first, last + 1), own["mean"].dtype)
+        removed = np.broadcast_to(removed, (last + 1 - first, cells.size))
+        return removed[rows - first, np.arange(cells.size).reshape(cells.shape)]
+
+
+@dataclass(frozen=True, eq=False)
+class Averaging:
+    """new = Σ shares · weights · old / Σ shares · weights, over the old cells that hold data."""
+
+    source: Source
+    over: tuple[str, ...]
+    shares: Sparse
+    """new cells x the selected cells along `over`."""
+    weights: np.ndarray
+    """With an axis for each of `space_dims`, which is 1 long or as selected."""
+    standardizing: np.ndarray | None = None
+    baseline: Baseline | None = None
+    refuses_moving_gaps: bool = False
+    _kept: dict[object, Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def others(self) -> list[str]:
+        """The dimensions that it leaves alone, in the order of storage."""
+        return [dim for dim in self.source.dims if dim not in self.over]
+
+    def means(
+        self,
+        part: int,
+        sides: Sides,
+        new_cells: np.ndarray,
+        scratch: Scratch,
+        visit: Callable[[Sides, np.ndarray], None] | None = None,
+    ) -> np.ndarray:
+        """`new_cells` x the box `sides` along the other dimensions. `visit` sees each tile."""
+        if self.refuses_moving_gaps:
+            self._seed_coverage(scratch)
+        means, coverage = self._means(part, sides, new_cells, scratch, visit)
+        if self.refuses_moving_gaps:
+            self._check_coverage(sides, new_cells, coverage)
+        return means
+
+    def values(
+        self, part: int, sides: Sides, scratch: Scratch
+    ) -> Iterator[tuple[Sides, np.ndarray]]:
+        """The old values in a box, in double precision, tile by tile."""
+        wanted = {dim: np.arange(side.start, side.stop) for dim, side in sides.items()}
+        return self._values(part, wanted, scratch)
+
+    def _means(
+        self,
+        part: int,
+        sides: Sides,
+        new_cells: np.ndarray,
+        scratch: Scratch,
+        visit: Callable[[Sides, np.ndarray], None] | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """And the sum of weights behind each."""
+        shape = (len(new_cells), *(sides[dim].stop - sides[dim].start for dim in self.others))
+        terms = 1 + bool(self.baseline)
+        sums = np.zeros((terms, *shape), widened(self.source.dtype))
+        coverage = np.zeros((terms, *shape))
+        wanted = {dim: np.arange(sides[dim].start, sides[dim].stop) for dim in self.others}
+        for tile, values in self._values(part, wanted | self._needed(new_cells), scratch):
+            if visit:
+                visit(tile, values)
+            shares, touched = self._shares_in(tile, new_cells)
+            place = (touched, *(within(tile[dim], sides[dim]) for dim in self.others))
+            for term, own in enumerate(self._terms(part, tile, values)):
+                added, covered = self._sums(shares, tile, own)
+                sums[term][place] += added
+                coverage[term][place] += covered
+        with np.errstate(invalid="ignore"):
+            return (sums / coverage).sum(axis=0), coverage[0]
+
+    def _values(
+        self, part: int, wanted: dict[str, np.ndarray], scratch: Scratch
+    ) -> Iterator[tuple[Sides, np.ndarray]]:
+        """Each chunk is read once, and a large one is unpacked in pieces."""
+        dims, stored = self.source.dims, self.source.parts[part]
+        dtype = widened(self.source.dtype)
+        for box in _tiles([wanted[dim] for dim in dims], stored.reader):
+            raw = CPU.get(stored.reader.read(box, MemberScratch(scratch)))
+            raw = raw.view(stored.packing.dtype)
+            for piece in _tiles([np.arange(side.start, side.stop) for side in box], None):
+                own = raw[tuple(map(within, piece, box))]
+                tile = dict(zip(dims, piece, strict=True))
+                values = stored.packing.unpack(CPU, own, scratch("old", own.shape, dtype))
+                yield tile, self._standardized(tile, values)
+
+    def _terms(self, part: int, tile: Sides, values: np.ndarray) -> list[np.ndarray]:
+        """What adds up to the values, each to be averaged over the cells where it is known."""
+        if self.baseline is None:
+            return [values]
+        source, time = self.source, self.source.time_dim
+        start = int(source.part_starts[part])
+        in_record = tile | {time: slice(tile[time].start + start, tile[time].stop + start)}
+        rows = self._numbers(in_record, source.sample_dims)
+        fit = self._standardized(
+            tile, self.baseline.at(rows, self._numbers(tile, source.space_dims))
+        )
+        return [values - fit, fit]
+
+    def _standardized(self, tile: Sides, values: np.ndarray) -> np.ndarray:
+        if self.standardizing is not None:
+            level, factor = self.standardizing[:, self._numbers(tile, self.source.space_dims)]
+            values -= level
+            values *= factor
+        return values
+
+    def _sums(self, shares: Sparse, tile: Sides, values: np.ndarray) -> list[np.ndarray]:
+        """Of the weighted values and of their weights. It overwrites `values`."""
+        source = self.source
+        weights, missing = self._weights_in(tile), np.isnan(values)
+        if missing.any():
+            np.copyto(values, 0, where=missing)
+            # Land is the same in all samples, so one sample's weights serve for all.
+            first = missing[tuple(slice(1 if d in source.sample_dims else None) for d in tile)]
+            weights = weights * ~(first if (missing == first).all() else missing)
+        if self.weights.size > 1:
+            values *= weights
+        axes = [source.dims.index(dim) for dim in self.over]
+        extents = [values.shape[axis] for axis in axes]
+        sums = []
+        for own in (values, weights):
+            own = np.moveaxis(own, axes, range(len(axes)))
+            others = own.shape[len(axes) :]
+            own = np.broadcast_to(own, (*extents, *others)).reshape(math.prod(extents), -1)
+            sums.append((shares @ own).reshape(-1, *others))
+        return sums
+
+    def _weights_in(self, tile: Sides) -> np.ndarray:
+        dims = self.source.space_dims
+        varying = [dim for dim, size in zip(dims, self.weights.shape, strict=True) if size > 1]
+        if not varying:
+            return np.ones([1] * len(tile))
+        return self.weights.reshape(-1)[self._numbers(tile, varying)]
+
+    def _shares_in(self, tile: Sides, new_cells: np.ndarray) -> tuple[Sparse, np.ndarray]:
+        """The shares of a tile's cells, and which of `new_cells` have any."""
+        ends = [(tile[dim].start, tile[dim].stop) for dim in self.over]
+        key = (*ends, int(new_cells[0]), int(new_cells[-1]), len(new_cells))
+        if (found := self._kept.get(key)) is None:
+            places = np.ix_(*(self._places[dim][tile[dim]] for dim in self.over))
+            selected = math.prod(own >= 0 for own in places)
+            numbers = np.ravel_multi_index(places, self.source.shape(self.over), "clip")
+            shares = self.shares[new_cells][:, numbers.reshape(-1)].multiply(np.ravel(selected))
+            shares = shares.tocsr()
+            shares.eliminate_zeros()
+            touched = np.flatnonzero(np.diff(shares.indptr))
+            found = self._kept[key] = shares[touched], touched
+        return found
+
+    def _needed(self, new_cells: np.ndarray) -> dict[str, np.ndarray]:
+        """The stored positions along `over` that some new cells are made from."""
+        key = ("needed", int(new_cells[0]), int(new_cells[-1]), len(new_cells))
+        if (found := self._kept.get(key)) is None:
+            old = np.unravel_index(self.shares[new_cells].indices, self.source.shape(self.over))
+            index = self.source.index
+            found = {d: np.unique(index[d][own]) for d, own in zip(self.over, old, strict=True)}
+            self._kept[key] = found
+        return found
+
+    @cached_property
+    def _places(self) -> dict[str, np.ndarray]:
+        """For each stored position, its place among those selected, or -1."""
+        places = {dim: np.full(size, -1) for dim, size in self.source.stored_sizes.items()}
+        for dim, index in self.source.index.items():
+            places[dim][index] = np.arange(len(index))
+        return places
+
+    def _numbers(self, tile: Sides, dims: Sequence[str]) -> np.ndarray:
+        """The tile's flat numbers along some selected dimensions, with an axis for each of its own.
+
+        What is not selected is read only because it lies between, and takes a neighbour's number.
+        """
+        numbers = np.zeros([1] * len(tile), int)
+        for dim in dims:
+            places = self._places[dim][tile[dim]]
+            places = np.where(places < 0, places.max().clip(0), places)
+            shape = [-1 if own == dim else 1 for own in tile]
+            numbers = numbers * len(self.source.index[dim]) + places.reshape(shape)
+        return numbers
+
+    @cached_property
+    def _coverage(self) -> np.ndarray:
+        """For each new cell, the sum of weights in the first map that had any."""
+        sizes, samples = self.source.stored_sizes, self.source.sample_dims
+        return np.zeros(
+            (self.shares.shape[0], *(sizes[d] for d in self.others if d not in samples))
+        )
+
+    def _seed_coverage(self, scratch: Scratch) -> None:
+        """Workers see different times, so they all start from the first map."""
+        source, time = self.source, self.source.time_dim
+        deep = source.parts[0].reader.chunk_shape[source.dims.index(time)]
+        if "_coverage" in vars(self) or SEEDED_CHUNKS * deep > len(source.index[time]):
+            return
+        everything = np.arange(len(self._coverage))
+        sides = {dim: _span(source.index[dim]) for dim in self.others}
+        sides |= {dim: _span(source.index[dim][:1]) for dim in source.sample_dims}
+        part = int(source.part_numbers(sides[time].start))
+        sides[time] = _span(source.index[time][:1] - source.part_starts[part])
+        self._check_coverage(sides, everything, self._means(part, sides, everything, scratch)[1])
+
+    def _check_coverage(self, sides: Sides, new_cells: np.ndarray, coverage: np.ndarray) -> None:
+        samples = self.source.sample_dims
+        axes = tuple(1 + self.others.index(dim) for dim in samples)
+        place = (new_cells, *(sides[dim] for dim in self.others if dim not in samples))
+        fullest, before = coverage.max(axis=axes), self._coverage[place]
+        self._coverage[place] = expected = np.where(before > 0, before, fullest)
+        expected = np.expand_dims(expected, axes)
+        if (abs(coverage - expected) > SAME_COVERAGE * expected).any(where=coverage > 0):
+            raise GapsMove
+
+
+def within(inner: slice, outer: slice) -> slice:
+    return slice(inner.start - outer.start, inner.stop - outer.start)
+
+
+def _span(positions: np.ndarray) -> slice:
+    return slice(int(positions.min()), int(positions.max()) + 1)
+
+
+def _tiles(wanted: list[np.ndarray], reader: Reader | None) -> Iterator[Box]:
+    """Boxes of about TILE_VALUES that cover some ascending positions, and cut no chunk."""
+    if not all(map(len, wanted)):
+        return iter(())
+    chunks = [1] * len(wanted) if reader is None or reader.seekable else list(reader.chunk_shape)
+    extents = [min(chunk, len(own)) for chunk, own in zip(chunks, wanted, strict=True)]
+    sides = []
+    for axis, positions in reversed(list(enumerate(wanted))):
+        together = max(1, TILE_VALUES // math.prod(extents))
+        numbers = (
+            reader.chunk_numbers(axis, positions) if reader and chunks[axis] > 1 else positions
+        )
+        far_apart = np.diff(numbers) > 1
+        full = np.diff((numbers - numbers[0]) // together) > 0
+        starts = [0, *(np.flatnonzero(far_apart | full) + 1).tolist(), len(positions)]
+        runs = [_span(positions[first:end]) for first, end in itertools.pairwise(starts)]
+        extents[axis] = max(run.stop - run.start for run in runs)
+        sides.append(runs)
+    return itertools.product(*reversed(sides))

@@ -1,0 +1,41 @@
+"""What a result keeps of a map of the cells, so that it can be repeated on other data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from gpupca.field.labels import Grid
+from gpupca.field.steps import Step
+
+
+@dataclass(frozen=True, eq=False)
+class CellMap:
+    kind: Literal["mean", "remove_mean", "regridded"]
+    grid: Grid
+    """The cells before it."""
+    over: tuple[str, ...]
+    """The dimensions of `grid` along which it combines cells."""
+    weights: np.ndarray
+    """What each cell counts with, and 0 if it is masked. It broadcasts to the grid's shape."""
+    earlier: tuple[Step, ...] = ()
+    """The steps that were called before it."""
+    standardizing: np.ndarray | None = None
+    """2 x cells: the level to subtract first, and then the factor, once they are fitted."""
+
+    def __str__(self) -> str:
+        mean = f"mean over {' and '.join(self.over)}"
+        return {"mean": mean, "remove_mean": f"{mean} removed"}.get(self.kind, self.kind)
+
+    @property
+    def standardizes(self) -> bool:
+        return any(step.scales_cells for step in self.earlier)
+
+
+def compact(values: np.ndarray) -> np.ndarray:
+    """With a single entry along each axis on which the values do not change."""
+    for axis in range(values.ndim):
+        first = values.take([0], axis)
+        if (values == first).all():
+            values = first
+    return values
