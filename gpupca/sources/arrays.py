@@ -161,10 +161,11 @@ def xarray_catalog(
             variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object),
             attrs,
             partial(_variable_reader, name, variable, label, files),
-            variable.to_numpy,
+            partial(_values, variable),
             variable.encoding,
         )
-    return Catalog(label, stored, coordinates=frozenset(map(str, data.coords)), main=main)
+    coordinates = frozenset(map(str, data.coords))
+    return Catalog(label, stored, coordinates=coordinates, main=main, attrs=data.attrs)
 
 
 def stand_in(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -190,6 +191,11 @@ def object_catalog(data: Any) -> Catalog:
     if isinstance(data, xr.DataArray | xr.Dataset):
         return xarray_catalog(data)
     return array_catalog(data)
+
+
+def _values(variable: xr.Variable) -> np.ndarray:
+    """An index is on the host, which spares it the search for every kind of lazy array."""
+    return variable.values if isinstance(variable, xr.IndexVariable) else variable.to_numpy()
 
 
 def _variable_reader(name: str, variable: xr.Variable, origin: str, files: Files) -> Reader:

@@ -9,10 +9,9 @@ import numpy as np
 from gpupca.backend import Array, Device
 from gpupca.errors import InputError
 
-ATTRIBUTES = frozenset(
-    {"scale_factor", "add_offset", "_FillValue", "missing_value", "MissingValue", "_Unsigned"}
-    | {"valid_range", "valid_min", "valid_max"}
-)
+MARKS = ("_FillValue", "missing_value", "MissingValue")
+LIMITS = frozenset({"valid_range", "valid_min", "valid_max"})
+ATTRIBUTES = LIMITS | {"scale_factor", "add_offset", "_Unsigned", *MARKS}
 NETCDF_FILLS = {
     "i1": -127,
     "u1": 255,
@@ -50,6 +49,8 @@ class Packing:
     @classmethod
     def of(cls, dtype: np.dtype, attrs: dict[str, Any], default_fill: bool) -> "Packing":
         stored = dtype = dtype.newbyteorder("=")
+        if ATTRIBUTES.isdisjoint(attrs):
+            return cls(dtype, markers=tuple(_default_markers(stored) if default_fill else ()))
         if dtype.kind in "iu" and "_Unsigned" in attrs:
             kind = "u" if str(attrs["_Unsigned"]).lower() == "true" else "i"
             dtype = np.dtype(f"{kind}{dtype.itemsize}")
@@ -57,7 +58,7 @@ class Packing:
         offset = float(_numbers(attrs, "add_offset", 0)[0])
         if not scale or not np.isfinite([scale, offset]).all():
             raise InputError(f"scale_factor {scale} and add_offset {offset} cannot unpack anything")
-        names = [name for name in ("_FillValue", "missing_value", "MissingValue") if name in attrs]
+        names = [name for name in MARKS if name in attrs]
         markers: list[Any] = [value for name in names for value in _numbers(attrs, name)]
         if default_fill and "_FillValue" not in attrs and stored == dtype:
             markers += _default_markers(stored)
@@ -143,6 +144,8 @@ def _valid_range(
     attrs: dict[str, Any], stored: np.dtype, dtype: np.dtype, scale: float, offset: float
 ) -> tuple[Any, Any]:
     """The lowest and highest valid stored number, each None if there is no limit."""
+    if LIMITS.isdisjoint(attrs):
+        return None, None
     pair: Any = _numbers(attrs, "valid_range")
     if len(pair) != 2:
         pair = _numbers(attrs, "valid_min")[0], _numbers(attrs, "valid_max")[0]

@@ -10,7 +10,9 @@ def degrees(coordinate: xr.Variable, like: xr.Variable | None = None) -> xr.Vari
     """In float64 degrees. Bounds take their units from the coordinate, `like`."""
     units = str((coordinate if like is None else like).attrs.get("units", ""))
     values = coordinate.values.astype(float)
-    return xr.Variable(coordinate.dims, np.degrees(values) if "rad" in units.lower() else values)
+    if "rad" in units.lower():
+        values = np.degrees(values)
+    return xr.Variable(coordinate.dims, values, fastpath=True)
 
 
 def is_counter(coordinate: xr.Variable) -> bool:

@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -128,6 +128,13 @@ class Catalog:
     """Names that the container itself marks as coordinates."""
     main: str | None = None
     """The variable meant, if the container was made from one."""
+    attrs: Mapping[Any, Any] = field(default_factory=dict)
+    """The global attributes. They may be read only when they are asked for."""
+
+    def text(self, attribute: str) -> str:
+        if attribute not in self.attrs:
+            return ""
+        return str(plain_attrs([(attribute, self.attrs[attribute])]).get(attribute, "")).strip()
 
 
 @dataclass(frozen=True)

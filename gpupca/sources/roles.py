@@ -24,17 +24,26 @@ AXES = {"T": "time", "Z": "level", "E": "member"}
 
 def marked_role(attrs: dict[str, Any], dtype: np.dtype | None = None) -> str | None:
     """The role that CF attributes declare; "plane" for a rotated or projected axis."""
-    standard_name = str(attrs.get("standard_name", "")).strip()
-    units = str(attrs.get("units", "")).strip().lower()
+    role = _role_by_meaning(str(attrs.get("standard_name", "")), str(attrs.get("units", "")))
+    if role:
+        return role
+    if dtype is not None and dtype.kind == "M":
+        return "time"
+    return "level" if "positive" in attrs else AXES.get(str(attrs.get("axis", "")).upper())
+
+
+@lru_cache
+def _role_by_meaning(standard_name: str, units: str) -> str | None:
+    standard_name, units = standard_name.strip(), units.strip().lower()
     if standard_name.startswith(NOT_GEOGRAPHIC):
         return "plane"
     if standard_name in STANDARD_NAMES:
         return STANDARD_NAMES[standard_name]
     if match := re.fullmatch(r"degrees?[_ ]?(n|north|e|east)", units):
         return "lat" if match[1][0] == "n" else "lon"
-    if role := sample_roles.role_of_units(units, dtype):
-        return role
-    return "level" if "positive" in attrs else AXES.get(str(attrs.get("axis", "")).upper())
+    if " since " in units or sample_roles.SINCE.search(units):
+        return "time"
+    return None
 
 
 @lru_cache

@@ -3,8 +3,6 @@
 import re
 from typing import Any
 
-import numpy as np
-
 STARTS = r"(init(ial)?|start)(_?(time|date))?|sdate|reftime|forecast_reference_time"
 NAMES = {
     "time": r"t|(valid_|ocean_|x)?times?(_?(step|counter|centered|instant|\d+))?|dates?|datetime"
@@ -17,13 +15,6 @@ NAMES = {
 STANDARD_NAMES = {"time": "time", "forecast_period": "lead", "realization": "member"}
 SINCE = re.compile(r"\s+(?:since|after|from)\s+(?=-?\d)", re.IGNORECASE)
 """What parts a unit of time from its origin, as UDUNITS lets it be written."""
-
-
-def role_of_units(units: str, dtype: np.dtype | None) -> str | None:
-    """`units` are in lower case."""
-    if " since " in units or SINCE.search(units) or (dtype is not None and dtype.kind == "M"):
-        return "time"
-    return None
 
 
 def is_start(name: str, attrs: dict[str, Any]) -> bool:

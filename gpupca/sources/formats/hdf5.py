@@ -75,12 +75,13 @@ class _Inventory:
     def __init__(self, handle: h5py.File, origin: str, ours: bool) -> None:
         self.origin, self.ours = origin, ours
         with reading(origin):
+            self.attrs = handle.attrs
             self.datasets = dict(_datasets(handle, "", (handle,)))
             # Asking HDF5 for the name of an attached scale searches the whole file.
             self.scales = {
                 data.id: name for name, data in self.datasets.items() if h5py.h5ds.is_scale(data.id)
             }
-            self.netcdf = "_NCProperties" in handle.attrs or any(
+            self.netcdf = "_NCProperties" in self.attrs or any(
                 "_Netcdf4Dimid" in self.datasets[name].attrs for name in self.scales.values()
             )
             self.axes = {name: self._axes(data) for name, data in self.datasets.items()}
@@ -93,7 +94,7 @@ class _Inventory:
                 for name, dataset in self.datasets.items()
                 if not (dataset.id in self.scales and BARE_DIMENSION in _scale_name(dataset))
             }
-        return Catalog(self.origin, variables, self.netcdf)
+        return Catalog(self.origin, variables, self.netcdf, attrs=self.attrs)
 
     def stored(self, path: str, dataset: h5py.Dataset) -> Stored:
         axes = self.axes.get(path) or [Axis()] * dataset.ndim
@@ -120,8 +121,10 @@ class _Inventory:
     def _axes(self, dataset: h5py.Dataset) -> list[Axis]:
         scales: list[str | None] = [None] * dataset.ndim
         labels: list[str | None] = [None] * dataset.ndim
-        if "DIMENSION_LIST" in dataset.attrs or "DIMENSION_LABELS" in dataset.attrs:
+        attrs = dataset.attrs
+        if "DIMENSION_LIST" in attrs:
             scales = [self.scales.get(dim[0].id) if len(dim) else None for dim in dataset.dims]
+        if "DIMENSION_LABELS" in attrs:
             labels = [dim.label or None for dim in dataset.dims]
         if dataset.id in self.scales and scales:
             scales[0] = self.scales[dataset.id]
@@ -173,9 +176,10 @@ def _is_array(dataset: h5py.Dataset) -> bool:
 
 
 def _attributes(dataset: h5py.Dataset) -> Iterator[tuple[str, Any]]:
-    for name in sorted(set(dataset.attrs) - BOOKKEEPING):
+    attrs = dataset.attrs
+    for name in sorted(set(attrs) - BOOKKEEPING):
         with suppress(TypeError):  # See `_is_array`.
-            yield name, dataset.attrs[name]
+            yield name, attrs[name]
 
 
 def _load(dataset: h5py.Dataset, shape: tuple[int, ...], blank: Any, origin: str) -> np.ndarray:

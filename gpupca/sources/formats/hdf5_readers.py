@@ -96,6 +96,10 @@ def read_through_h5py(
     if all(box_shape(stored)):
         detail = f": a chunk of {dataset.name} cannot be decoded or fails its checksum"
         with reading(origin, detail if dataset.chunks else ""):
+            if dataset.chunks is None and out.shape == box_shape(stored) == dataset.shape:
+                # For a coordinate, making the selections would take longer than the read.
+                dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, out)
+                return out
             for piece in pieces(stored, dataset.chunks or dataset.shape, CHUNKS_AT_ONCE):
                 dataset.read_direct(out, piece, relative(piece, stored))
     return out

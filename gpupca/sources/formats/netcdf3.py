@@ -129,7 +129,7 @@ def netcdf3_catalog(path: str) -> Catalog:
     if header.records is None and in_records:
         records = max(0, file.size - min(entry.offset for entry in in_records)) // record_bytes
     variables = {e.name: _stored(e, file, records, record_bytes) for e in header.entries}
-    return Catalog(path, variables, netcdf=True)
+    return Catalog(path, variables, netcdf=True, attrs=header.attrs)
 
 
 def _stored(entry: Entry, file: FileStamp, records: int, record_bytes: int) -> Stored:

@@ -70,9 +70,10 @@ def same_values(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """Equal, to the precision with which coordinates are written."""
     if ours.shape != theirs.shape:
         return np.zeros(1, bool)
-    if ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
+    same = np.asarray(ours == theirs)
+    if not same.all() and ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
         return np.isclose(ours, theirs, rtol=1e-6, atol=1e-5, equal_nan=True)
-    return np.asarray(ours == theirs)
+    return same
 
 
 Difference = tuple[str, object, object] | None
