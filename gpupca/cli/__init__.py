@@ -6,6 +6,7 @@
 import argparse
 import io
 import json
+import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -35,7 +36,17 @@ def commands() -> dict[str, tuple[str, str]]:
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+        self.exit(2, f"{self.prog}: error: {_without_secrets(message)} (see {self.prog} --help)\n")
+
+
+def _without_secrets(message: str) -> str:
+    """argparse repeats the words that it cannot place, which may be URLs or storage options."""
+    from gpupca.sources.formats.remote import public_name
+
+    message = re.sub(r"\w+://\S*[^\s']", lambda url: public_name(url[0]), message)
+    if message.startswith("unrecognized arguments"):
+        return re.sub(r"=\S+", "=...", message)
+    return message
 
 
 def main(argv: Sequence[str] | None = None, before_work: Callable[[], None] = lambda: None) -> int:

@@ -51,7 +51,7 @@ def _axes(field: Any) -> dict[str, Any]:
     chunks = [
         zip(s.dims, r.chunk_shape, strict=True) for s, r in zip(field.sources, readers, strict=True)
     ]
-    return {
+    summary = {
         "variable": [source.name for source in field.sources],
         "samples": shown(field.samples.sizes.items()),
         "period": f"{clock.describe(0)} to {clock.describe(-1)} ({_calendar(field)})",
@@ -61,11 +61,14 @@ def _axes(field: Any) -> dict[str, Any]:
         "steps": field.describe_steps() or "none",
         "weights": field.weighting,
     }
+    if field.level_note:
+        summary["levels"] = field.level_note
+    return summary
 
 
 def _calendar(field: Any) -> str:
     """As the file has it: the clock counts all of NumPy's dates in the proleptic calendar."""
-    from gpupca.sources.samples import time_coordinate
+    from gpupca.sources.dates.time_axis import time_coordinate
 
     source = field.sources[0]
     if source.clock.calendar is None:
