@@ -17,7 +17,7 @@ import gpupca
 from gpupca import GpupcaError
 from gpupca.backend import CPU
 from gpupca.engine.rows import read_times
-from gpupca.sources.formats import hdf5_readers
+from gpupca.sources.formats import hdf5_chunks, hdf5_readers
 from gpupca.sources.units import same_units
 from tests.helpers import assert_contract, climate, coslat, write_hdf5, write_netcdf
 
@@ -58,7 +58,7 @@ def test_any_box_of_any_chunking_reads_as_h5py_does(data, dtype, tmp_path_factor
         slice(a, data.draw(st.integers(a + 1, n))) for a, n in zip(starts, shape, strict=True)
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hdf5_readers, "SMALL_CHUNK_BYTES", 0)
+        patch.setattr(hdf5_chunks, "SMALL_CHUNK_BYTES", 0)
         reader = gpupca.open_field(path).sources[0].parts[0].reader
     assert "h5py" not in reader.storage
     np.testing.assert_array_equal(reader.read(box, CPU.scratch()), values[box])

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpupca.backend import CPU
-from gpupca.sources.formats import hdf5_readers
+from gpupca.sources.formats import hdf5_chunks
 from gpupca.sources.formats.hdf5 import hdf5_catalog
 from gpupca.sources.formats.netcdf3 import netcdf3_catalog
 from gpupca.sources.packing import Packing
@@ -31,7 +31,7 @@ HDF5_FILTERS = [
 @pytest.fixture(autouse=True, scope="module")
 def small_chunks_take_the_fast_reader():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hdf5_readers, "SMALL_CHUNK_BYTES", 0)
+        patch.setattr(hdf5_chunks, "SMALL_CHUNK_BYTES", 0)
         yield
 
 

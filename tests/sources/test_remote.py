@@ -313,3 +313,18 @@ def test_streaming_fetches_each_chunk_once_in_a_pass(server, split):
     assert_contract(result, field * coslat(field))
     # Some chunks are read beforehand, to find the land.
     assert server.requests <= 16 * result.run.reads + 4
+
+
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+def test_maps_at_urls_and_in_datasets_are_dated_by_their_coverage(server, suffix):
+    days = ["2020-03-02", "2020-03-01"]
+    maps = [
+        SMALL[i].drop_vars("time").to_dataset().assign_attrs(time_coverage_start=f"{day}T00:00:00Z")
+        for i, day in enumerate(days)
+    ]
+    for i, own in enumerate(maps):
+        (own.to_netcdf if suffix == "nc" else own.to_zarr)(server.folder / f"{i}.{suffix}")
+    field = gpupca.open_field([f"{server.url}/{i}.{suffix}" for i in range(2)])
+    assert [field.samples.clock.describe(i) for i in range(2)] == sorted(days)
+    assert_holds(field, SMALL[[1, 0]])
+    assert gpupca.open_field(maps[0]).samples.clock.describe(0) == days[0]

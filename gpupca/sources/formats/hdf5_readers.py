@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -17,6 +16,13 @@ import numpy as np
 from gpupca.backend.cpu import Scratch
 from gpupca.errors import InputError, require
 from gpupca.sources.formats.direct import StridedReader, advise, c_strides, read_into, read_strided
+from gpupca.sources.formats.hdf5_chunks import (
+    SHUFFLE,
+    chunk_index,
+    filters_of,
+    holds_plain_numbers,
+    inflate,
+)
 from gpupca.sources.formats.hdf5_parts import files_behind
 from gpupca.sources.reader import (
     CHUNKS_AT_ONCE,
@@ -31,10 +37,6 @@ from gpupca.sources.reader import (
     reading,
     relative,
 )
-
-DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
-SMALL_CHUNK_BYTES = 4 << 10
-"""Below this, Python's cost for each chunk outweighs what working in parallel gains."""
 
 
 def open_hdf5(path: str) -> h5py.File:
@@ -74,8 +76,8 @@ def dataset_reader(
     if not ours and (in_flux or not dataset.name or not _is_at_its_path(handle)):
         return LibraryReader(dataset, shape, blank, origin, None)
     file = (GrowingFileStamp if handle.swmr_mode else FileStamp).of(handle.filename)
-    if not in_flux and _holds_plain_numbers(dataset):
-        if (index := _chunk_index(dataset)) is not None:
+    if not in_flux and holds_plain_numbers(dataset):
+        if (index := chunk_index(dataset)) is not None:
             return ChunkReader(dataset, shape, blank, origin, file, index)
         if shape == dataset.shape and (offset := dataset.id.get_offset()):
             strides = c_strides(shape, dataset.dtype)
@@ -106,7 +108,7 @@ def read_through_h5py(
 
 
 def require_filters(dataset: h5py.Dataset, origin: str) -> None:
-    filters = _filters(dataset)
+    filters = filters_of(dataset)
     if not all(map(h5py.h5z.filter_avail, filters)):
         require("hdf5plugin", f"{origin}: its compression filter")
         if unknown := [code for code in filters if not h5py.h5z.filter_avail(code)]:
@@ -130,7 +132,7 @@ class LibraryReader(Reader):
         self.file, self.name, self.origin = file, dataset.name, origin
         self.shape, self.dtype, self.blank = shape, readable(dataset.dtype), blank
         self.chunks = dataset.chunks or contiguous_chunks(shape, 1 << 18)
-        self.filters = _filters(dataset)
+        self.filters = filters_of(dataset)
         self.storage = f"read through h5py, filters {self.filters}"
         self.seekable = not self.filters
         self.bytes_per_second = 3e8 if self.filters else 2e9
@@ -199,7 +201,7 @@ class ChunkReader(LibraryReader):
         out = scratch("box", box_shape(box), self.dtype)
         whole_chunks = not self.filters and sum(size for _, size in entries) == out.nbytes
         with self.file.opened() as descriptor:
-            if whole_chunks and out.shape[1:] == self.chunks[1:] and self._straight(out):
+            if whole_chunks and out.shape[1:] == self.chunks[1:] and self.stored.isnative:
                 _read_in_order(descriptor, entries, out.reshape(-1).view(np.uint8))
                 return out
             cuts = itertools.product(*map(_cuts, box, self.chunks))
@@ -210,9 +212,6 @@ class ChunkReader(LibraryReader):
                 else:
                     self._copy(descriptor, offset, inside, out[outside], scratch)
         return out
-
-    def _straight(self, out: np.ndarray) -> bool:
-        return self.stored.isnative and out.flags.c_contiguous
 
     def _copy(self, descriptor: int, offset: int, inside: Box, out: Any, scratch: Scratch) -> None:
         strides = self._chunk_strides
@@ -239,20 +238,9 @@ class ChunkReader(LibraryReader):
     ) -> None:
         packed = scratch("span", (size,), np.uint8)
         read_into(descriptor, packed, offset)
-        itemsize, count = self.stored.itemsize, math.prod(self.chunks)
-        # This verifies the stream's Adler-32 checksum.
-        inflated = deflate.zlib_decompress(packed.data, count * itemsize)
-        if len(inflated) != count * itemsize:
-            raise deflate.DeflateError("the chunk is too short")
-        if SHUFFLE not in self.filters:
-            out[...] = np.frombuffer(inflated, self.stored).reshape(self.chunks)[inside]
-            return
-        planes = np.frombuffer(inflated, np.uint8).reshape(itemsize, *self.chunks)
-        planes = planes[(slice(None), *inside)]
-        if self._straight(out):
-            _interleave(planes, out)
-        else:
-            out[...] = _interleave(planes, scratch("unshuffled", out.shape, self.stored))
+        inflate(
+            packed.data, self.stored, self.chunks, SHUFFLE in self.filters, inside, out, scratch
+        )
 
 
 def _is_at_its_path(handle: h5py.File) -> bool:
@@ -265,46 +253,6 @@ def _is_at_its_path(handle: h5py.File) -> bool:
         return False
 
 
-def _holds_plain_numbers(dataset: h5py.Dataset) -> bool:
-    """Whether the values are laid out as NumPy's, at the offsets that HDF5 reports."""
-    return (
-        dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
-        and readable(dataset.dtype).itemsize == dataset.dtype.itemsize
-        and not dataset.file.userblock_size
-        and not dataset.id.get_create_plist().get_external_count()
-    )
-
-
-def _chunk_index(dataset: h5py.Dataset) -> np.ndarray | None:
-    """The offset and size of each chunk, with size 0 for those that are left to h5py.
-
-    None if all are left to h5py.
-    """
-    chunks, filters = dataset.chunks, _filters(dataset)
-    if not chunks or filters not in ([], [DEFLATE], [SHUFFLE, DEFLATE]):
-        return None
-    chunk_bytes = math.prod(chunks) * dataset.dtype.itemsize
-    # HDF5 may list chunks at wrong places if the one unlimited axis is not the first.
-    misplaced = dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None
-    if chunk_bytes < SMALL_CHUNK_BYTES or misplaced or not hasattr(dataset.id, "chunk_iter"):
-        return None
-    listed = array("Q")
-    dataset.id.chunk_iter(
-        lambda c: listed.extend((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask))
-    )
-    table = np.asarray(listed).reshape(-1, len(chunks) + 3).view(np.int64)
-    places, (offsets, sizes, skipped_filters) = table[:, :-3] // chunks, table[:, -3:].T
-    grid = [-(-size // chunk) for size, chunk in zip(dataset.shape, chunks, strict=True)]
-    if (table < 0).any() or (places >= grid).any():
-        return None
-    usual = (skipped_filters == 0) & (offsets + sizes <= dataset.file.id.get_filesize())
-    if not filters:
-        usual &= sizes == chunk_bytes
-    index = np.zeros((*grid, 2), np.int64)
-    index[tuple(places[usual].T)] = table[usual, -3:-1]
-    return index
-
-
 def _read_in_order(descriptor: int, entries: list[list[int]], out: np.ndarray) -> None:
     """Chunks that follow one another in the file take one read."""
     start = stop = 0
@@ -315,22 +263,6 @@ def _read_in_order(descriptor: int, entries: list[list[int]], out: np.ndarray) -
             start = stop
 
 
-def _interleave(planes: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Undo HDF5's shuffle, which stores the first byte of every value, then the second..."""
-    if len(planes) in (2, 4):
-        # Shifts are vectorised, and strided byte copies are not.
-        words = out.view(f"<u{len(planes)}")
-        words[...] = planes[-1]
-        for plane in planes[-2::-1]:
-            words <<= 8
-            words |= plane
-    else:
-        places = out[..., None].view(np.uint8)
-        for place, plane in enumerate(planes):
-            places[..., place] = plane
-    return out
-
-
 def _cuts(side: slice, chunk: int) -> list[tuple[slice, slice]]:
     """For each chunk that `side` touches: the overlap, within the chunk and within `side`."""
     cuts = []
@@ -338,8 +270,3 @@ def _cuts(side: slice, chunk: int) -> list[tuple[slice, slice]]:
         low, high = max(first, side.start), min(first + chunk, side.stop)
         cuts.append((slice(low - first, high - first), slice(low - side.start, high - side.start)))
     return cuts
-
-
-def _filters(dataset: h5py.Dataset) -> list[int]:
-    properties = dataset.id.get_create_plist()
-    return [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]

@@ -19,16 +19,13 @@ import deflate
 import h5py
 import numpy as np
 
+from gpupca.backend import CPU
 from gpupca.errors import InputError
 from gpupca.sources.formats.direct import c_strides
 from gpupca.sources.formats.fetching import FetchingReader, each_at_once
 from gpupca.sources.formats.hdf5 import dataset_catalog
-from gpupca.sources.formats.hdf5_readers import (
-    _chunk_index,
-    _holds_plain_numbers,
-    _interleave,
-    read_through_h5py,
-)
+from gpupca.sources.formats.hdf5_chunks import chunk_index, holds_plain_numbers, inflate
+from gpupca.sources.formats.hdf5_readers import read_through_h5py
 from gpupca.sources.formats.remote import Remote
 from gpupca.sources.reader import (
     Box,
@@ -199,9 +196,9 @@ class RemoteHdf5Reader(FetchingReader):
             self.stored, self.blank = dataset.dtype, blank
             stream.index_rank = dataset.ndim
             self.deflated, self.shuffled = bool(dataset.compression), dataset.shuffle
-            plain = _holds_plain_numbers(dataset) and shape == dataset.shape
+            plain = holds_plain_numbers(dataset) and shape == dataset.shape
             self.offset = dataset.id.get_offset() if plain else None
-            usual_chunks = _chunk_index(dataset) if plain else None
+            usual_chunks = chunk_index(dataset) if plain else None
             self.decodes = usual_chunks is not None
             self.index = usual_chunks if self.decodes else _any_chunks(dataset, shape)
             chunks = dataset.chunks or _runs(shape, dataset.dtype.itemsize)
@@ -230,12 +227,11 @@ class RemoteHdf5Reader(FetchingReader):
             slice(side.start % n, (side.stop - 1) % n + 1)
             for side, n in zip(piece, self.chunks, strict=True)
         )
-        if self.deflated:
-            data = deflate.zlib_decompress(data, math.prod(self.chunks) * self.stored.itemsize)
-        if not self.shuffled:
+        if not self.deflated:
             return np.frombuffer(data, self.stored).reshape(self.chunks)[inside]
-        planes = np.frombuffer(data, np.uint8).reshape(self.stored.itemsize, *self.chunks)
-        return _interleave(planes[(slice(None), *inside)], np.empty(box_shape(piece), self.stored))
+        out = np.empty(box_shape(piece), self.dtype)
+        inflate(data, self.stored, self.chunks, self.shuffled, inside, out, CPU.scratch())
+        return out
 
     def _through_h5py(self, piece: Box, packed: Stretches) -> np.ndarray:
         stream = RemoteFile(self.remote, self.size, packed, self.description)
