@@ -72,7 +72,7 @@ def gather_coordinates(
     coords = {}
     for name, stored in (_related(catalog, variable) | matched).items():
         name = f"input_{name}" if name in RESERVED else name
-        if _is_position_at_each_time(stored):
+        if is_position_at_each_time(stored):
             stored = _if_still(stored)
         own = _dimensions_of(name, stored, sizes)
         if own is not None and stored is not variable:
@@ -226,7 +226,7 @@ def _numbers_rows_or_columns(stored: Stored) -> bool:
     return is_counter(read_coordinate(stored, [name]))
 
 
-def _is_position_at_each_time(stored: Stored) -> bool:
+def is_position_at_each_time(stored: Stored) -> bool:
     timed = len(stored.dims) == 3 and named_role(stored.dims[0] or "") == "time"
     return timed and role_of(stored.short_name, stored.attrs) in ("lat", "lon")
 

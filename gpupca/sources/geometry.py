@@ -9,7 +9,13 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.sources.coordinates import area_name, find_coordinate, mapping_name, read_coordinate
+from gpupca.sources.coordinates import (
+    area_name,
+    find_coordinate,
+    is_position_at_each_time,
+    mapping_name,
+    read_coordinate,
+)
 from gpupca.sources.reader import Catalog, Stored
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Source
@@ -23,6 +29,8 @@ PLANE_STANDARD_NAMES = (
 )
 GEOGRAPHIC_WKT = re.compile(r"\s*GEO(GCS|GCRS|DCRS)\b(?!.*(CONVERSION|ob_tran))", re.S)
 """A system in degrees that is not derived from another, as a rotated one is."""
+WRF_DOMAIN = ("GRID_ID", "DX", "MAP_PROJ", "STAND_LON", "MOAD_CEN_LAT")
+"""The global attributes that a nest keeps as it moves."""
 MARKS = {
     "lat": {"standard_name": "latitude", "units": "degrees_north"},
     "lon": {"standard_name": "longitude", "units": "degrees_east"},
@@ -34,7 +42,7 @@ def with_geometry(source: Source, catalog: Catalog, variable: Stored) -> Source:
     source = _with_mapping(source, catalog, variable)
     source = _with_gathered_axes(source, catalog, variable)
     source = _with_unlisted_areas(source, catalog, variable)
-    return _with_radians_marked(_with_nest_positions(source))
+    return _with_radians_marked(_with_nest(source, catalog, variable))
 
 
 def plane_axes(coords: Mapping[str, xr.Variable]) -> tuple[str, str] | None:
@@ -155,18 +163,12 @@ def _with_unlisted_areas(source: Source, catalog: Catalog, variable: Stored) -> 
     )
 
 
-def _with_nest_positions(source: Source) -> Source:
-    """Keep where a moving nest starts. Its track is lost if it stands still in a later file."""
-    starts = {
-        name: coordinate[0].copy()
-        for name, coordinate in source.stored_coords.items()
-        if coordinate.ndim == 3
-        and coordinate.dims[0] == source.time_dim
-        and role_of(name, coordinate.attrs) in MARKS
-    }
-    if not starts:
+def _with_nest(source: Source, catalog: Catalog, variable: Stored) -> Source:
+    names = [n for n, c in source.stored_coords.items() if c.ndim > 1]
+    stored = filter(None, (neighbour(catalog, variable, name) for name in names))
+    if not any(map(is_position_at_each_time, stored)):
         return source
-    return replace(source, stored_extras=source.stored_extras | starts)
+    return replace(source, nest=tuple(map(catalog.text, WRF_DOMAIN)))
 
 
 def _with_radians_marked(source: Source) -> Source:

@@ -24,6 +24,16 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
+class MemberRecord:
+    """One of an ensemble's members, as its own files have it."""
+
+    number: int
+    record: "Source"
+    places: np.ndarray
+    """Where its times lie among the ensemble's."""
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
     name: str
     origin: str
@@ -54,6 +64,9 @@ class Source:
     paths: tuple[str, ...] = ()
     repeats: np.ndarray | None = None
     """pairs x 2: a stored position along time, and a later one of that time, not in `index`."""
+    members_with_repeats: tuple["MemberRecord", ...] = ()
+    nest: tuple[str, ...] | None = None
+    """What tells its domain from others, if it has positions for each time and so may move."""
 
     @property
     def label(self) -> str:

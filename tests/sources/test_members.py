@@ -147,7 +147,7 @@ def test_a_repeated_time_within_a_member_counts_once_or_is_an_error(tmp_path):
     np.testing.assert_array_equal(values_of(field), expected)
     write_netcdf(halves[1], MEMBERS[0][12:] + 1)
     with pytest.raises(InputError, match="different maps"):
-        gpupca.open_field([halves, MEMBERS[1]], concat="member")
+        gpupca.eof(gpupca.open_field([halves, MEMBERS[1]], concat="member"), 2)
 
 
 @pytest.mark.parametrize(
@@ -208,3 +208,15 @@ def test_an_area_file_among_the_inputs_is_no_member_and_weights_all(folders):
         )
         with pytest.raises(OutputError, match="overwrite"):
             result.save(folders / "areacella_fx.nc")
+
+
+def test_a_members_conflicting_time_matters_only_if_it_is_selected():
+    first, second = MEMBERS[0], MEMBERS[1]
+    restarted = xr.concat([second[:6], second[5:6].where(second.lat < 0, 0.0), second[6:]], "time")
+    field = gpupca.open_field([first, restarted], concat="member")
+    clean = gpupca.open_field([first, second], concat="member")
+    with pytest.raises(InputError, match="two different maps for 1981-12"):
+        gpupca.eof(field, 2)
+    for without in ({"time": ("1982", None)}, {"member": [0]}, {"lat": (-90, -1)}):
+        ours, expected = (gpupca.eof(own.select(**without), 2) for own in (field, clean))
+        np.testing.assert_allclose(ours.variances, expected.variances, rtol=1e-5)

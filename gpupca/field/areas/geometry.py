@@ -46,7 +46,7 @@ class Geometry:
 
     @cached_property
     def coords(self) -> dict[str, xr.Variable]:
-        """The numbers that may place the cells. Extras hold those of a whole grid or a nest."""
+        """The numbers that may place the cells. If they are gathered, the extras have them."""
         source = self.source
         found = {n: v for n, v in source.stored_extras.items() if set(v.dims) <= self._space}
         if not self._gathered:

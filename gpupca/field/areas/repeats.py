@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from gpupca.backend import CPU
 from gpupca.field.areas import axes, sphere
 from gpupca.field.areas.geometry import Geometry
+from gpupca.sources.joining.merging import read_picked
 from gpupca.sources.positions import degrees
 from gpupca.sources.source import Source
 
@@ -105,11 +105,7 @@ def _holds_data(source: Source, places: xr.Variable) -> np.ndarray:
     index = {dim: source.index[dim] for dim in source.dims if dim in mapped}
     first = {dim: source.index[dim][:1] for dim in source.space_dims}
     wanted = [(first | index).get(dim, np.zeros(1, int)) for dim in source.dims]
-    box = tuple(slice(int(own.min()), int(own.max()) + 1) for own in wanted)
-    part = source.parts[0]
-    raw = CPU.get(part.reader.read(box, CPU.scratch()))
-    raw = raw[np.ix_(*(own - own.min() for own in wanted))]
-    values = part.packing.unpack(CPU, raw, np.empty(raw.shape, source.dtype))
+    values = read_picked(source.parts[0], wanted)
     return _anywhere(xr.Variable(source.dims, abs(values) > 0), places)
 
 

@@ -20,11 +20,10 @@ from gpupca.sources.arrays import ArrayReader, stand_in
 from gpupca.sources.clock import Clock
 from gpupca.sources.joining import series
 from gpupca.sources.joining.common_times import common_times
-from gpupca.sources.joining.repeats import check_repeats
 from gpupca.sources.packing import Packing
 from gpupca.sources.reader import Box, Reader, box_shape
 from gpupca.sources.roles import role_of
-from gpupca.sources.source import Part, Source
+from gpupca.sources.source import MemberRecord, Part, Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,8 +161,6 @@ class Ensemble:
     def add(self, source: Source, name: str) -> None:
         """A source that has the members' dimension brings all its members."""
         dim, source = self.dim, self._named(source)
-        # The ensemble sees only the first map of each time, so this cannot wait for a selection.
-        check_repeats(source)
         if dim == source.time_dim or dim in source.space_dims:
             raise InputError(
                 f"{source.label} already has the dimension {dim}; concat names the members' "
@@ -205,6 +202,11 @@ class Ensemble:
             dropped_dims=first.dropped_dims if len(clock) == 1 else frozenset(),
             paths=tuple(self.paths),
             repeats=None,
+            members_with_repeats=tuple(
+                MemberRecord(number, record.with_dimension_renamed(record.time_dim, time), own)
+                for number, (record, own) in enumerate(zip(self.records, places, strict=True))
+                if record.repeats is not None
+            ),
         )
 
     def _named(self, source: Source) -> Source:
@@ -245,6 +247,7 @@ class Ensemble:
             sample_dims=tuple(dim for dim in source.sample_dims if dim != self.dim),
             stored_coords={name: c for name, c in coords if source.time_dim not in c.dims},
             stored_clock=Clock(np.arange(source.stored_sizes[source.time_dim], dtype=float)),
+            nest=None,
         )
 
     def _coordinates(self) -> dict[str, xr.Variable]:

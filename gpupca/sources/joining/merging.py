@@ -77,6 +77,13 @@ def read_unpacked(part: Part, box: Box, scratch: Scratch) -> np.ndarray:
     return part.packing.unpack(CPU, raw, np.empty(raw.shape, np.result_type(raw.dtype, float)))
 
 
+def read_picked(part: Part, positions: Sequence[np.ndarray]) -> np.ndarray:
+    """As `read_unpacked`, at some positions along each axis."""
+    box = tuple(slice(int(own.min()), int(own.max()) + 1) for own in positions)
+    values = read_unpacked(part, box, CPU.scratch())
+    return values[np.ix_(*(own - own.min() for own in positions))]
+
+
 def _without(lengths: tuple[Item, ...], axis: int) -> tuple[Item, ...]:
     return (*lengths[:axis], *lengths[axis + 1 :])
 

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpupca.backend import CPU
 from gpupca.errors import InputError
-from gpupca.sources.joining.merging import read_unpacked
+from gpupca.sources.joining.merging import read_picked
 from gpupca.sources.roles import role_of
-from gpupca.sources.source import Source
+from gpupca.sources.source import MemberRecord, Source
 
 COMPARED_VALUES = 2**18
 """How many values of each copy are held at once, unless a single map has more."""
@@ -43,6 +42,8 @@ def without_repeats(source: Source, slack: float = 0.0) -> Source:
 
 def check_repeats(source: Source) -> None:
     """Refuse a selected time whose maps differ in the selected cells."""
+    for member in source.members_with_repeats:
+        _check_member(source, member)
     if source.repeats is None:
         return
     pairs = source.repeats[np.isin(source.repeats[:, 0], source.index[source.time_dim])]
@@ -56,6 +57,16 @@ def check_repeats(source: Source) -> None:
                 f"{source.stored_clock.describe(pair[0])}; remove one, select a period without "
                 "it, or join ensemble members with concat='member'"
             )
+
+
+def _check_member(ensemble: Source, member: MemberRecord) -> None:
+    record, members_dim = member.record, ensemble.dims[0]
+    if member.number not in ensemble.index[members_dim]:
+        return
+    shared = set(record.dims) - {record.time_dim, members_dim}
+    record = replace(record, index=record.index | {dim: ensemble.index[dim] for dim in shared})
+    selected = np.isin(member.places, ensemble.index[record.time_dim])
+    check_repeats(record.take(record.time_dim, np.flatnonzero(selected)))
 
 
 def _other_labels(source: Source) -> Iterator[np.ndarray]:
@@ -91,8 +102,5 @@ def _maps(source: Source, positions: np.ndarray) -> np.ndarray:
     """The selected part of maps that follow each other in one file, with time first."""
     number = source.part_numbers(positions)[0]
     index = source.index | {source.time_dim: positions - source.part_starts[number]}
-    wanted = [index[dim] for dim in source.dims]
-    box = tuple(slice(int(own.min()), int(own.max()) + 1) for own in wanted)
-    values = read_unpacked(source.parts[number], box, CPU.scratch())
-    picked = values[np.ix_(*(own - own.min() for own in wanted))]
+    picked = read_picked(source.parts[number], [index[dim] for dim in source.dims])
     return np.moveaxis(picked, source.dims.index(source.time_dim), 0)

@@ -1,5 +1,6 @@
 """One variable over many files."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,8 @@ SAME_TIME = 0.01
 def without_grid(source: Source, first: Source) -> Source:
     """Check a further file against the first, then drop its copy of the grid."""
     source, dim = _named_like(source, first), first.time_dim
-    difference = _difference_in_layout(first, source) or _difference_in_coords(first, source)
+    moved = _positions_elsewhere(first, source)
+    difference = _difference_in_layout(first, source) or _difference_in_coords(first, source, moved)
     if difference:
         what, ours, theirs = difference
         raise InputError(
@@ -33,7 +35,7 @@ def without_grid(source: Source, first: Source) -> Source:
         if dim in coordinate.dims or (not coordinate.dims and is_start_or_lead(name, coordinate))
     }
     index = {dim: source.index[dim]}
-    return replace(source, stored_coords=timed, stored_extras={}, index=index)
+    return replace(source, stored_coords=timed | moved, stored_extras={}, index=index)
 
 
 def join(sources: list[Source]) -> Source:
@@ -47,16 +49,21 @@ def join(sources: list[Source]) -> Source:
     values = np.concatenate([source.stored_clock.values for source in sources])
     if not timed:
         values = np.arange(len(values), dtype=float)
+    coords = _joined_coords(first, sources)
     joined = replace(
         first,
         origin=f"{sources[0].origin} and {len(sources) - 1} more",
         parts=tuple(part for source in sources for part in source.parts),
         index=first.index | {first.time_dim: np.arange(len(values))},
-        stored_coords=_joined_coords(first, sources),
+        stored_coords=coords,
         stored_clock=Clock(values, sources[0].stored_clock.calendar),
         dropped_dims=frozenset(),
         repeats=None,
     )
+    if first.lat and first.time_dim in coords[first.lat].dims:
+        joined = replace(
+            joined, lat=None, lon=None
+        )  # The cells of a moving nest have no one place.
     if not timed:
         return joined
     if forecasts := as_forecasts(joined):
@@ -93,6 +100,24 @@ def _named_like(source: Source, first: Source) -> Source:
     return source.with_dimension_renamed(source.time_dim, first.time_dim)
 
 
+def _nest_positions(source: Source) -> list[str]:
+    if source.nest is None:
+        return []
+    coords = source.stored_coords.items()
+    return [name for name, c in coords if c.ndim > 1 and role_of(name, c.attrs) in ("lat", "lon")]
+
+
+def _positions_elsewhere(first: Source, source: Source) -> dict[str, xr.Variable]:
+    """The latitudes and longitudes of `source`, if it is the same nest in another place."""
+    if source.nest != first.nest:
+        return {}
+    ours, theirs = first.stored_coords, source.stored_coords
+    names = [name for name in _nest_positions(first) if name in theirs]
+    if all(same_values(ours[name].values, theirs[name].values).all() for name in names):
+        return {}
+    return {name: theirs[name] for name in names}
+
+
 def _difference_in_layout(first: Source, source: Source) -> Difference:
     dim = first.time_dim
     sizes = [{d: n for d, n in s.stored_sizes.items() if d != dim} for s in (first, source)]
@@ -107,7 +132,7 @@ def _difference_in_layout(first: Source, source: Source) -> Difference:
     return None
 
 
-def _difference_in_coords(first: Source, source: Source) -> Difference:
+def _difference_in_coords(first: Source, source: Source, moved: Container[str]) -> Difference:
     time = time_coordinate(first.stored_coords, first.time_dim)
     for name, ours in first.stored_coords.items():
         theirs = source.stored_coords.get(name)
@@ -116,7 +141,7 @@ def _difference_in_coords(first: Source, source: Source) -> Difference:
         if counts_time and _units(ours) != _units(theirs):
             return f"the units of {name} differ", _units(ours), _units(theirs)
         fixed = first.time_dim not in ours.dims and (ours.dims or role == "level")
-        if theirs is not None and fixed and ours.dtype.kind != "M":
+        if theirs is not None and fixed and ours.dtype.kind != "M" and name not in moved:
             for place in np.flatnonzero(~same_values(ours.values, theirs.values))[:1]:
                 one, other = ours.values.flat[place], theirs.values.flat[place]
                 return f"their grids differ in {name}", one, other
@@ -142,10 +167,20 @@ def _joined_coords(first: Source, sources: list[Source]) -> dict[str, xr.Variabl
             coords[name] = ours
         elif in_all:
             lengths = [len(source.stored_clock) for source in sources]
-            coords[name] = _concatenate(
-                list(map(_along, pieces, [dim] * len(pieces), lengths)), dim
-            )
-    return coords
+            coords[name] = _concatenate(pieces, lengths, dim)
+    return coords | _track(first, sources)
+
+
+def _track(first: Source, sources: list[Source]) -> dict[str, xr.Variable]:
+    """A nest's positions at each time, if it moves. A file without any has those of the first."""
+    dim, track = first.time_dim, {}
+    for name in _nest_positions(first):
+        ours = first.stored_coords[name]
+        pieces = [source.stored_coords.get(name, ours) for source in sources]
+        if any(piece is not ours for piece in pieces):
+            lengths = [len(source.stored_clock) for source in sources]
+            track[name] = _concatenate(pieces, lengths, dim)
+    return track
 
 
 def _changes(name: str, pieces: list[xr.Variable]) -> bool:
@@ -153,12 +188,15 @@ def _changes(name: str, pieces: list[xr.Variable]) -> bool:
 
 
 def _along(piece: xr.Variable, dim: str, length: int) -> xr.Variable:
-    if piece.dims:
+    if dim in piece.dims:
         return piece
-    return xr.Variable(dim, piece.values.repeat(length), piece.attrs, piece.encoding)
+    values = np.broadcast_to(piece.values, (length, *piece.shape))
+    return xr.Variable((dim, *piece.dims), values, piece.attrs, piece.encoding)
 
 
-def _concatenate(pieces: list[xr.Variable], dim: str) -> xr.Variable:
+def _concatenate(pieces: list[xr.Variable], lengths: list[int], dim: str) -> xr.Variable:
+    """A piece that does not lie along `dim` holds for the whole of its length."""
+    pieces = [_along(piece, dim, length) for piece, length in zip(pieces, lengths, strict=True)]
     first = pieces[0]
     axis = first.dims.index(dim)
     if len({piece.dtype for piece in pieces}) > 1 and all(map(holds_dates, pieces)):
