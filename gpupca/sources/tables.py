@@ -16,8 +16,8 @@ Row = tuple[int, list[str]]
 LARGEST_FILE = 200_000_000
 MISSING = frozenset(["", "na", "nan", "n/a", "#n/a", "null", "none", "-", "–", "—", ".", "?"])  # noqa: RUF001
 YEAR_TITLE = re.compile(
-    r"(calendar.)?(years?|yrs?|jahr|ann[ée]e|a[ñn]o|anno)([ _(\[]+(ad|ce|a\.d\.)[)\]]?)?"
-    r"|age_(ce|ad)",
+    r"(calendar.)?(years?|yrs?|jahr|ann[ée\ufffd]e|a[ñn\ufffd]o|anno)"
+    r"([ _(\[]+(ad|ce|a\.d\.)[)\]]?)?|age_(ce|ad)",
     re.IGNORECASE,
 )
 NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)

@@ -21,7 +21,7 @@ LAYOUT = "it must have a header, and under it rows of a year or a date, and numb
 def read_index(path: PathLike, name: str | None) -> tuple[str, Clock | None, np.ndarray]:
     """The column's name, its times in order, and its values. Rows may have no times but a count."""
     with tables.lines_of(path) as lines:
-        columns = _columns(tables.rows_of(lines))
+        columns = _columns(tables.rows_of(_with_header_uncommented(lines)))
         clock, columns = time_columns.read_times(columns)
         if name is None and clock and not clock.calendar and _are_months(columns[:12]):
             clock, column = _by_month(clock, columns[:12])
@@ -32,6 +32,14 @@ def read_index(path: PathLike, name: str | None) -> tuple[str, Clock | None, np.
             return column.title, None, values
         kept = _each_time_once(clock, column, values)
         return column.title or "index", clock[kept], values[kept]
+
+
+def _with_header_uncommented(lines: list[str]) -> list[str]:
+    """NumPy's `savetxt` writes its header as a comment, right above the values."""
+    first = next((i for i, line in enumerate(lines) if line.strip() and line[0] != "#"), 0)
+    if not first or not re.match(r"\s*\d", lines[first]):
+        return lines
+    return [*lines[: first - 1], lines[first - 1].lstrip("# "), *lines[first:]]
 
 
 def _columns(rows: list[Row]) -> list[Column]:

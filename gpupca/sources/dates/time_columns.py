@@ -93,9 +93,7 @@ def read_times(columns: list[Column]) -> tuple[Clock | None, list[Column]]:
     numbered = _counts_rows(columns[0])
     columns = columns[1:] if numbered else columns
     timely = [c for place, c in enumerate(columns) if _is_time(c, place, len(columns))]
-    used = _time_columns(timely)
-    if not used and (not numbered or looks_like_date(columns[0].texts[0])):
-        used = columns[:1]
+    used = _time_columns(timely) or _untitled_times(columns, numbered)
     if not used:
         return None, columns
     left = [column for column in columns if column not in timely + used]
@@ -127,6 +125,24 @@ def _counts_rows(column: Column) -> bool:
         return False
     counters = (list(map(str, range(first, first + len(column.texts)))) for first in (0, 1))
     return column.texts in counters
+
+
+def _untitled_times(columns: list[Column], numbered: bool) -> list[Column]:
+    """The first column. But if the rows' numbers came first, any other may as well hold values."""
+    if not numbered:
+        return columns[:1]
+    if len(columns) < 2:
+        return []
+    return list(filter(_evidently_holds_times, columns))[:1]
+
+
+def _evidently_holds_times(column: Column) -> bool:
+    """Dates; or years in order, perhaps with their months and days."""
+    if not all(map(NUMBER.fullmatch, column.texts)):
+        return looks_like_date(column.texts[0])
+    numbers = column.numbers()
+    in_order = (np.diff(numbers) >= 0).all() or (np.diff(numbers) <= 0).all()
+    return bool(in_order) and any(are_years(numbers // 100**parts) for parts in range(4))
 
 
 def _is_time(column: Column, place: int, count: int) -> bool:
