@@ -314,3 +314,50 @@ def test_projections_that_cannot_be_used_say_why():
     ):
         with pytest.raises(GpupcaError, match=message):
             gpupca.eof(data, 1)
+
+
+def even_grid(lon):
+    lat = np.arange(-75, 76, 15.0)
+    values = np.random.default_rng(0).normal(size=(20, len(lat), len(lon)))
+    return xr.DataArray(values, {"lat": lat, "lon": lon}, ("time", "lat", "lon"))
+
+
+@pytest.mark.parametrize("east", [np.arange(0, 360, 20.0), np.r_[0:30:5, 340:360:5]])
+def test_the_sea_points_of_a_stacked_grid_keep_their_areas(east):
+    whole = even_grid(east)
+    sea = whole.where(np.random.default_rng(1).random(whole.shape[1:]) < 0.6)
+    points = sea.stack(point=("lat", "lon")).dropna("point")
+    assert_areas(points, np.cos(np.radians(points.lat.values)))
+
+
+@pytest.mark.parametrize("decimals", [0, 2])
+def test_stations_get_no_weights_though_rounded_or_repeated_on_levels(decimals):
+    lat, lon = np.random.default_rng(0).uniform(0, 60, (2, 200)).round(decimals)
+    values = xr.DataArray(noise(np.ones((3, 200)), None), dims=("time", "depth", "station"))
+    on_levels = {"lat": np.tile(lat, (3, 1)), "lon": np.tile(lon, (3, 1))}
+    repeated = {name: (("depth", "station"), own) for name, own in on_levels.items()}
+    for coords in ({"lat": ("station", lat), "lon": ("station", lon)}, repeated):
+        assert gpupca.open_field(values.assign_coords(coords)).weights is None
+
+
+def test_the_order_of_stations_without_longitudes_changes_nothing():
+    lat = ("station", [10.0, 11, 30, 31, 60])
+    data = xr.DataArray(noise(np.ones(5), None), {"lat": lat}, ("time", "station"))
+    order = [3, 0, 4, 1, 2]
+    weights = [gpupca.open_field(own).weights for own in (data, data[:, order])]
+    np.testing.assert_allclose(weights[0][order], weights[1])
+
+
+@pytest.mark.parametrize("start", [np.nan, 0])
+def test_an_empty_copy_of_a_meridian_is_found_after_blank_maps(start):
+    data = even_grid(np.arange(0, 361, 45.0))
+    data[:3], data[..., -1] = start, np.nan
+    ours, clean = (gpupca.eof(own, 2).variances for own in (data, data[..., :-1]))
+    np.testing.assert_allclose(ours, clean)
+
+
+def test_levels_that_only_their_standard_name_marks_have_volumes():
+    data = even_grid(np.arange(0, 360, 90.0)).expand_dims(olevel=[5.0, 15, 45], axis=1)
+    data.olevel.attrs.update(standard_name="depth", units="m")
+    volumes = gpupca.open_field(data).weighted("volume").weights.reshape(3, -1)[:, 0] ** 2
+    np.testing.assert_allclose(volumes / volumes[0], [1, 2, 3])

@@ -1,5 +1,6 @@
 """What kind of grid a source has."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.field.areas import axes
-from gpupca.field.areas.rings import Rings
+from gpupca.field.areas.rings import Rings, lattice_steps
 from gpupca.field.areas.sphere import lost_positions
 from gpupca.sources import geometry
 from gpupca.sources.coordinates import area_name
@@ -24,6 +25,8 @@ STILL = 1e-5
 """Degrees by which a coordinate may vary along a dimension that it does not depend on."""
 RING_GRIDS = ("reduced_gg", "reduced_ll", "gaussian_reduced", "healpix")
 """As cfgrib and CDO call them."""
+STATIONS = re.compile(r"n?_?(station|site|stn)s?(_?id)?", re.IGNORECASE)
+"""The names of dimensions whose latitudes are no axis, even if they are in order."""
 SNAPSHOTS = 24
 """Times over which the areas of a moving nest are averaged. Their ratios change slowly."""
 Pair = tuple[xr.Variable, xr.Variable]
@@ -93,6 +96,10 @@ class Geometry:
             return None
         sizes = dict(self.lat.sizes) | dict(self.lon.sizes)
         lat, lon = (degrees(self._some_times(c.set_dims(sizes))) for c in (self.lat, self.lon))
+        for dim in lat.dims:
+            # Files may repeat their positions on every level.
+            if lat.ndim > 1 and dim != self.source.time_dim and _repeats_along(dim, lat, lon):
+                lat, lon = lat.isel({dim: 0}), lon.isel({dim: 0})
         if lat.ndim > 1 and (lost := lost_positions(lat.values, lon.values)).any():
             # Rare fillers are lost positions. If they are the rule, these are no degrees at all.
             if (abs(lat.values) > 90.01).mean() > 0.5:
@@ -106,6 +113,8 @@ class Geometry:
         if self.lat is None or self.moves:
             return None
         if self.lon is None:
+            if STATIONS.fullmatch(str(self.lat.dims[-1])):
+                return None
             lat = _as_axis(degrees(self.lat))
             # Latitudes in no order are those of a list of cells.
             ordered = lat is not None and abs(np.sign(np.diff(lat.values)).sum()) == lat.size - 1
@@ -181,6 +190,13 @@ class Geometry:
         )
         return rings if rings and (declared or rings.are_complete) else None
 
+    @cached_property
+    def lattice_steps(self) -> tuple[float, float] | None:
+        """In degrees, if the cells are a list of an even grid's points, such as those at sea."""
+        if self.positions is None or self.positions[0].ndim != 1 or self.moves:
+            return None
+        return lattice_steps(*(position.values for position in self.positions))
+
     @property
     def is_healpix(self) -> bool:
         named = (
@@ -239,6 +255,13 @@ class Geometry:
         selected = self.source.index[time]
         spread = np.unique(np.linspace(0, len(selected) - 1, SNAPSHOTS).round().astype(int))
         return position.isel({time: selected[spread]}).transpose(time, ...)
+
+
+def _repeats_along(dim: Hashable, *positions: xr.Variable) -> bool:
+    return all(
+        own.sizes[dim] > 1 and not np.diff(own.values, axis=own.get_axis_num(dim)).any()
+        for own in positions
+    )
 
 
 def _as_axis(coordinate: xr.Variable) -> xr.Variable | None:

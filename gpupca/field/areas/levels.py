@@ -9,6 +9,7 @@ from gpupca.sources.roles import named_role, role_of
 from gpupca.sources.source import Source
 from gpupca.sources.units import conversion
 
+VERTICAL = ("depth", "height", "altitude", "air_pressure", "sea_water_pressure")
 FRACTIONS_OF_PRESSURE = (
     "atmosphere_sigma_coordinate",
     "atmosphere_hybrid_sigma_pressure_coordinate",
@@ -74,6 +75,7 @@ def _is_vertical(name: str, coordinate: xr.Variable, source: Source) -> bool:
         return False
     # CF takes units of pressure as a mark too.
     marked = str(coordinate.attrs.get("units", "")) in ("Pa", "hPa", "mbar", "millibar", "dbar")
+    marked |= coordinate.attrs.get("standard_name") in VERTICAL
     return marked or role_of(name, coordinate.attrs) == "level"
 
 

@@ -55,6 +55,8 @@ def _methods(grid: Geometry) -> Iterator[Method]:
         yield _on_plane
     if grid.rings:
         yield _on_rings
+    if grid.lattice_steps:
+        yield _on_lattice
 
 
 def _stated(grid: Geometry) -> xr.Variable:
@@ -149,6 +151,14 @@ def _on_plane(grid: Geometry) -> xr.Variable:
         )
     heights, widths = (np.diff(axes.edges(axis.values.astype(float)), axis=0) for axis in (y, x))
     return xr.Variable(dims, np.outer(heights, widths))
+
+
+def _on_lattice(grid: Geometry) -> xr.Variable:
+    assert grid.lattice_steps and grid.positions
+    (height, width), lat = grid.lattice_steps, grid.positions[0]
+    check_latitudes(lat.values, grid.source)
+    bounds = lat.values[:, None] + [-height / 2, height / 2]
+    return xr.Variable(lat.dims, axes.band_heights(lat.values, bounds) * np.radians(width))
 
 
 def _on_rings(grid: Geometry) -> xr.Variable:

@@ -19,6 +19,8 @@ HALO = 4
 """Rows and columns at a grid's edge that may be copies or their originals: NEMO has up to 2 + 2."""
 SAME_PLACE = 0.02
 """Of the distance to a cell's nearest neighbour: what is nearer than that is a copy."""
+TRIED_MAPS = 16
+"""Spread over the record, since it may begin with empty maps, or a member may begin late."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def find_repeats(grid: Geometry) -> Repeats | None:
     if np.bincount(labels).max() == 1:
         return None
     # Models often leave their halo empty, and then the copy with the data must count in full.
-    fitness = _unmasked(source, places) * (1 + _holds_data(source, places))
+    fitness = _unmasked(source, places) * (1 + _evidence_of_data(source, places))
     best = np.zeros(labels.max() + 1, int)
     np.maximum.at(best, labels, fitness)
     counted = fitness == best[labels]
@@ -97,16 +99,26 @@ def _unmasked(source: Source, places: xr.Variable) -> np.ndarray:
     return _anywhere(source.selected(source.stored_mask), places)
 
 
-def _holds_data(source: Source, places: xr.Variable) -> np.ndarray:
-    """Where the first map has values other than 0."""
+def _evidence_of_data(source: Source, places: xr.Variable) -> np.ndarray:
+    """In the first map that is not blank: 2 for a value, 1 for a zero, and 0 for none."""
+    for sample in np.unique(np.linspace(0, source.sample_count - 1, TRIED_MAPS).astype(int)):
+        values = _one_map(source, places, sample)
+        nonzero = _anywhere(abs(values) > 0, places)
+        if nonzero.any():
+            break
+    return nonzero.astype(int) + _anywhere(values.notnull(), places)
+
+
+def _one_map(source: Source, places: xr.Variable, sample: int) -> xr.Variable:
+    """Of the first level."""
     mapped = {*places.dims}
     for name in filter(None, (source.lat, source.lon)):
         mapped |= {*source.stored_coords[name].dims}
-    index = {dim: source.index[dim] for dim in source.dims if dim in mapped}
-    first = {dim: source.index[dim][:1] for dim in source.space_dims}
-    wanted = [(first | index).get(dim, np.zeros(1, int)) for dim in source.dims]
-    values = read_picked(source.parts[0], wanted)
-    return _anywhere(xr.Variable(source.dims, abs(values) > 0), places)
+    index = {dim: own if dim in mapped else own[:1] for dim, own in source.index.items()}
+    positions = np.unravel_index(sample, source.shape(source.sample_dims))
+    for dim, position in zip(source.sample_dims, positions, strict=True):
+        index[dim] = source.index[dim][[position]]
+    return xr.Variable(source.dims, read_picked(source, index))
 
 
 def _anywhere(flags: xr.Variable, places: xr.Variable) -> np.ndarray:

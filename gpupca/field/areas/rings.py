@@ -1,4 +1,4 @@
-"""Lists of points that lie on rings of latitude: reduced Gaussian grids and HEALPix."""
+"""Lists of points that lie on rings of latitude: reduced Gaussian, HEALPix and stacked grids."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,28 @@ DECIMALS = 4
 """To which the latitudes of one ring agree, even in float32."""
 LEAST_POINTS = 4
 """On a ring, and of rings: HEALPix has four points around a pole. Fewer could be stations."""
+
+LEAST_FILLED = 0.2
+"""The share of an even grid that a list of its points must cover. The land covers 0.3."""
+
+
+def lattice_steps(lat: np.ndarray, lon: np.ndarray) -> tuple[float, float] | None:
+    """The steps of the even grid that the points are picked from; None for stations."""
+    steps, size = [], 1.0
+    for values in (lat, lon):
+        gaps = np.diff(np.unique(values.round(DECIMALS)))
+        # Many rows and columns, with several points on each.
+        if not LEAST_POINTS <= len(gaps) < len(values) / LEAST_POINTS or np.isnan(gaps).any():
+            return None
+        multiples = gaps / gaps.min()
+        if abs(multiples / multiples.round() - 1).max() > axes.EVEN_TOLERANCE:
+            return None
+        steps.append(float(gaps.min()))
+        # The widest gap may be the rest of the globe.
+        size *= multiples.sum() - multiples.max() + 2
+    if not LEAST_FILLED * size <= len(lat) == len(np.unique(lat + 1j * lon)):
+        return None
+    return steps[0], steps[1]
 
 
 @dataclass(frozen=True)

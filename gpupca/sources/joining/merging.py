@@ -10,7 +10,7 @@ from gpupca.backend import CPU, Array
 from gpupca.backend.cpu import Scratch
 from gpupca.sources.packing import Packing
 from gpupca.sources.reader import Box, Reader, box_shape
-from gpupca.sources.source import Part
+from gpupca.sources.source import Part, Source
 
 Item = TypeVar("Item")
 
@@ -77,10 +77,14 @@ def read_unpacked(part: Part, box: Box, scratch: Scratch) -> np.ndarray:
     return part.packing.unpack(CPU, raw, np.empty(raw.shape, np.result_type(raw.dtype, float)))
 
 
-def read_picked(part: Part, positions: Sequence[np.ndarray]) -> np.ndarray:
-    """As `read_unpacked`, at some positions along each axis."""
+def read_picked(source: Source, index: dict[str, np.ndarray]) -> np.ndarray:
+    """As `read_unpacked`, at stored positions along each dimension. The times are of one part."""
+    times = index[source.time_dim]
+    number = source.part_numbers(times)[0]
+    index = index | {source.time_dim: times - source.part_starts[number]}
+    positions = [index[dim] for dim in source.dims]
     box = tuple(slice(int(own.min()), int(own.max()) + 1) for own in positions)
-    values = read_unpacked(part, box, CPU.scratch())
+    values = read_unpacked(source.parts[number], box, CPU.scratch())
     return values[np.ix_(*(own - own.min() for own in positions))]
 
 

@@ -100,7 +100,5 @@ def _differing(source: Source, run: np.ndarray) -> np.ndarray:
 
 def _maps(source: Source, positions: np.ndarray) -> np.ndarray:
     """The selected part of maps that follow each other in one file, with time first."""
-    number = source.part_numbers(positions)[0]
-    index = source.index | {source.time_dim: positions - source.part_starts[number]}
-    picked = read_picked(source.parts[number], [index[dim] for dim in source.dims])
+    picked = read_picked(source, source.index | {source.time_dim: positions})
     return np.moveaxis(picked, source.dims.index(source.time_dim), 0)
