@@ -195,7 +195,11 @@ def object_catalog(data: Any) -> Catalog:
 
 def _values(variable: xr.Variable) -> np.ndarray:
     """An index is on the host, which spares it the search for every kind of lazy array."""
-    return variable.values if isinstance(variable, xr.IndexVariable) else variable.to_numpy()
+    if not isinstance(variable, xr.IndexVariable):
+        return variable.to_numpy()
+    if isinstance(variable.dtype, pd.DatetimeTZDtype):
+        return variable.to_index().to_numpy()  # xarray would drop the zone.
+    return variable.values
 
 
 def _variable_reader(name: str, variable: xr.Variable, origin: str, files: Files) -> Reader:

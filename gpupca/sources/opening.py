@@ -87,6 +87,11 @@ class Opener:
             return self._joined(expand(items, self.access), alone)
         if any(isinstance(item, str | os.PathLike) for item in items):
             raise InputError("paths and arrays cannot be mixed in one list, except as members")
+        if any(isinstance(item, xr.Dataset) for item in items) and items[1:]:
+            raise InputError(
+                "a list of Datasets is read only as members, with concat='member'; join them in "
+                "time with xarray.concat, or list DataArrays to analyse them together"
+            )
         several = all(isinstance(item, xr.DataArray) for item in items)
         sources = []
         for item in items if several else [source]:

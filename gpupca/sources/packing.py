@@ -58,13 +58,9 @@ class Packing:
         offset = float(_numbers(attrs, "add_offset", 0)[0])
         if not scale or not np.isfinite([scale, offset]).all():
             raise InputError(f"scale_factor {scale} and add_offset {offset} cannot unpack anything")
-        names = [name for name in MARKS if name in attrs]
-        markers: list[Any] = [value for name in names for value in _numbers(attrs, name)]
-        if default_fill and "_FillValue" not in attrs and stored == dtype:
-            markers += _default_markers(stored)
-        raw = {m for marker in markers if (m := _as_stored(marker, stored, dtype)) is not None}
+        markers = _markers(attrs, stored, dtype, default_fill)
         low, high = _valid_range(attrs, stored, dtype, scale, offset)
-        return cls(dtype, scale, offset, tuple(sorted(raw, key=str)), low, high)
+        return cls(dtype, scale, offset, markers, low, high)
 
     @cached_property
     def changes_nothing(self) -> bool:
@@ -104,6 +100,18 @@ def fill_marker(dtype: np.dtype, attrs: dict[str, Any]) -> Any:
     if dtype.kind == "f" and np.isnan(value):
         return dtype.type(np.nan)
     return _as_stored(value, dtype, dtype)
+
+
+def _markers(
+    attrs: dict[str, Any], stored: np.dtype, dtype: np.dtype, default_fill: bool
+) -> tuple[Any, ...]:
+    """The stored numbers that mean "missing"."""
+    names = [name for name in MARKS if name in attrs]
+    markers: list[Any] = [value for name in names for value in _numbers(attrs, name)]
+    if default_fill and "_FillValue" not in attrs and stored == dtype:
+        markers += _default_markers(stored)
+    raw = {m for marker in markers if (m := _as_stored(marker, stored, dtype)) is not None}
+    return tuple(sorted(raw, key=str))
 
 
 def _default_markers(stored: np.dtype) -> list[Any]:

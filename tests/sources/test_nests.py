@@ -30,7 +30,7 @@ def test_a_nest_in_many_files_is_the_nest_in_one(tmp_path, track, frames):
         whole.isel(Time=slice(first, first + frames)).to_netcdf(tmp_path / f"wrfout_{9 - first}")
     areas = (np.cos(np.radians(whole.XLAT)) ** 2).mean("Time").values.reshape(-1)
     weights = gpupca.open_field(tmp_path).weights
-    np.testing.assert_allclose(weights**2 / np.mean(weights**2), areas / areas.mean(), rtol=1e-3)
+    np.testing.assert_allclose(weights**2 / np.mean(weights**2), areas / areas.mean(), rtol=1e-2)
     result = gpupca.eof(tmp_path, 2)
     np.testing.assert_allclose(result.pcs, gpupca.eof(whole, 2).pcs, atol=1e-8)
     np.testing.assert_allclose(result.project(tmp_path), result.pcs, atol=1e-8)

@@ -175,3 +175,39 @@ def test_durations_among_the_cells_match_xarray_s(tmp_path):
     data.to_netcdf(tmp_path / "in.nc")
     result = gpupca.eof(tmp_path / "in.nc", 2)
     np.testing.assert_allclose(result.project(data), result.pcs, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "index", [FIRSTS.tz_localize("Asia/Tokyo"), FIRSTS.to_period(), FIRSTS.date]
+)
+def test_the_other_dates_of_pandas(index, tmp_path):
+    table = pd.DataFrame(maps().values.reshape(30, -1), index)
+    assert months_of(table) == list(MONTHS)
+    gpupca.eof(table, 2).save(tmp_path / "modes.nc")
+    np.testing.assert_array_equal(gpupca.load(tmp_path / "modes.nc").pcs["sample"], FIRSTS)
+
+
+def test_the_hour_that_summer_time_repeats_is_another_sample():
+    hours = pd.date_range("2020-10-24 12:00", periods=30, freq="h", tz="Europe/Paris")
+    clock = open_field(pd.DataFrame(maps().values[:, 0], hours)).samples.clock
+    assert np.diff(clock.values).tolist() == [3600] * 29
+
+
+@pytest.mark.parametrize(("step", "later"), [("MS", "14D"), ("D", "12h")])
+def test_a_period_that_two_files_stamp_differently_does_not_count_twice(step, later, tmp_path):
+    data = maps().assign_coords(time=pd.date_range("1991-01", periods=30, freq=step))
+    restamped = data.assign_coords(time=data.time + pd.Timedelta(later))
+    restamped[:12].to_netcdf(tmp_path / "a.nc")
+    data[12:].to_netcdf(tmp_path / "b.nc")
+    assert_is_matrix(tmp_path, data)
+    data[:13].to_netcdf(tmp_path / "a.nc")
+    restamped[12:].to_netcdf(tmp_path / "b.nc")
+    with pytest.raises(GpupcaError, match="overlap in time"):
+        open_field(tmp_path)
+
+
+def test_files_that_all_have_one_time_are_refused_for_that(tmp_path):
+    for i in range(3):
+        maps(1, seed=i).assign_coords(time=[0]).to_netcdf(tmp_path / f"{i}.nc")
+    with pytest.raises(GpupcaError, match="two different maps for 0"):
+        gpupca.eof(tmp_path, 1)

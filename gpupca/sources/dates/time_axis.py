@@ -2,8 +2,10 @@
 
 import re
 from contextlib import suppress
+from datetime import date
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from gpupca.sources.clock import DAY, Clock, decode_time, holds_dates
@@ -54,9 +56,11 @@ def is_dated(name: str, coordinate: xr.Variable) -> bool:
 
 
 def decoded(name: str, coordinate: xr.Variable) -> xr.Variable:
-    """As dates, if it is a time that counts from an origin or is written as text."""
+    """As dates, if it is a time that counts from an origin or is text or Python's dates."""
     if coordinate.dtype.kind not in "OSUT":
         return decode_time(coordinate)
+    if coordinate.ndim == 1 and _holds_python_dates(coordinate):
+        return xr.Variable(coordinate.dims, _numpy_dates(coordinate.values), coordinate.attrs)
     if role_of(name, coordinate.attrs) != "time" or not coordinate.size:
         return coordinate
     texts = coordinate.values.reshape(-1).tolist()
@@ -108,6 +112,21 @@ def on_calendar(fields: np.ndarray, calendar: str) -> Clock:
     if ((month == 2) & (day == 30)).any() and day.max() == 30:
         calendar = "360_day"
     return Clock.of_fields(fields, calendar)
+
+
+def _holds_python_dates(coordinate: xr.Variable) -> bool:
+    """As pandas gives for periods, and for times with a zone."""
+    return coordinate.size > 0 and all(isinstance(v, date | pd.Period) for v in coordinate.values)
+
+
+def _numpy_dates(values: np.ndarray) -> np.ndarray:
+    """By the local clock, unless the end of summer time makes it repeat an hour."""
+    if isinstance(values[0], pd.Period):
+        return pd.PeriodIndex(values).to_timestamp().to_numpy()
+    local = pd.DatetimeIndex([pd.Timestamp(value).tz_localize(None) for value in values])
+    if local.is_unique:
+        return local.to_numpy()
+    return pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()
 
 
 def _written_as_numbers(name: str, axis: xr.Variable) -> Clock | None:

@@ -33,6 +33,18 @@ def common_times(records: list[Source]) -> tuple[Clock, dict[str, xr.Variable], 
     return clock, _coordinate(records[0], clock) | _own_coordinates(records, firsts), places
 
 
+def periods(clock: Clock, step: float) -> np.ndarray:
+    """A number for the month, the day or the moment that each date stands for, at this time step.
+
+    Models stamp the mean of a month or a day at its beginning, its middle or near its end.
+    """
+    if SHORTEST_MONTH < step < np.inf:
+        return clock.months
+    if SHORTEST_DAY < step < np.inf:
+        return np.round((clock.values - clock.fields[3]) / DAY)
+    return np.round(clock.values, 3)
+
+
 def _keys(records: list[Source], clocks: list[Clock]) -> list[np.ndarray]:
     """For each time, a number that is equal for the same time in another record."""
     dated = [clock.calendar is not None for clock in clocks]
@@ -42,18 +54,13 @@ def _keys(records: list[Source], clocks: list[Clock]) -> list[np.ndarray]:
         with_dates, without = (records[dated.index(kind)].origin for kind in (True, False))
         raise InputError(f"{with_dates} has dates and {without} has none, so they are not members")
     step = _shortest_step(records, clocks)
-    # Models stamp the mean of a month or a day at its beginning, its middle or near its end.
-    if SHORTEST_MONTH < step < np.inf:
-        return [12 * clock.fields[0] + clock.fields[1] - 1 for clock in clocks]
-    if not _one_calendar(clocks):
+    if not SHORTEST_MONTH < step < np.inf and not _one_calendar(clocks):
         other = next(i for i, clock in enumerate(clocks) if not _one_calendar([clocks[0], clock]))
         raise InputError(
             f"{records[0].origin} and {records[other].origin} have different calendars "
             f"({clocks[0].calendar} and {clocks[other].calendar}), which only months can share"
         )
-    if SHORTEST_DAY < step < np.inf:
-        return [np.round((clock.values - clock.fields[3]) / DAY) for clock in clocks]
-    return [np.round(clock.values, 3) for clock in clocks]
+    return [periods(clock, step) for clock in clocks]
 
 
 def _undated_keys(clocks: list[Clock]) -> list[np.ndarray]:

@@ -169,6 +169,8 @@ class Ensemble:
         inner: list[tuple[int, int] | None] = [None]
         if dim in source.dims:
             inner = [(source.dims.index(dim), int(position)) for position in source.index[dim]]
+        if not name and self.records:
+            source = replace(source, origin=f"{self.dim} {len(self.records)}")
         record = self._checked(source)
         self.records += [record] * len(inner)
         self.names += [name] * len(inner)

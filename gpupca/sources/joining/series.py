@@ -9,8 +9,9 @@ import xarray as xr
 from gpupca.errors import InputError
 from gpupca.sources.clock import EPOCH, GREGORIAN_REFORM, Clock, decode_time, holds_dates
 from gpupca.sources.dates.time_axis import time_coordinate
+from gpupca.sources.joining.common_times import periods
 from gpupca.sources.joining.forecast_files import as_forecasts, is_start_or_lead
-from gpupca.sources.joining.repeats import without_repeats
+from gpupca.sources.joining.repeats import check_repeats, without_repeats
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Source
 from gpupca.sources.units import same_units
@@ -68,8 +69,11 @@ def join(sources: list[Source]) -> Source:
         return joined
     if forecasts := as_forecasts(joined):
         return forecasts
-    joined = without_repeats(joined, _slack(sources))
-    _check_order(joined)
+    step = _shortest_step(sources)
+    joined = without_repeats(joined, SAME_TIME * step)
+    _check_order(joined, step)
+    if len(joined.clock) == 1:
+        check_repeats(joined)  # Or the error would only be that there is one sample.
     return joined
 
 
@@ -212,21 +216,29 @@ def _concatenate(pieces: list[xr.Variable], lengths: list[int], dim: str) -> xr.
     return xr.Variable(first.dims, values, first.attrs, first.encoding)
 
 
-def _slack(sources: list[Source]) -> float:
+def _shortest_step(sources: list[Source]) -> float:
+    """Within a file; 0 if none has two times."""
     steps = np.concatenate([abs(np.diff(source.stored_clock.values)) for source in sources])
-    return SAME_TIME * float(steps[steps > 0].min()) if steps.any() else 0.0
+    return float(steps[steps > 0].min()) if steps.any() else 0.0
 
 
-def _check_order(joined: Source) -> None:
+def _check_order(joined: Source, step: float) -> None:
     """Where files overlap, they must have the same times: others would count a period twice."""
     kept = joined.index[joined.time_dim]
     times = joined.stored_clock.values[kept]
     parts = joined.part_numbers(kept)
     starts = np.flatnonzero(np.diff(parts, prepend=-1))
     earliest, latest = np.minimum.reduceat(times, starts), np.maximum.reduceat(times, starts)
-    for early in np.flatnonzero(earliest[1:] <= latest[:-1]).tolist():
+    calendar = joined.stored_clock.calendar
+    ends, begins = Clock(latest[:-1], calendar), Clock(earliest[1:], calendar)
+    overlaps = begins.values <= ends.values
+    if calendar and len(ends):
+        # One month or day, which two files stamp differently.
+        too_soon = begins.values - ends.values < (1 - SAME_TIME) * step
+        overlaps |= too_soon & (periods(begins, step) == periods(ends, step))
+    for early in np.flatnonzero(overlaps).tolist():
         files = [joined.parts[parts[start]].origin for start in starts[early : early + 2]]
-        since = Clock(earliest, joined.stored_clock.calendar).describe(early + 1)
+        since = begins.describe(early)
         raise InputError(
             f"{files[0]} and {files[1]} overlap in time, from {since}, but do not have the same "
             "times there"
