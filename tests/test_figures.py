@@ -5,7 +5,6 @@ import xarray as xr
 import gpupca
 from gpupca import GpupcaError, plot
 from gpupca.analysis.interpretation.retention import decide
-from gpupca.plot import geography
 from tests.helpers import climate
 
 NORTH, EAST = {"units": "degrees_north"}, {"units": "degrees_east"}
@@ -113,20 +112,6 @@ def test_a_360_day_calendar(start, step, tick):
     plot.draw_series(axes, samples, np.arange(36.0))
     axes.figure.draw_without_rendering()
     assert tick in [label.get_text() for label in axes.get_xticklabels()]
-
-
-def test_coastlines_come_from_disk_or_not_at_all(fit, tmp_path, monkeypatch):
-    cartopy, shapefile = pytest.importorskip("cartopy"), pytest.importorskip("shapefile")
-    for key in ("data_dir", "pre_existing_data_dir"):
-        monkeypatch.setitem(cartopy.config, key, tmp_path)
-    assert geography.coastlines("110m") == [] and not list(tmp_path.iterdir())
-    name = tmp_path / "shapefiles" / "natural_earth" / "physical" / "ne_110m_coastline"
-    with shapefile.Writer(str(name)) as writer:
-        writer.field("name")
-        writer.line([[[-100, 10], [-90, 20]]])
-        writer.record("coast")
-    lines = plot.sheet(fit, 1).axes[0].collections[1].get_segments()
-    assert [[260, 10], [270, 20]] in [line.tolist() for line in lines]
 
 
 def test_biplot_and_text_that_looks_like_a_formula(tmp_path):

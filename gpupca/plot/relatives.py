@@ -1,7 +1,8 @@
 """The results of the relatives of PCA, each on one page."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,14 @@ from gpupca.analysis.relatives.paired import PairedResult
 from gpupca.analysis.relatives.ssa import FEW_SERIES
 from gpupca.errors import InputError
 from gpupca.field.labels import Samples, Space
-from gpupca.plot.patterns import check_slice, draw_pattern, page_ratio, slice_for
+from gpupca.plot.colours import usual_limit
+from gpupca.plot.page import Look, Panel, draw_page, modes_for_page
 from gpupca.plot.series import draw_series
-from gpupca.plot.style import BLUE, FONT, INK, MOST_ROWS, RED, dress, heading, new_figure
+from gpupca.plot.style import BLUE, FONT, INK, RED, dress, heading, new_figure
 from gpupca.registry import ANALYSES
-from gpupca.results.modes import Modes, some_modes
+from gpupca.results.modes import Modes
 
 MOST_MODES, MOST_LAGS, MOST_GROUPS, MOST_CORRELATED = 4, 4, 5, 30
-COLUMN_INCHES = 3.6
 CAPTIONS = {
     "correlations": "r = {:.2f}",
     "variance_fraction": "{:.1%} of the variance",
@@ -38,47 +39,45 @@ CAPTIONS = {
 
 
 @dataclass(frozen=True)
-class Map:
-    space: Space
-    values: np.ndarray
-    title: str
-    style: dict[str, Any] = field(default_factory=dict)
+class Mode:
+    """Some maps, and beside them one series or several with their names."""
 
-
-@dataclass(frozen=True)
-class Row:
-    """One mode: some maps, and beside them one series or several with their names."""
-
-    maps: list[Map]
+    maps: list[list[Panel]]
+    """Each has a panel for every variable."""
     title: str
     samples: Samples
     series: dict[str, np.ndarray]
 
     @property
-    def depth(self) -> int:
+    def lines(self) -> list[list[Panel | None]]:
         """A field of several variables has a line of maps for each."""
-        return max(len(own.space.grids) for own in self.maps)
+        return [list(line) for line in zip_longest(*self.maps)]
 
 
-def sheet(result: Any, modes: Modes, at: Mapping[str, Any]) -> Figure:
+def sheet(result: Any, modes: Modes, look: Look) -> Figure:
     """Some modes of any result that has patterns and series, of one field or of two."""
-    row_of = _layout(result)
-    title = _title(result)
-    chosen = some_modes(modes, result.modes)
-    if modes is not None and len(chosen) > MOST_ROWS:
-        raise InputError(f"a sheet holds at most {MOST_ROWS} modes: name fewer")
+    mode_of, title = _layout(result), _title(result)
+    chosen = np.arange(result.modes) if modes is None else modes_for_page(modes, result.modes)
     if result.kind == "ssa" and result.space.size <= FEW_SERIES:
-        if at:
-            raise InputError("the sheet of an SSA of so few series has no maps to slice")
-        most = MOST_GROUPS if modes is None else None
-        groups = [[mode for mode in group if mode - 1 in chosen] for group in result.groups()]
-        return _components(result, [*filter(None, groups)][:most], title)
-    if modes is not None:
-        return _page([row_of(result, mode) for mode in chosen], at, title)
-    if result.kind == "pop":
-        chosen = chosen[result.factors.imag >= 0]
-    rows = [row_of(result, mode) for mode in chosen[:MOST_MODES]]
-    return _page(rows[: max(1, 2 * MOST_MODES // rows[0].depth)], at, title)
+        if look.at or look.projection != "auto":
+            raise InputError("the sheet of an SSA of so few series has no maps to slice or project")
+        return _components(result, _groups(result, chosen, all_of_them=modes is not None), title)
+    if modes is None:
+        if result.kind == "pop":
+            chosen = chosen[result.factors.imag >= 0]
+        fitting = 2 * MOST_MODES // len(mode_of(result, 0).lines)
+        chosen = chosen[: np.clip(fitting, 1, MOST_MODES)]
+    shown = [mode_of(result, mode) for mode in chosen]
+    figure, charts = draw_page([mode.lines for mode in shown], title, look)
+    for mode, axes in zip(shown, charts, strict=True):
+        _draw_lines(axes, mode)
+    return figure
+
+
+def _groups(result: Any, chosen: np.ndarray, all_of_them: bool) -> list[list[int]]:
+    groups = [[mode for mode in group if mode - 1 in chosen] for group in result.groups()]
+    groups = [group for group in groups if group]
+    return groups if all_of_them else groups[:MOST_GROUPS]
 
 
 def _title(result: Any) -> str:
@@ -92,7 +91,7 @@ def _title(result: Any) -> str:
     return f"{method[0].upper()}{method[1:]}: {' with '.join(names)}"
 
 
-def _layout(result: Any) -> Callable[[Any, int], Row]:
+def _layout(result: Any) -> Callable[[Any, int], Mode]:
     if isinstance(result, PairedResult):
         return _pair
     if isinstance(result, LaggedResult):
@@ -111,72 +110,58 @@ def _caption(result: Any, mode: int) -> str:
     return f"Mode {mode + 1}: {', '.join(notes)}".removesuffix(": ")
 
 
-def _film(result: Any, mode: int) -> Row:
+def _film(result: Any, mode: int) -> Mode:
     film = result.patterns[mode]
-    limit = float(np.nanquantile(abs(film), 0.995)) or None
+    limit = usual_limit(film)
     lags = np.unique(np.linspace(0, result.lags - 1, MOST_LAGS).round().astype(int))
-    maps = [Map(result.space, film[n], f"lag {n * result.step}", {"limit": limit}) for n in lags]
+    maps = [_panels(result.space, film[n], f"lag {n * result.step}", limit=limit) for n in lags]
     title = f"Mode {mode + 1}: {float(result.variance_fraction[mode]):.1%} of the variance"
-    return Row(maps, title, result.window_starts, {"PC": result.scores[:, mode]})
+    return Mode(maps, title, result.window_starts, {"PC": result.scores[:, mode]})
 
 
-def _wave(result: Any, mode: int) -> Row:
+def _wave(result: Any, mode: int) -> Mode:
     pattern, series = result.combination.patterns[mode], result.combination.series[:, mode]
-    maps = [
-        Map(result.space, abs(pattern), "amplitude", {"scale": "amplitude"}),
-        Map(result.space, np.angle(pattern), "phase (radians)", {"scale": "phase"}),
-    ]
+    amplitude = _panels(result.space, abs(pattern), "amplitude", scale="amplitude")
+    phase = _panels(result.space, np.angle(pattern), "phase (radians)", scale="phase")
+    maps = [amplitude, [replace(panel, is_pattern=False) for panel in phase]]
     lines = {"real part": series.real, "amplitude": abs(series)}
-    return Row(maps, _caption(result, mode), result.samples, lines)
+    return Mode(maps, _caption(result, mode), result.samples, lines)
 
 
-def _pair(result: Any, mode: int) -> Row:
+def _pair(result: Any, mode: int) -> Mode:
     maps, lines = [], {}
     for name, side in (("left", result.left), ("right", result.right)):
-        maps.append(Map(side.basis.space, side.patterns[mode], f"{name} pattern"))
+        maps.append(_panels(side.basis.space, side.patterns[mode], f"{name} pattern"))
         lines[name] = side.series[:, mode] / (np.sqrt(side.variances[mode]) or 1)
-    return Row(maps, _caption(result, mode), result.left.basis.samples, lines)
+    return Mode(maps, _caption(result, mode), result.left.basis.samples, lines)
 
 
-def _pattern(result: Any, mode: int) -> Row:
-    maps = [Map(result.space, result.combination.patterns[mode], "pattern")]
+def _pattern(result: Any, mode: int) -> Mode:
+    maps = [_panels(result.space, result.combination.patterns[mode], "pattern")]
     lines = {"series": result.combination.series[:, mode]}
-    return Row(maps, _caption(result, mode), result.samples, lines)
+    return Mode(maps, _caption(result, mode), result.samples, lines)
 
 
-def _page(rows: list[Row], at: Mapping[str, Any], title: str) -> Figure:
-    spaces = [own.space for own in rows[0].maps]
-    check_slice(spaces, at)
-    depth, columns = rows[0].depth, len(spaces) + 1
-    ratio = max(page_ratio(grid) for space in spaces for grid in space.grids)
-    height = float(np.clip(0.75 * COLUMN_INCHES * ratio + 0.6, 1.6, 3))
-    figure = new_figure(COLUMN_INCHES * (columns + 0.3), height * depth * len(rows) + 0.4, title)
-    slots = figure.add_gridspec(depth * len(rows), columns, width_ratios=[1] * len(spaces) + [1.4])
-    for number, row in enumerate(rows):
-        top = depth * number
-        for column, own in enumerate(row.maps):
-            variables = zip(own.space.grids, own.space.slices, strict=True)
-            for line, (grid, cells) in enumerate(variables):
-                name = own.title if grid.name == "data" else f"{grid.name}, {own.title}"
-                axes = figure.add_subplot(slots[top + line, column])
-                how = {"title": name, "at": slice_for(grid, at), **own.style}
-                draw_pattern(axes, grid, own.values[cells], **how)
-        _draw_lines(figure.add_subplot(slots[top : top + depth, -1]), row)
-    return figure
+def _panels(space: Space, values: np.ndarray, title: str, **style: Any) -> list[Panel]:
+    panels = []
+    for grid, cells in zip(space.grids, space.slices, strict=True):
+        name = title if grid.name == "data" else f"{grid.name}, {title}"
+        panels.append(Panel(grid, values[cells], name, style))
+    return panels
 
 
-def _draw_lines(axes: Axes, row: Row) -> None:
-    if len(row.series) == 1:
-        draw_series(axes, row.samples, *row.series.values(), title=row.title)
+def _draw_lines(axes: Axes, mode: Mode) -> None:
+    if len(mode.series) == 1:
+        draw_series(axes, mode.samples, *mode.series.values(), title=mode.title)
         return
     handles = []
-    for values, colour in zip(row.series.values(), (BLUE, RED), strict=True):
-        draw_series(axes, row.samples, values, title=row.title, color=colour, linewidth=0.7)
+    for values, colour in zip(mode.series.values(), (BLUE, RED), strict=True):
+        draw_series(axes, mode.samples, values, title=mode.title, color=colour, linewidth=0.7)
         handles.append(axes.lines[-1])
     low, high = axes.get_ylim()
     axes.set_ylim(low, high + 0.2 * (high - low))
     axes.legend(
-        handles, row.series, loc="upper right", ncols=2, fontsize=FONT, frameon=False, borderpad=0
+        handles, mode.series, loc="upper right", ncols=2, fontsize=FONT, frameon=False, borderpad=0
     )
 
 

@@ -11,7 +11,8 @@ from gpupca.field.labels import Grid, Space
 FONT = 8
 MOST_ROWS = 20
 INK, RED, BLUE, MISSING = "0.15", "#c0453e", "#3679b5", "0.8"
-DIVERGING, CYCLIC, SEQUENTIAL = "RdBu_r", "twilight", "viridis"
+DIVERGING, CYCLIC, SEQUENTIAL = "RdBu_r", "twilight", "YlOrBr"
+"""Zero is pale in the first and last, so that coastlines show."""
 DOTS: dict[str, Any] = {"color": INK, "markersize": 3, "linewidth": 0.6}
 """The look of a curve with a point for each mode."""
 
