@@ -134,8 +134,8 @@ class Raster:
         picture = values[self.kept].ravel()[self.cells]
         if len(colours.levels):
             colours.draw_contours(axes, self.x, self.y, self._smoothed(picture))
-        look = colours.look | {"extent": self.extent, "origin": "lower", "interpolation": "nearest"}
-        return axes.imshow(picture, alpha=1.0 * ~self.outside, **look)
+        look: dict[str, Any] = {"origin": "lower", "interpolation": "nearest", **colours.look}
+        return axes.imshow(picture, alpha=1.0 * ~self.outside, extent=self.extent, **look)
 
     def _smoothed(self, picture: np.ndarray) -> np.ndarray:
         """Over about one cell, or else contours would follow the cells' edges."""
