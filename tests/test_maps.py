@@ -180,7 +180,7 @@ def test_trend_and_index_maps_are_those_of_the_reconstruction(field, fit, device
     assert trend.values.units == "K year-1"
     index = field[10:80, 3, 3].drop_vars(["lat", "lon"]).where(lambda i: i.time.dt.month != 5)
     stamped = index.assign_coords(time=index.time + np.timedelta64(14, "D"))
-    found = fit.correlation_with(stamped, 4)
+    found = fit.correlation_with(stamped, 4, filtered=True)
     close(found.values, xr.corr(filtered, index, "time"))
     close(fit.regression_on(index, 4).values, xr.cov(filtered, index, "time") / index.std(ddof=1))
     assert found.field_p_value < 0.05 and found.p_value.isnull().equals(found.values.isnull())

@@ -118,13 +118,12 @@ def test_more_missing_cells_get_least_squares(fit, moving, split, device):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda f: f.assign_attrs(units="degC"), "in degC, but .* in K"),
+        (lambda f: f.assign_attrs(units="m"), "in m, but .* in K"),
         (lambda f: f.assign_coords(lon=f.lon + 3), "regrid"),
         (lambda f: f.isel(lat=slice(3, None)), "lacks 3 of the 12 values of lat"),
         (lambda f: f.values[:, :5], r"shape \(48, 5, 16\)"),
         (lambda f: f.mean("lon"), "lon"),
         (lambda f: f * np.nan, "no data"),
-        (lambda f: gpupca.open_field(f).detrend(), "must not bring others"),
     ],
 )
 def test_projection_refuses(fit, change, message):

@@ -27,7 +27,7 @@ def fitted_matrix(result: EofResult, data: Any) -> Iterator[Matrix]:
     """The matrix behind `result`, in panels of whole series. `data` may cover more than it."""
     preparation, field = result.preparation, open_like(data, result.space)
     wrong = InputError(f"{field.label} is not the data that this result was fitted on")
-    positions = np.flatnonzero(np.isin(field.input_samples.clock.values, preparation.clock.values))
+    positions = preparation.times_in(field)
     if len(positions) != len(preparation.clock):
         raise wrong
     field = preparation.field_for(at_times(replace(field, steps=()), positions), result.space)

@@ -16,17 +16,35 @@ from gpupca.sources.positions import degrees, match
 from gpupca.sources.reader import WithLeadingAxis
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Source
-from gpupca.sources.units import same_units
+from gpupca.sources.units import UNCHANGED, conversion
+
+REGRID = "regrid it to their grid, as project does with regrid=True (--regrid)"
+
+
+def in_units_of(source: Source, grid: Grid, differences: bool = False) -> Source:
+    """Converted as it is unpacked. `differences`, such as anomalies, take no offset."""
+    theirs, ours = str(source.attrs.get("units", "")), str(grid.attrs.get("units", ""))
+    found = conversion(theirs, ours)
+    if found is None:
+        raise InputError(
+            f"{source.label} is in {theirs}, but the modes were fitted on data in {ours}, "
+            "and the one cannot be converted to the other"
+        )
+    if found == UNCHANGED:
+        return source
+    factor, offset = found
+    if differences:
+        offset = 0.0
+    parts = []
+    for part in source.parts:
+        old = part.packing
+        new = replace(old, scale=factor * old.scale, offset=factor * old.offset + offset)
+        parts.append(replace(part, packing=new))
+    return replace(source, parts=tuple(parts), attrs=source.attrs | {"units": ours})
 
 
 def aligned(source: Source, grid: Grid) -> Source:
     """`source` with exactly the cells of `grid`, in its order. Other dimensions become samples."""
-    units = str(source.attrs.get("units", "")), str(grid.attrs.get("units", ""))
-    if not same_units(*units):
-        raise InputError(
-            f"{source.label} is in {units[0]}, but the modes were fitted on data in {units[1]}; "
-            "convert it first"
-        )
     if source.bare or grid.bare:
         return _by_position(source, grid)
     source, ours = _along_dimensions(source, grid)
@@ -172,7 +190,7 @@ def _all_found(source: Source, name: str, wanted: np.ndarray, found: np.ndarray)
     if (found < 0).any():
         raise InputError(
             f"{source.label} lacks {(found < 0).sum()} of the {len(found)} values of {name} that "
-            f"the modes were fitted on, such as {wanted[found < 0][0]}; regrid it to their grid"
+            f"the modes were fitted on, such as {wanted[found < 0][0]}; {REGRID}"
         )
     return found
 
@@ -190,7 +208,7 @@ def _check_places(source: Source, grid: Grid) -> None:
         if (gap > 1e-2).any():
             raise InputError(
                 f"{source.label}: its {name} differs from that of the modes by up to "
-                f"{np.nanmax(gap):.3g} degrees; regrid it to their grid"
+                f"{np.nanmax(gap):.3g} degrees; {REGRID}"
             )
 
 

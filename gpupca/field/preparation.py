@@ -10,16 +10,18 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from gpupca.errors import InputError, naming
-from gpupca.field.align import aligned
+from gpupca.errors import naming
+from gpupca.field.cells.maps import CellMap
 from gpupca.field.field import Field
-from gpupca.field.labels import Space
+from gpupca.field.labels import Samples, Space
 from gpupca.field.opening import open_field
 from gpupca.field.operations.base import Fitted
+from gpupca.field.operations.fitted import STANDARDIZING
 from gpupca.field.pipeline import Pipeline
+from gpupca.field.placing import Placing, on_cells
 from gpupca.field.steps import Record, Step, without_selections
 from gpupca.sources import sample_roles
-from gpupca.sources.clock import Clock
+from gpupca.sources.clock import Clock, decode_time
 from gpupca.sources.roles import role_of
 from gpupca.sources.variables import NoSuchVariable
 
@@ -34,11 +36,14 @@ class Preparation:
     fitted: Fitted
     scale: np.ndarray
     """For each cell: weight x standardizing x its variable's factor; NaN where it is masked."""
+    cell_maps: tuple[tuple[CellMap, ...], ...] = ()
+    """For each variable, the steps that made its cells."""
 
     @classmethod
     def of(cls, field: Field, center: bool, fitted: Fitted, scale: np.ndarray) -> "Preparation":
         samples = field.input_samples
-        return cls(field.steps, center, samples.clock, samples.members, fitted, scale)
+        record = samples.clock, samples.members
+        return cls(field.steps, center, *record, fitted, scale, field.cell_maps)
 
     @property
     def cells(self) -> np.ndarray:
@@ -59,33 +64,54 @@ class Preparation:
         dtype = dtype or np.result_type(*self.fitted.values())
         return self.pipeline.removed(self.fitted, rows, dtype)
 
+    def mean(self) -> np.ndarray:
+        """Each cell's mean after any climatology and trend are gone, in the data's units."""
+        means = (values[0] for name, values in self.fitted.items() if name.startswith("mean"))
+        return sum(means, np.where(self.cells, 0.0, np.nan))
+
+    def weights(self) -> np.ndarray:
+        """The scale without the standardizing: each cell's weight x its variable's factor."""
+        if STANDARDIZING not in self.fitted:
+            return self.scale
+        return self.scale * np.sqrt(self.fitted[STANDARDIZING][0])
+
     def field_for(self, data: Any, space: Space) -> Field:
-        """Other data on the fitted cells, with the same steps."""
-        field = open_like(data, space)
-        if len(field.sources) != len(space.grids):
-            names = ", ".join(grid.name for grid in space.grids)
-            raise InputError(f"{field.label}: the modes were fitted on the variables {names}")
-        by_name = {source.name: source for source in field.sources}
-        named = all(grid.name in by_name for grid in space.grids)
-        sources = [by_name[grid.name] for grid in space.grids] if named else field.sources
-        ours = without_selections(self.steps)
-        if field.steps and without_selections(field.steps) != ours:
-            raise InputError(
-                f"{field.label}: project repeats the fitted steps "
-                f"({'; '.join(map(str, ours)) or 'none'}), so the data must not bring others"
-            )
-        field = replace(
-            field,
-            sources=tuple(map(aligned, sources, space.grids)),
-            weightings=("none",) * len(sources),
-            steps=field.steps or ours,
-        )
+        """Other data on the fitted cells, with these steps unless it has some."""
+        field = on_cells(open_like(data, space), space, self.cell_maps, Placing())
         with naming(field.label):
-            samples = field.samples
-            if not any(step.averages_times for step in field.steps):
-                for step in field.steps:
-                    step.check_other_data(samples, self.clock, self.fitted)
+            return self.repeated_on(field)
+
+    def repeated_on(self, field: Field) -> Field:
+        """`field_for`, where the field is on the fitted cells already."""
+        field = replace(field, steps=field.steps or without_selections(self.steps))
+        samples = field.samples
+        if not any(step.averages_times for step in field.steps):
+            for step in field.steps:
+                step.check_other_data(samples, self.clock, self.fitted)
         return field
+
+    def times_in(self, field: Field) -> np.ndarray:
+        """Where the record before a field's steps has the times that were fitted."""
+        return np.flatnonzero(np.isin(field.input_samples.clock.values, self.clock.values))
+
+    def with_dates(self, samples: Samples) -> "Preparation":
+        """The same fit on dates, if the release that saved it could not decode those of `samples`.
+
+        Its trend is then per unit of the time axis, and becomes one per year.
+        """
+        time = samples.coords.get(samples.dims[0]) if samples.dims else None
+        if self.clock.calendar or time is None or not self.clock.advances:
+            return self
+        numbers = self.clock.values
+        clock = Clock.of(decode_time(xr.Variable("time", numbers, time.attrs)).values)
+        if clock.calendar is None:
+            return self
+        per_year = np.ptp(numbers) / np.ptp(clock.years_since(1970))
+        fitted = dict(self.fitted)
+        for name in fitted:
+            if name.startswith("trend"):
+                fitted[name] = fitted[name] * np.array([[1], [per_year]])
+        return replace(self, clock=clock, fitted=fitted)
 
 
 def open_like(data: Any, space: Space) -> Field:

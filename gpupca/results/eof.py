@@ -13,8 +13,9 @@ from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
 from gpupca.results.gap_errors import ModesWithGaps
 from gpupca.results.modes import Modes, some_modes
-from gpupca.results.projection import project
+from gpupca.results.projection import How, projected
 from gpupca.results.reports import summary_of, write_numbers
+from gpupca.results.scores import Scores
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,16 +52,10 @@ class EofResult(ModesWithGaps):
         patterns, scores = self.patterns * turns[:, None], self.scores * turns.conj()
         return replace(self, patterns=patterns, scores=scores)
 
-    def project(self, data: Any) -> xr.DataArray:
-        """The PCs of other data, after the same steps with the coefficients fitted here.
-
-        The data is aligned by its coordinates, and may have further dimensions or be one map.
-        The attribute `variance_fraction` holds each mode's share of that data's variance.
-        """
-        field = self.preparation.field_for(data, self.space)
-        scores, shares = project(field, self.preparation, self.patterns, self.gap_model)
-        attrs = {"long_name": "projected principal components", "variance_fraction": shares}
-        return field.samples.label(scores, "pcs", **attrs)
+    def projection(self, data: Any, how: How, regress: bool = False) -> tuple[Scores, np.ndarray]:
+        mixing = np.asarray if regress else None
+        found = projected(self, data, how, self.patterns, self.gap_model, mixing)
+        return found, found.values
 
     def summary(self) -> dict[str, Any]:
         fractions = self.variances / self.total

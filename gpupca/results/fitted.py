@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, Samples, Space
 from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results.base import Result
+from gpupca.results.given import Removed, given_scores, removed_at
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Layer, Rendering
 
@@ -38,35 +41,64 @@ class FittedModes(Result):
     def modes(self) -> int:
         return len(self.variances)
 
-    def reconstruct(self, modes: Modes = None) -> Labelled:
+    def reconstruct(
+        self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False
+    ) -> Labelled:
         """The field from some modes, in the data's own units, with every step undone.
 
         A field too large for memory comes back as a lazy Dask array.
+
+        Args:
+            modes: by default all, or all that `pcs` has.
+            pcs: other scores than the fit's, such as a projection or cluster centres. Those
+                without dates get no climatology or trend back.
+            anomalies: put back no mean, climatology or trend.
         """
-        return self.reconstruction(modes).labelled()
+        return self.reconstruction(modes, pcs=pcs, anomalies=anomalies).labelled()
 
-    def reconstruction(self, modes: Modes = None) -> Rendering:
+    def reconstruction(
+        self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False
+    ) -> Rendering:
         """What `reconstruct` computes; its `save` streams to a file."""
-        chosen = mode_positions(modes, self.modes)
-        return self.rendered(self.scores[:, chosen], self.patterns[chosen])
+        if pcs is None:
+            chosen = mode_positions(modes, self.modes)
+            return self.rendered(self.scores[:, chosen], self.patterns[chosen], None, anomalies)
+        samples, scores, chosen = given_scores(pcs, modes, self.modes, self.samples)
+        return self.rendered(scores, self.patterns[chosen], samples, anomalies)
 
-    def rendered(self, scores: np.ndarray, patterns: np.ndarray) -> Rendering:
-        """scores @ patterns, taken from the weighted space back to the data's units."""
-        preparation, empty = self.preparation, self._empty_samples()
+    def rendered(
+        self,
+        scores: np.ndarray,
+        patterns: np.ndarray,
+        samples: Samples | None = None,
+        anomalies: bool = False,
+    ) -> Rendering:
+        """scores @ patterns in the data's units, at the fit's samples or at others."""
+        if scores.dtype.kind == "c" and patterns.dtype.kind != "c":
+            raise InputError("pcs is complex, and the patterns are real")
+        preparation, scores = self.preparation, scores.astype(patterns.dtype, copy=False)
         maps = preparation.in_data_units(patterns).astype(patterns.dtype)
         maps[:, ~preparation.cells] = np.nan
+        removed: Removed = preparation.removed
+        if samples is None:
+            samples, empty = self.samples, self._empty_samples()
+        else:
+            empty = np.isnan(scores).any(axis=1)
+            if not anomalies:
+                removed = removed_at(samples, preparation, self.samples)
 
         def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
             values = scores[rows] @ maps
-            values += preparation.removed(rows, values.dtype)
+            if not anomalies:
+                values += removed(rows, values.dtype)
             if not len(maps):
                 values[:, ~preparation.cells] = np.nan
             values[empty[rows]] = np.nan
             return [values]
 
         # With fewer times in a block, reading the maps would outweigh writing the block.
-        times = max(1, min(len(maps), 16) // self.samples.members)
-        return Rendering(self.samples, self.space, [Layer("", patterns.dtype)], compute, times)
+        times = max(1, min(len(maps), 16) // samples.members)
+        return Rendering(samples, self.space, [Layer("", patterns.dtype)], compute, times)
 
     def in_data_units(self, weighted: np.ndarray) -> np.ndarray:
         """NaN at cells that vary but had no weight: the modes say nothing about those."""

@@ -1,5 +1,6 @@
 """The ways to present modes, which plain and rotated results share."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -8,13 +9,20 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
+from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, label_modes
 from gpupca.field.operations.fitted import VARIANCE
 from gpupca.results import cells, significance
+from gpupca.results.evaluation import Evaluation, pattern_correlations
 from gpupca.results.fitted import FittedModes
-from gpupca.results.modes import Modes, some_modes
+from gpupca.results.indices import index_values, open_series
+from gpupca.results.modes import Modes, numbered, some_modes
+from gpupca.results.projecting import OwnSeries, Projecting
+from gpupca.results.projection import How
 from gpupca.results.quantities import weighted_units
-from gpupca.results.significance import TestedMap
+from gpupca.results.regressed import Series, field_behind, maps_against
+from gpupca.results.scores import Scores
+from gpupca.results.significance import TestedMap, check_times
 from gpupca.sources.units import product
 
 SCALINGS = {
@@ -42,7 +50,7 @@ class Compression(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModeMaps(FittedModes):
+class ModeMaps(FittedModes, Projecting):
     """A result whose prepared data ≈ scores @ patterns, with patterns of unit length."""
 
     @property
@@ -58,6 +66,50 @@ class ModeMaps(FittedModes):
     def turned(self, turns: np.ndarray) -> Self:
         """The result with each pattern multiplied by a sign or phase, and its PC to match."""
         raise NotImplementedError
+
+    def projection(self, data: Any, how: How, regress: bool = False) -> tuple[Scores, np.ndarray]:
+        """What was found of `data`, and its PCs. `regress` adds its slopes on them."""
+        raise NotImplementedError
+
+    def own_series(self) -> OwnSeries:
+        return OwnSeries(self.samples, self.scores, self.variances, self.preparation)
+
+    def projected(self, data: Any, how: How) -> xr.DataArray:
+        """The attribute `variance_fraction` holds each mode's share of that data's variance."""
+        return self._labelled_pcs(*self.projection(data, how))
+
+    def evaluate(
+        self,
+        data: Any,
+        modes: Modes = None,
+        *,
+        steps: str = "own",
+        regrid: bool = False,
+        check: bool = True,
+    ) -> Evaluation:
+        """A model's variance fraction, pattern correlation and amplitude for each of these modes.
+
+        The arguments are those of `project`, but by default the model's own climatology is removed.
+        """
+        chosen = some_modes(modes, self.modes)
+        if self.patterns.dtype.kind == "c":
+            raise InputError("evaluate needs real patterns, and these are complex")
+        found, scores = self.projection(data, How(steps, regrid, check), regress=True)
+        check_times(int(found.filled.sum()))
+        assert found.slopes is not None
+        pcs = self._labelled_pcs(found, scores).isel(mode=chosen)
+        deviations = np.nanstd(scores[:, chosen], axis=0, ddof=1, dtype=float)
+        maps = found.slopes[chosen] * deviations[:, None]
+        observed = self.regression_values(chosen) * self.preparation.scale
+        weights = self.preparation.weights()
+        numbers = {
+            "variance_fraction": pcs.attrs.pop("variance_fraction")[chosen],
+            "pattern_correlation": pattern_correlations(maps, observed, weights, self.space),
+            "amplitude_ratio": deviations / np.sqrt(self.variances[chosen]),
+        }
+        table = xr.Dataset({name: ("mode", own) for name, own in numbers.items()}, numbered(chosen))
+        in_units = self._regression_maps(self.in_data_units(maps), chosen)
+        return Evaluation(found.field.label, pcs, in_units, table)
 
     def score_correlations(self) -> np.ndarray:
         return np.eye(len(self.variances))
@@ -102,19 +154,47 @@ class ModeMaps(FittedModes):
         attrs = {"long_name": name, "units": product([(units, power)])}
         return Scaled(
             self._label(patterns * factors[:, None], chosen, "eofs", **attrs),
-            _numbered(series, chosen),
+            series.assign_coords(numbered(chosen)),
         )
 
-    def regression_maps(self, modes: Modes = None) -> Labelled:
-        """The anomaly, in the data's units, that goes with one standard deviation of each PC."""
-        chosen, name = some_modes(modes, self.modes), "anomaly per standard deviation of PC"
-        values = self.regression_values(chosen)
-        return self._label(values, chosen, "regression", data_units=True, long_name=name)
+    def regression_maps(
+        self,
+        modes: Modes = None,
+        data: Any = None,
+        *,
+        significance: bool = False,
+        draws: int = 1000,
+        seed: int = 0,
+    ) -> Labelled:
+        """The anomaly, in the data's units, that goes with one standard deviation of each PC.
 
-    def correlation_maps(self, modes: Modes = None) -> Labelled:
-        """The correlation of each cell with each PC; NaN for constant cells."""
+        Args:
+            modes: a count or a list; by default all.
+            data: any other field, with the steps that it should have. It is paired with the PCs by
+                date, and only the times in common count.
+            significance: test `data` against `draws` copies of each PC with random phases. The
+                maps are then the `.values` of what is returned, beside their `.p_value`.
+        """
+        chosen = some_modes(modes, self.modes)
+        if data is None and not significance:
+            return self._regression_maps(self.regression_values(chosen), chosen)
+        return self._maps_of(data, "regression", chosen, significance, draws, seed)
+
+    def correlation_maps(
+        self,
+        modes: Modes = None,
+        data: Any = None,
+        *,
+        significance: bool = False,
+        draws: int = 1000,
+        seed: int = 0,
+    ) -> Labelled:
+        """As `regression_maps`, each cell's correlation with each PC; NaN for constant cells."""
         chosen, name = some_modes(modes, self.modes), "correlation with PC"
-        return self._label(self.correlation_values(chosen), chosen, "correlation", long_name=name)
+        if data is None and not significance:
+            values = self.correlation_values(chosen)
+            return self._label(values, chosen, "correlation", long_name=name)
+        return self._maps_of(data, "correlation", chosen, significance, draws, seed)
 
     def local_variance(self, modes: Modes = None) -> Labelled:
         """The share of each cell's variance that some modes explain together."""
@@ -126,22 +206,36 @@ class ModeMaps(FittedModes):
         return significance.trend_map(self, some_modes(modes, self.modes), draws, seed)
 
     def correlation_with(
-        self, index: Any, modes: Modes = None, *, draws: int = 1000, seed: int = 0
+        self,
+        index: Any,
+        modes: Any = None,
+        *,
+        data: Any = None,
+        filtered: bool = False,
+        draws: int = 1000,
+        seed: int = 0,
     ) -> TestedMap:
-        """The correlation of an index with the field that some modes stand for.
+        """The field's correlation with an index, tested against copies with random phases.
 
-        `index` is a DataArray, a pandas Series, a Field, a NetCDF or CSV file, or plain numbers.
-        It is paired with the samples by date, and tested against copies with random phases.
+        Without `data` this is the covariance that the modes hold, over each cell's full variance.
+
+        Args:
+            index: a DataArray, a pandas Series, a Field, a NetCDF or CSV file, or plain numbers.
+                It is paired with the samples by date.
+            modes: a count or a list; by default all.
+            data: for the exact correlation, the raw data of the fit, or any Field with steps. It
+                may also stand in the place of `modes`.
+            filtered: give the correlation of the modes' reconstruction, which is far higher than
+                the field's where they explain little.
         """
-        chosen = some_modes(modes, self.modes)
-        return significance.index_map(self, index, True, chosen, draws, seed)
+        kind = "filtered" if filtered else "correlation"
+        return self._against(index, kind, modes, data, draws, seed)
 
     def regression_on(
-        self, index: Any, modes: Modes = None, *, draws: int = 1000, seed: int = 0
+        self, index: Any, modes: Any = None, *, data: Any = None, draws: int = 1000, seed: int = 0
     ) -> TestedMap:
         """As `correlation_with`, in the data's units per standard deviation of the index."""
-        chosen = some_modes(modes, self.modes)
-        return significance.index_map(self, index, False, chosen, draws, seed)
+        return self._against(index, "regression", modes, data, draws, seed)
 
     def anchored(self, to: Any = None, /, modes: Modes = None, sign: int = 1, **point: Any) -> Self:
         """The result with signs chosen so that patterns are positive at a point, or like others.
@@ -201,13 +295,50 @@ class ModeMaps(FittedModes):
         inverse = np.linalg.inv(self.score_correlations()[np.ix_(chosen, chosen)])
         return (values.conj() * (inverse @ values)).real.sum(axis=0).clip(0, 1)
 
+    def _labelled_pcs(self, found: Scores, scores: np.ndarray) -> xr.DataArray:
+        shares = found.shares(scores, self.preparation.cells, self.preparation.center)
+        attrs = {"long_name": "projected principal components", "variance_fraction": shares}
+        return found.field.samples.label(scores, "pcs", **attrs)
+
+    def _regression_maps(self, values: np.ndarray, chosen: np.ndarray) -> Labelled:
+        name = "anomaly per standard deviation of PC"
+        return self._label(values, chosen, "regression", data_units=True, long_name=name)
+
+    def _maps_of(
+        self, data: Any, kind: str, chosen: np.ndarray, tested: bool, draws: int, seed: int
+    ) -> Any:
+        if data is None:
+            raise InputError("significance is that of other data's maps: give data as well")
+        pcs = Series("the PC", self.samples, self.scores[:, chosen], self.preparation.steps)
+        generator = significance.generator_for(draws, seed) if tested else None
+        maps = maps_against(open_series(data), pcs, kind, draws, generator, chosen)
+        return maps if tested else maps.values
+
+    def _against(
+        self, index: Any, kind: str, modes: Any, data: Any, draws: int, seed: int
+    ) -> TestedMap:
+        if data is None and _is_data(modes):
+            modes, data = None, modes
+        if data is None:
+            chosen = some_modes(modes, self.modes)
+            return significance.index_map(self, index, kind, chosen, draws, seed)
+        if modes is not None or kind == "filtered":
+            raise InputError("with data the map is exact, so it takes neither modes nor filtered")
+        generator, field = significance.generator_for(draws, seed), field_behind(self, data)
+        index = significance.averaged_like(open_series(index), field.steps)
+        name = index.space.grids[0].name
+        series = Series(name, index.samples, index_values(index)[:, None], ())
+        return maps_against(field, series, kind, draws, generator)
+
     def _at_point(self, point: Mapping[str, Any]) -> np.ndarray:
         return np.nansum(self.patterns[:, cells.cells_at(self.space, point)], axis=1)
 
     def _label(self, values: np.ndarray, chosen: np.ndarray, name: str, **attrs: Any) -> Labelled:
         values = values.astype(self.patterns.dtype, copy=False)
-        return _numbered(self.space.label_modes(values, name, **attrs), chosen)
+        return self.space.label(values, name, ["mode"], numbered(chosen), **attrs)
 
 
-def _numbered(labelled: Labelled, chosen: np.ndarray) -> Labelled:
-    return labelled.assign_coords(mode=("mode", np.int32(chosen + 1), labelled["mode"].attrs))
+def _is_data(modes: Any) -> bool:
+    return (
+        isinstance(modes, Field | xr.Dataset | str | os.PathLike) or getattr(modes, "ndim", 0) > 1
+    )

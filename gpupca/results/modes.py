@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral
 
 import numpy as np
+import xarray as xr
 
 from gpupca.errors import InputError
 
@@ -37,3 +38,8 @@ def some_modes(modes: Modes, available: int) -> np.ndarray:
     if not len(chosen):
         raise InputError("no mode was asked for: name at least one")
     return chosen
+
+
+def numbered(chosen: np.ndarray) -> dict[str, xr.Variable]:
+    """The coordinate of modes that are given by position."""
+    return {"mode": xr.Variable("mode", np.int32(chosen + 1), {"long_name": "mode number"})}

@@ -1,67 +1,228 @@
-"""Scores of other data on fitted patterns."""
+"""Other data, prepared in one of the ways that `project` offers, and its scores on a fit."""
 
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpupca.backend import Array
-from gpupca.contracts.panel import ByCell, BySample, Panel, Product
-from gpupca.engine import products
 from gpupca.engine.matrix import open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
-from gpupca.field.preparation import Preparation
-from gpupca.results.gap_model import GapModel, filled_before_steps, gappy_scores
+from gpupca.field.operations.base import Operation
+from gpupca.field.operations.fitted import GroupMeans
+from gpupca.field.placing import Placing, brings_steps, on_cells, standardizes, weighted_by
+from gpupca.field.preparation import Preparation, open_like
+from gpupca.field.steps import Record, Step, without_selections
+from gpupca.results import suitability
+from gpupca.results.fitted import FittedModes
+from gpupca.results.gap_model import GapModel, filled_before_steps
+from gpupca.results.moments import moments_of
+from gpupca.results.scores import Scores, plan_scores, scores_of
+from gpupca.results.suitability import Unsuited
+from gpupca.sources.units import conversion
+
+STEPS = ("fitted", "own", "none")
+CHOICES = (
+    "steps='fitted' (--steps fitted) is for raw data like the fit's; 'own' fits the same steps on "
+    "this data; 'none' is for data that are anomalies already; and a field with steps of its own "
+    "is prepared by those"
+)
+SAME_DATA = 0.02
+"""Scores within this share of the PCs are those of the data that was fitted."""
+Period = tuple[Any, Any]
+Mixing = Callable[[np.ndarray], np.ndarray]
 
 
-def project(
-    field: Field, preparation: Preparation, patterns: np.ndarray, gap_model: GapModel | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Scores (samples x modes) on orthonormal patterns, and the share of variance that each has.
+@dataclass(frozen=True)
+class How:
+    """The arguments of `project`."""
 
-    `field` comes from `Preparation.field_for`. Complete maps are projected. Others are filled by
-    `gap_model` first or, without one, fitted by least squares on their observed cells.
+    steps: str = "fitted"
+    regrid: bool = False
+    check: bool = True
+    base: Period | None = None
+    """For an index: where steps that are fitted on the data put its zero."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.steps, str) or self.steps not in STEPS:
+            raise InputError(f"steps must be 'fitted', 'own' or 'none', not {self.steps!r}")
+
+    def repeats_the_fit(self, data: Any) -> bool:
+        """Whether the data get the fit's own mean, climatology and trend."""
+        fields = data if isinstance(data, list | tuple) else [data]
+        own_steps = any(isinstance(field, Field) and brings_steps(field) for field in fields)
+        return self.steps == "fitted" and not own_steps
+
+
+@dataclass(frozen=True)
+class Centred(Step):
+    """A fit's centring, as a step that can stand before a selection. It is never saved."""
+
+    period: Period | None
+
+    only_subtracts = True
+
+    def __str__(self) -> str:
+        return "centred"
+
+    def operations(self, record: Record) -> list[Operation]:
+        if record.rows < 2:
+            raise InputError("one sample has no anomaly from its own mean")
+        everywhere = GroupMeans.of_all(record.rows)
+        if not self.period or not (inside := record.dates.between(*self.period)).any():
+            return [everywhere]
+        return [replace(everywhere, fitted_on=np.where(inside, 0, -1))]
+
+
+def projected(
+    fit: FittedModes,
+    data: Any,
+    how: How,
+    patterns: np.ndarray,
+    gap_model: GapModel | None = None,
+    regress_on: Mixing | None = None,
+) -> Scores:
+    """The scores of `data` on orthonormal patterns in the weighted space of `fit`.
+
+    With `regress_on`, the data is also regressed on the series that this makes of the scores.
     """
-    patterns = np.nan_to_num(patterns)
-    dtype = np.result_type(patterns.dtype, field.dtype)
+    field = open_like(data, fit.space)
+    job = _Projection(fit, how, patterns, gap_model, regress_on)
+    try:
+        return job.run(field, differences=how.steps == "none")
+    except Unsuited as error:
+        refusal = Unsuited(f"{field.label}: {error}. {CHOICES}")
+    # Anomalies in °C are the same numbers in K, and their units do not say that they are such.
+    if _converts_with_offset(field, fit) and suitability.is_of_anomalies(fit.preparation):
+        with suppress(Unsuited):
+            return job.run(field, differences=True)
+    raise refusal
+
+
+def fitted_scores(
+    field: Field,
+    preparation: Preparation,
+    patterns: np.ndarray,
+    gap_model: GapModel | None,
+    regress_on: Mixing | None = None,
+) -> Scores:
+    """With the fit's coefficients and no checks. `field` comes from `Preparation.field_for`."""
     field, gap_model = filled_before_steps(field, gap_model)
-    settings: Any = {"center": preparation.center, "dtype": dtype, "preparation": preparation}
-    with open_matrix(field, complete_for=None, **settings) as matrix:
-        matrix.adopt(products.thin_products(len(patterns) + 2, 1))
-        outputs = matrix.sweep(_first_look, ByCell(patterns.conj().T))
-        scores, rows, counts, sums, squares = map(matrix.device.get, outputs)
-        if not rows.any():
-            raise InputError(
-                f"{field.label} has no data in the cells that the modes were fitted on"
-            )
-        gappy = (rows > 0) & (rows < preparation.cells.sum())
-        same_cells = np.isin(rows, (0, (counts > 0).sum())).all()
-        if gappy.any() and same_cells and not gap_model:
-            seen = patterns[:, counts > 0].astype(np.result_type(dtype, float))
-            scores = scores @ np.linalg.pinv(seen @ seen.conj().T, rcond=1e-6, hermitian=True)
-        elif gappy.any():
-            scores = gappy_scores(matrix, patterns, gap_model)
-    scores = np.where(rows[:, None] > 0, scores, np.nan).astype(dtype)
-    present, seen = scores[rows > 0].astype(np.result_type(dtype, float)), counts > 0
-    about_mean = preparation.center and len(present) > 1
-    if about_mean:
-        present, squares = present - present.mean(axis=0), squares - abs(sums) ** 2 / counts.clip(1)
-    # Cells that are not observed are taken to vary like those that are.
-    total = (squares[seen] / counts[seen]).sum() * preparation.cells.sum() / seen.sum()
-    return scores, (abs(present) ** 2).mean(axis=0) / (total if total > 0 else np.inf)
+    settings = {"center": preparation.center, "preparation": preparation}
+    return _swept(field, settings, patterns, preparation.cells, gap_model, regress_on)
 
 
-def _first_look(panel: Panel, patterns: Array) -> tuple[Any, ...]:
-    """By sample, the scores and the observed counts; by cell, the counts, sums and squares."""
-    xp, values = panel.device.xp, panel.values
-    samples, cells = values.shape
-    observed = xp.ones((1, 1), bool) if panel.observed is None else panel.observed
-    by_sample = observed.sum(axis=1) * (cells // observed.shape[1])
-    by_cell = observed.sum(axis=0) * (samples // observed.shape[0])
-    return (
-        BySample(Product(values, patterns)),
-        BySample(xp.broadcast_to(by_sample, (samples,))),
-        ByCell(xp.broadcast_to(by_cell, (cells,))),
-        ByCell(xp.ones(samples, values.dtype) @ values),
-        ByCell(panel.device.column_squares(values)),
-    )
+@dataclass(frozen=True, eq=False)
+class _Projection:
+    fit: FittedModes
+    how: How
+    patterns: np.ndarray
+    gap_model: GapModel | None
+    regress_on: Mixing | None
+
+    def run(self, field: Field, differences: bool) -> Scores:
+        fit, how = self.fit, self.how
+        fitted, own_steps = how.repeats_the_fit(field), brings_steps(field)
+        placing = Placing("none" if own_steps else how.steps, how.regrid, differences)
+        field = on_cells(field, fit.space, fit.preparation.cell_maps, placing)
+        if how.steps == "own" and not own_steps:
+            field = replace(field, steps=without_selections(fit.preparation.steps))
+        found = self._with_fitted_steps(field) if fitted else self._with_own_steps(field)
+        if self.how.check:
+            suitability.check_values(found, self.fit.preparation, fitted)
+        return found
+
+    def _with_fitted_steps(self, field: Field) -> Scores:
+        preparation = self.fit.preparation
+        if field.input_samples.clock.calendar:
+            preparation = preparation.with_dates(self.fit.samples)
+        if self.how.check:
+            suitability.check_dates(field, preparation)
+        with _unsuited():
+            field = preparation.repeated_on(field)
+        return fitted_scores(field, preparation, self.patterns, self.gap_model, self.regress_on)
+
+    def _with_own_steps(self, field: Field) -> Scores:
+        gap_model = self.gap_model
+        if gap_model and gap_model.before_steps:
+            # That model holds the fit's mean and seasonal cycle, so it fills only the fit's data.
+            if found := self._as_the_data_of_the_fit(field):
+                return found
+            gap_model = None
+        preparation = self.fit.preparation
+        if preparation.center and self.how.steps != "none":
+            field = replace(field, steps=_centred(field.steps, preparation.steps, self.how.base))
+        with _unsuited():
+            record = field.record()
+            for step in field.steps:
+                step.check(record.clock)
+                record = step.record_after(record)
+        scale = preparation.weights() if standardizes(field) else preparation.scale
+        field = weighted_by(field, self.fit.space, scale)
+        settings = {"center": False}
+        return _swept(field, settings, self.patterns, preparation.cells, gap_model, self.regress_on)
+
+    def _as_the_data_of_the_fit(self, field: Field) -> Scores | None:
+        preparation, own = self.fit.preparation, np.nan_to_num(self.fit.scores)
+        same_times = np.array_equal(field.input_samples.clock.values, preparation.clock.values)
+        if field.steps != preparation.steps or not same_times or field.samples.size != len(own):
+            return None
+        found = fitted_scores(field, preparation, self.patterns, self.gap_model, self.regress_on)
+        mismatch = np.linalg.norm(np.nan_to_num(found.values) - own) / np.linalg.norm(own)
+        if mismatch > SAME_DATA:
+            return None
+        if self.how.base:
+            in_base = found.values[field.samples.dates.between(*self.how.base)]
+            found = replace(found, values=found.values - np.nanmean(in_base, axis=0))
+        return found
+
+
+def _centred(
+    steps: tuple[Step, ...], fits: tuple[Step, ...], base: Period | None
+) -> tuple[Step, ...]:
+    """With the data's own mean removed, unless other steps than the fit's set another zero."""
+    like_the_fit = without_selections(steps) == without_selections(fits)
+    if not like_the_fit and any(step.only_subtracts for step in steps):
+        return steps
+    # A period that is picked afterwards keeps the anomalies that it has in the whole record.
+    end = len(steps)
+    while end and steps[end - 1].is_selection and steps != fits:
+        end -= 1
+    return (*steps[:end], Centred(base), *steps[end:])
+
+
+def _swept(
+    field: Field,
+    settings: dict[str, Any],
+    patterns: np.ndarray,
+    cells: np.ndarray,
+    gap_model: GapModel | None,
+    regress_on: Mixing | None,
+) -> Scores:
+    dtype = np.result_type(patterns.dtype, field.dtype)
+    with open_matrix(field, dtype=dtype, complete_for=None, **settings) as matrix:
+        if regress_on is None:
+            plan_scores(matrix, len(patterns))
+            return scores_of(matrix, patterns, cells, gap_model)
+        plan_scores(matrix, 4 * len(patterns), passes=2)
+        found = scores_of(matrix, patterns, cells, gap_model)
+        return replace(found, slopes=moments_of(matrix, regress_on(found.values)).slopes)
+
+
+def _converts_with_offset(field: Field, fit: FittedModes) -> bool:
+    ours = [grid.attrs.get("units", "") for grid in fit.space.grids]
+    theirs = [str(source.attrs.get("units", "")) for source in field.sources]
+    conversions = [conversion(*pair) for pair in itertools.product(theirs, ours)]
+    return any(found and found[1] for found in conversions)
+
+
+@contextmanager
+def _unsuited() -> Iterator[None]:
+    """What a step refuses, another choice of steps may take."""
+    try:
+        yield
+    except InputError as error:
+        raise Unsuited(str(error)) from None

@@ -13,6 +13,7 @@ from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Result, Run
 from gpupca.results.cells import cells_at
 from gpupca.results.eof import EofResult
+from gpupca.results.projection import How
 from gpupca.results.rendering import Layer, Rendering
 from gpupca.results.times import Shift
 
@@ -100,19 +101,18 @@ class RegressionResult(Result):
             raise InputError("name one cell of the target that has data, as in lat=10, lon=80")
         return self.slopes[:, cells[0]] @ self.pca.patterns * self.pca.preparation.scale
 
-    def predict(self, data: Any) -> Labelled:
+    def predict(self, data: Any, **as_in_project: Any) -> Labelled:
         """The target from other predictor data, labelled with the times that it is valid for."""
-        return self.prediction(data).labelled()
+        return self.prediction(data, **as_in_project).labelled()
 
-    def prediction(self, data: Any) -> Rendering:
+    def prediction(self, data: Any, **as_in_project: Any) -> Rendering:
         """What `predict` computes; its `save` streams to a file."""
-        field = self.pca.preparation.field_for(data, self.space)
-        scores = self.pca.project(field).values.reshape(-1, self.pca.modes)
+        found, scores = self.pca.projection(data, How(**as_in_project))
 
         def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
             return [scores[rows] @ self.slopes + self.maps[0]]
 
-        samples = self.shift.of_samples(field.samples)
+        samples = self.shift.of_samples(found.field.samples)
         return Rendering(samples, self.target, [Layer("", self.slopes.dtype)], compute)
 
     def summary(self) -> dict[str, Any]:

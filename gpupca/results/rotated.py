@@ -12,7 +12,9 @@ from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
 from gpupca.results.eof import EofResult
 from gpupca.results.maps import ModeMaps
+from gpupca.results.projection import How, projected
 from gpupca.results.reports import write_numbers
+from gpupca.results.scores import Scores
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,14 +70,15 @@ class RotatedResult(ModeMaps):
     def turned(self, turns: np.ndarray) -> Self:
         return self.of(self.run, self.unrotated, self.rotation * turns, self.method)
 
-    def project(self, data: Any) -> xr.DataArray:
-        """The rotated PCs of other data, which is prepared and aligned as for unrotated ones."""
-        pcs = self.unrotated.project(data)
-        lengths = np.sqrt(self.variances / self.unrotated.variances[:, None])
-        scores = (pcs.values @ (np.linalg.inv(self.rotation).T * lengths)).astype(pcs.dtype)
-        found = pcs.copy(data=scores)
-        found.attrs = {"long_name": "projected rotated principal components"}
-        return found
+    def projection(self, data: Any, how: How, regress: bool = False) -> tuple[Scores, np.ndarray]:
+        fit = self.unrotated
+        mixture = np.linalg.inv(self.rotation).T * np.sqrt(self.variances / fit.variances[:, None])
+
+        def rotated(scores: np.ndarray) -> np.ndarray:
+            return (scores @ mixture).astype(scores.dtype)
+
+        found = projected(fit, data, how, fit.patterns, fit.gap_model, rotated if regress else None)
+        return found, rotated(found.values)
 
     def summary(self) -> dict[str, Any]:
         return {

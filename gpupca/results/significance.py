@@ -3,6 +3,7 @@
 Each statistic is linear in the PCs, so a random draw costs one number for each mode.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +12,13 @@ import numpy as np
 from gpupca import settings
 from gpupca.backend import select_device
 from gpupca.errors import InputError
+from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, Space
+from gpupca.field.operations.fitted import VARIANCE
+from gpupca.field.steps import Step
 from gpupca.results.fitted import FittedModes
 from gpupca.results.indices import index_values, open_series
+from gpupca.results.modes import numbered
 from gpupca.results.times import clock_of, lag_one, paired_rows, pairing, successive
 
 MOST_DRAWS = 100_000
@@ -22,7 +27,7 @@ LEAST_TIMES = 8
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TestedMap:
-    """A map, and how often chance gives one as strong."""
+    """A map, or one for each of some modes, and how often chance gives one as strong."""
 
     space: Space
     name: str
@@ -30,34 +35,39 @@ class TestedMap:
     per: str | None
     """What follows the data's units in the map's; None if it has no units."""
     rows: np.ndarray
-    """The values, their p-values and their limits: 3 x cells."""
-    field_p_value: float
+    """The values, their p-values and their limits: 3 x cells, or 3 x modes x cells."""
+    field_p_value: Any
     """Of the map as a whole, free of the multiplicity of the tests at each cell."""
     samples: int
+    modes: np.ndarray | None = None
+    """Their positions."""
 
     @property
     def values(self) -> Labelled:
-        return self._in_units(self.rows[0], self.name, self.description)
+        return self._label(self.rows[0], self.name, self.description, self.per)
 
     @property
     def p_value(self) -> Labelled:
-        return self.space.label(self.rows[1], "p_value", long_name="two-sided p-value")
+        return self._label(self.rows[1], "p_value", "two-sided p-value", None)
 
     @property
     def limit(self) -> Labelled:
         """The size that chance exceeds one time in twenty."""
-        return self._in_units(self.rows[2], "limit", "95% limit of chance")
+        return self._label(self.rows[2], "limit", "95% limit of chance", self.per)
 
     def __repr__(self) -> str:
-        return f"<gpupca map: {self.description}, p = {self.field_p_value:.3g} as a whole>"
+        whole = ", ".join(f"{p:.3g}" for p in np.atleast_1d(self.field_p_value))
+        return f"<gpupca map: {self.description}, p = {whole} as a whole>"
 
-    def _in_units(self, values: np.ndarray, name: str, description: str) -> Labelled:
+    def _label(self, values: np.ndarray, name: str, description: str, per: str | None) -> Labelled:
+        coords = {} if self.modes is None else numbered(self.modes)
+        in_units = per is not None
         found = self.space.label(
-            values, name, (), None, self.per is not None, long_name=description
+            values, name, list(coords), coords, in_units, long_name=description
         )
         for array in found.data_vars.values() if self.space.grids[1:] else [found]:
-            if self.per and "units" in array.attrs:
-                array.attrs["units"] += self.per
+            if per and "units" in array.attrs:
+                array.attrs["units"] += per
         return found
 
 
@@ -69,7 +79,7 @@ def trend_map(result: FittedModes, chosen: np.ndarray, draws: int, seed: int) ->
     by_member = result.scores[:, chosen].astype(float).reshape(len(clock), samples.members, -1)
     scores = np.ma.masked_invalid(by_member).mean(axis=1).filled(np.nan)
     present = np.isfinite(scores[:, 0])
-    _check_times(int(present.sum()))
+    check_times(int(present.sum()))
     times = clock.years_since(1970) if clock.calendar else clock.values
     times = (times - times[present].mean()) * present
     weights = times / (times @ times)
@@ -88,20 +98,17 @@ def trend_map(result: FittedModes, chosen: np.ndarray, draws: int, seed: int) ->
 
 
 def index_map(
-    result: FittedModes, index: Any, correlation: bool, chosen: np.ndarray, draws: int, seed: int
+    result: FittedModes, index: Any, kind: str, chosen: np.ndarray, draws: int, seed: int
 ) -> TestedMap:
-    generator, field = _generator(result, draws, seed), open_series(index)
-    clock = field.samples.clock
-    for step in result.preparation.steps:
-        if step.averages_times and step.would_average(clock):
-            field = field.then(step)
-            break
+    """`kind` is "regression", "correlation", or "filtered" for that of the modes' sum."""
+    generator = _generator(result, draws, seed)
+    field = averaged_like(open_series(index), result.preparation.steps)
     with pairing(result.run.input, field.label):
         left, right, _ = paired_rows(result.samples, field.samples)
     series = index_values(field)[right].real
     scores = result.scores[np.ix_(left, chosen)].astype(float)
     present = np.isfinite(series) & np.isfinite(scores[:, 0])
-    _check_times(int(present.reshape(-1, result.samples.members).any(axis=1).sum()))
+    check_times(int(present.reshape(-1, result.samples.members).any(axis=1).sum()))
     if np.ptp(series[present]) == 0:
         raise InputError(f"{field.label} is constant, so nothing correlates with it")
     series = np.where(present, series - series[present].mean(), 0)
@@ -111,27 +118,58 @@ def index_map(
         used = indices[:, present]
         return used @ scores / (used.std(axis=1, ddof=1, keepdims=True) * (len(scores) - 1))
 
-    # Random phases keep the index's spectrum, and so its memory, and break its tie to the field.
-    by_time = series.reshape(-1, result.samples.members)
-    spectrum, null, batch = np.fft.rfft(by_time, axis=0), [], 1 + 2**20 // len(series)
-    for start in range(0, draws, batch):
-        phases = np.exp(
-            2j * np.pi * generator.random((min(batch, draws - start), len(spectrum), 1))
-        )
-        surrogates = np.fft.irfft(spectrum * phases, len(by_time), axis=1)
-        null.append(per_deviation(surrogates.reshape(len(phases), -1)))
+    copies = random_phases(series, result.samples.members, draws, generator)
+    null = np.vstack([per_deviation(batch) for batch in copies])
     maps = result.in_data_units(result.patterns[chosen])
-    if correlation:
-        root = np.linalg.qr(scores, "r") / np.sqrt(len(scores) - 1)
-        deviations = np.linalg.norm(root @ maps, axis=0)
-        maps = maps / np.where(deviations > 0, deviations, np.nan)
-    rows, whole = _tested(result, chosen, maps, per_deviation(series[None])[0], np.vstack(null))
-    name = field.space.grids[0].name
-    if correlation:
-        described = ("correlation", f"correlation with {name}", None)
-        return TestedMap(result.space, *described, rows.clip(-1, 1), whole, len(scores))
-    description = f"regression on {name}, per standard deviation"
-    return TestedMap(result.space, "regression", description, "", rows, whole, len(scores))
+    if kind != "regression":
+        variances = _variances(scores, maps)
+        if kind == "correlation":
+            # What the modes leave of each cell is taken to vary alike at the common times.
+            left_out = result.preparation.fitted[VARIANCE][0] - _variances(
+                result.scores[:, chosen], maps
+            )
+            variances += left_out.clip(0)
+        maps = maps / np.where(variances > 0, np.sqrt(variances), np.nan)
+    rows, whole = _tested(result, chosen, maps, per_deviation(series[None])[0], null)
+    name, description, per = described(kind, field.space.grids[0].name)
+    if per is None:
+        rows = rows.clip(-1, 1)
+    return TestedMap(result.space, name, description, per, rows, whole, len(scores))
+
+
+def described(kind: str, index: str) -> tuple[str, str, str | None]:
+    """The name, description and `per` of a map against an index."""
+    if kind == "regression":
+        return kind, f"regression on {index}, per standard deviation", ""
+    if kind == "filtered":
+        return "correlation", f"correlation of the filtered reconstruction with {index}", None
+    return kind, f"correlation with {index}", None
+
+
+def averaged_like(field: Field, steps: Sequence[Step]) -> Field:
+    """After those of another record's steps that average, if it has a shorter time step."""
+    for step in steps:
+        if step.averages_times and step.would_average(field.samples.clock):
+            field = field.then(step)
+    return field
+
+
+def random_phases(
+    series: np.ndarray, members: int, draws: int, generator: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Copies of a series, some rows at a time, that keep its spectrum and so its memory."""
+    by_time = series.reshape(-1, members)
+    spectrum, batch = np.fft.rfft(by_time, axis=0), 1 + 2**20 // len(series)
+    for start in range(0, draws, batch):
+        count = min(batch, draws - start)
+        phases = np.exp(2j * np.pi * generator.random((count, len(spectrum), 1)))
+        yield np.fft.irfft(spectrum * phases, len(by_time), axis=1).reshape(count, -1)
+
+
+def _variances(scores: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """Of each cell of scores @ maps, about zero."""
+    scores = scores[~np.isnan(scores[:, 0])].astype(float)
+    return ((np.linalg.qr(scores, "r") @ maps) ** 2).sum(axis=0) / (len(scores) - 1)
 
 
 def generator_for(draws: int, seed: int) -> np.random.Generator:
@@ -147,7 +185,7 @@ def _generator(result: FittedModes, draws: int, seed: int) -> np.random.Generato
     return generator_for(draws, seed)
 
 
-def _check_times(count: int) -> None:
+def check_times(count: int) -> None:
     if count < LEAST_TIMES:
         raise InputError(
             f"a test needs at least {LEAST_TIMES} times with data, and there are {count}"

@@ -78,24 +78,24 @@ class Shift:
         return clock.months_later(self.months)
 
     def of_samples(self, samples: Samples) -> Samples:
-        """Other coordinates along time are dropped, since they would no longer be true."""
         if self == Shift() or not samples.dims:
             return samples
-        time, clock = samples.dims[0], self.of_clock(samples.clock)
-        coords = {name: c for name, c in samples.coords.items() if time not in c.dims}
-        if clock.calendar:
-            import cftime
+        return on_clock(samples, self.of_clock(samples.clock))
 
-            old = samples.coords.get(time)
-            if old is not None and old.dtype.kind == "M":
-                coords[time] = xr.Variable(time, clock.values.round().astype(int).astype("M8[s]"))
-            else:
-                coords[time] = xr.Variable(
-                    time, cftime.num2date(clock.values, EPOCH, clock.calendar)
-                )
-        else:
-            coords[time] = xr.Variable(time, clock.values)
-        return replace(samples, coords=coords, clock=clock)
+
+def on_clock(samples: Samples, clock: Clock) -> Samples:
+    """At other times. Other coordinates along time are dropped, since they would not be true."""
+    time = samples.dims[0]
+    coords = {name: c for name, c in samples.coords.items() if time not in c.dims}
+    if not clock.calendar:
+        coords[time] = xr.Variable(time, clock.values)
+    elif time in samples.coords and samples.coords[time].dtype.kind == "M":
+        coords[time] = xr.Variable(time, clock.values.round().astype(int).astype("M8[s]"))
+    else:
+        import cftime
+
+        coords[time] = xr.Variable(time, cftime.num2date(clock.values, EPOCH, clock.calendar))
+    return replace(samples, shape=(len(clock), *samples.shape[1:]), coords=coords, clock=clock)
 
 
 def paired_times(ours: Samples, theirs: Samples, lead: int) -> tuple[np.ndarray, np.ndarray, Shift]:
@@ -113,7 +113,7 @@ def _paired_clocks(first: Clock, second: Clock, lead: int) -> tuple[np.ndarray, 
     same = first.calendar == second.calendar and np.array_equal(first.values, second.values)
     if same and not lead:
         return np.arange(len(first)), np.arange(len(first)), Shift()
-    step = _usual_step(first.values)
+    step = usual_step(first.values)
     monthly = bool(first.calendar) and step > MONTHLY
     shift = Shift(lead * round(step / DAY / 30.4)) if monthly else Shift(0, lead * step)
     apart = InputError(f"the records ({_spans(first, second)}) share no time at a lead of {lead}")
@@ -164,9 +164,9 @@ def _verifying_rows(
         raise InputError("the forecasts have leads of their own: select one of them first")
     dates, times = forecasts.dates, clock_of(record).by_time("pairing by date")
     first_forecast = np.unique(dates.values[: forecasts.members])
-    step = _usual_step(first_forecast)
+    step = usual_step(first_forecast)
     if times.calendar:
-        _check_steps([step / DAY, _usual_step(times.values) / DAY], " days")
+        _check_steps([step / DAY, usual_step(times.values) / DAY], " days")
         wanted, offered = (_stamps(clock) // _resolution(step) for clock in (dates, times))
     elif step > YEARLY and are_years(times.values):
         wanted, offered = dates.fields[0], times.values
@@ -202,7 +202,7 @@ def _spans(*clocks: Clock) -> str:
     return "; ".join(f"{clock.describe(0)} to {clock.describe(-1)}" for clock in clocks)
 
 
-def _usual_step(times: np.ndarray) -> float:
+def usual_step(times: np.ndarray) -> float:
     """The mean of the steps near the median, in which the rounding of the times cancels."""
     steps = abs(np.diff(times))
     if not len(steps):
@@ -218,7 +218,7 @@ def _how_to_pair(first: Clock, second: Clock) -> str:
         return "date"
     for clock in clocks:
         if clock.calendar:
-            numbered = _usual_step(clock.values) > YEARLY
+            numbered = usual_step(clock.values) > YEARLY
         else:
             numbered = bool((clock.values != np.arange(len(clock))).any())
         if not numbered:
@@ -249,14 +249,14 @@ def _keys(
     """Numbers for the times of both records, and by how much those of a pair may differ."""
     how, moved = _how_to_pair(first, second), shift.of_clock(first)
     if how == "date":
-        steps = [_usual_step(clock.values) for clock in _with_decimal_years_dated(first, second)]
+        steps = [usual_step(clock.values) for clock in _with_decimal_years_dated(first, second)]
         _check_steps([step / DAY for step in steps], " days")
         ahead, behind = map(_stamps, _with_decimal_years_dated(moved, second))
         return ahead // _resolution(steps[0]), behind // _resolution(steps[0]), 0
     if how == "number":
         # Such times are often rounded, as decimal years are.
         ahead, behind = (c.fields[0] if c.calendar else c.values for c in (moved, second))
-        _check_steps([_usual_step(ahead), _usual_step(behind)], "")
+        _check_steps([usual_step(ahead), usual_step(behind)], "")
         least = min(np.diff(np.sort(own * 1.0)).min(initial=np.inf) for own in (ahead, behind))
         return ahead, behind, UNEVENNESS * least if least < np.inf else 0
     if len(first) != len(second):

@@ -11,6 +11,7 @@ from gpupca.engine import products
 from gpupca.engine.matrix import Matrix
 from gpupca.engine.planning.pricing import sample_gram
 from gpupca.field.steps import removed_terms
+from gpupca.results.projection import fitted_scores
 from gpupca.solvers.lanczos import gaussian, leading_eigenpairs
 
 HeldOutPcs = Callable[[np.ndarray, int], np.ndarray]
@@ -63,7 +64,8 @@ def from_refits(matrix: Matrix) -> HeldOutPcs:
     def pcs(training: np.ndarray, modes: int) -> np.ndarray:
         times = np.unique(matrix.pipeline.sources(training) // members)
         fit = eof(at_times(field, times), modes)
-        scores = fit.project(field).values.reshape(-1, fit.modes)
+        whole = fit.preparation.field_for(field, fit.space)
+        scores = fitted_scores(whole, fit.preparation, fit.patterns, fit.gap_model).values
         return np.nan_to_num(scores[:, fit.variances > 0].astype(float))
 
     return pcs

@@ -14,10 +14,9 @@ from gpupca.backend import CPU
 from gpupca.engine.matrix import open_matrix
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.field.field import Field
-from gpupca.field.labels import Space
-from gpupca.field.preparation import Preparation
 from gpupca.results.eof import EofResult
-from gpupca.results.projection import project
+from gpupca.results.fitted import FittedModes
+from gpupca.results.projection import How, projected
 from gpupca.settings import whole_number
 
 SHARP_TOLERANCE = 1e-7
@@ -90,10 +89,10 @@ def spanned(patterns: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def inner_products_with(
-    data: Any, space: Space, preparation: Preparation, rows: np.ndarray
+    data: Any, how: How, fit: FittedModes, rows: np.ndarray
 ) -> tuple[Field, np.ndarray]:
-    """Other data after the fitted steps, and its scores on orthonormal rows."""
-    field = preparation.field_for(data, space)
-    if field.dtype.kind == "c":
-        raise InputError(f"{field.label} is complex, and the modes were fitted on real data")
-    return field, project(field, preparation, rows)[0]
+    """Other data as it was prepared, and its scores on orthonormal rows."""
+    found = projected(fit, data, how, rows)
+    if found.field.dtype.kind == "c":
+        raise InputError(f"{found.field.label} is complex, and the modes were fitted on real data")
+    return found.field, found.values

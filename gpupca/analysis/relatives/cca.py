@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.analysis.relatives.bases import leading_pcs, whitened
-from gpupca.analysis.relatives.combination import Combination, fitted_mean
+from gpupca.analysis.relatives.combination import Combination
 from gpupca.analysis.relatives.paired import (
     PairedResult,
     joint_run,
@@ -19,6 +19,7 @@ from gpupca.field.field import Field
 from gpupca.field.labels import Labelled
 from gpupca.results.eof import EofResult
 from gpupca.results.modes import Modes, mode_positions
+from gpupca.results.projection import How
 from gpupca.results.rendering import Layer, Rendering
 from gpupca.settings import whole_number
 
@@ -34,21 +35,21 @@ class CcaResult(PairedResult):
     PATTERNS = "canonical patterns in the weighted space"
     SERIES = "canonical variates of unit variance"
 
-    def predict(self, data: Any, modes: Modes = None) -> Labelled:
+    def predict(self, data: Any, modes: Modes = None, **as_in_project: Any) -> Labelled:
         """The right field that goes with left data, labelled with the times `lag` steps later.
 
         It is in the right field's units, with its mean. A climatology or trend that was removed
         from the right field stays out.
         """
-        return self.prediction(data, modes).labelled()
+        return self.prediction(data, modes, **as_in_project).labelled()
 
-    def prediction(self, data: Any, modes: Modes = None) -> Rendering:
+    def prediction(self, data: Any, modes: Modes = None, **as_in_project: Any) -> Rendering:
         """What `predict` computes; its `save` streams to a file."""
         chosen, target = mode_positions(modes, self.modes), self.right.basis
-        samples, series = self.left.project(data)
+        samples, series = self.left.series_of(data, How(**as_in_project))
         series = series[:, chosen] * self.correlations.values[chosen]
         maps = target.preparation.in_data_units(self.right.patterns[chosen])
-        mean = fitted_mean(target.preparation)
+        mean = target.preparation.mean()
 
         def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
             return [series[rows] @ maps + mean]

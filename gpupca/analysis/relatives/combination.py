@@ -12,12 +12,13 @@ from gpupca.backend import CPU, select_device
 from gpupca.backend.cpu import widened
 from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, Samples, Space, label_modes
-from gpupca.field.preparation import Preparation
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Result, Run
 from gpupca.results.eof import EofResult
+from gpupca.results.given import given_scores
 from gpupca.results.modes import Modes, mode_positions
-from gpupca.results.projection import project
+from gpupca.results.projecting import OwnSeries, Projecting
+from gpupca.results.projection import How
 from gpupca.results.rendering import Rendering
 from gpupca.results.reports import summary_of, write_numbers
 from gpupca.solvers.conventions import positive_turns
@@ -25,12 +26,6 @@ from gpupca.solvers.rotation import rotation_matrix
 
 SPATIAL_AMPLITUDE = "amplitude in space"
 SPATIAL_PHASE = {"long_name": "phase in space", "units": "radian"}
-
-
-def fitted_mean(preparation: Preparation) -> np.ndarray:
-    """Each cell's mean after any climatology and trend are gone, in the data's units."""
-    means = (values[0] for name, values in preparation.fitted.items() if name.startswith("mean"))
-    return sum(means, np.where(preparation.cells, 0.0, np.nan))
 
 
 def rotation_of(loadings: np.ndarray, method: str, **options: Any) -> np.ndarray:
@@ -53,7 +48,7 @@ def to_rotate(modes: Modes, strengths: np.ndarray, rotation: str | None) -> np.n
 
 
 @dataclass(frozen=True, eq=False)
-class Combination:
+class Combination(Projecting):
     """One field's modes. Its prepared data ≈ series @ patterns."""
 
     basis: EofResult
@@ -139,19 +134,30 @@ class Combination:
     def label_series(self, name: str, long_name: str) -> xr.DataArray:
         return self.basis.samples.label(self.series, name, long_name=long_name)
 
-    def project(self, data: Any) -> tuple[Samples, np.ndarray]:
-        basis = self.basis
-        field = basis.preparation.field_for(data, basis.space)
-        scores = project(field, basis.preparation, basis.patterns, basis.gap_model)[0]
-        return field.samples, self.combined(scores)
+    def own_series(self) -> OwnSeries:
+        return OwnSeries(self.basis.samples, self.series, self.variances, self.basis.preparation)
 
-    def rendering(self, chosen: np.ndarray) -> Rendering:
+    def series_of(self, data: Any, how: How) -> tuple[Samples, np.ndarray]:
+        found, scores = self.basis.projection(data, how)
+        return found.field.samples, self.combined(scores)
+
+    def projected(self, data: Any, how: How) -> xr.DataArray:
+        samples, series = self.series_of(data, how)
+        return samples.label(series, "series")
+
+    def rendering(self, modes: Modes, pcs: Any, anomalies: bool) -> Rendering:
         """The real part of some modes' sum, in the data's units."""
-        series, patterns = self.series[:, chosen], self.patterns[chosen]
+        samples: Samples | None = None
+        if pcs is None:
+            chosen = mode_positions(modes, len(self))
+            series = self.series[:, chosen]
+        else:
+            samples, series, chosen = given_scores(pcs, modes, len(self), self.basis.samples)
+        patterns = self.patterns[chosen]
         if patterns.dtype.kind == "c":
             series = np.hstack([series.real, -series.imag])
             patterns = np.vstack([patterns.real, patterns.imag])
-        return self.basis.rendered(series, patterns)
+        return self.basis.rendered(series, patterns, samples, anomalies)
 
     def write(self, writer: Writer, patterns: tuple[str, str], series: tuple[str, str]) -> None:
         """`patterns` and `series` are each a name and a long name."""
@@ -201,7 +207,7 @@ class DeclaredResult(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CombinedResult(DeclaredResult):
+class CombinedResult(DeclaredResult, Projecting):
     """The modes of one field. A subclass says what their patterns and series are called."""
 
     PATTERNS: ClassVar[tuple[str, str]]
@@ -235,18 +241,24 @@ class CombinedResult(DeclaredResult):
     def series(self) -> xr.DataArray:
         return self.combination.label_series(*self.SERIES)
 
-    def project(self, data: Any) -> xr.DataArray:
-        """The series of other data, after the same steps with the coefficients fitted here."""
-        samples, series = self.combination.project(data)
+    def own_series(self) -> OwnSeries:
+        return self.combination.own_series()
+
+    def projected(self, data: Any, how: How) -> xr.DataArray:
+        samples, series = self.combination.series_of(data, how)
         return samples.label(series, self.SERIES[0], long_name=f"projected {self.SERIES[1]}")
 
-    def reconstruct(self, modes: Modes = None) -> Labelled:
-        """The field from some modes, in the data's own units, with every step undone."""
-        return self.reconstruction(modes).labelled()
+    def reconstruct(
+        self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False
+    ) -> Labelled:
+        """The field from some modes, in the data's own units, as for a result of `eof`."""
+        return self.reconstruction(modes, pcs=pcs, anomalies=anomalies).labelled()
 
-    def reconstruction(self, modes: Modes = None) -> Rendering:
+    def reconstruction(
+        self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False
+    ) -> Rendering:
         """What `reconstruct` computes; its `save` streams to a file."""
-        return self.combination.rendering(mode_positions(modes, self.modes))
+        return self.combination.rendering(modes, pcs, anomalies)
 
     def summary(self) -> dict[str, Any]:
         return self._summary(**self._declared())

@@ -29,6 +29,7 @@ from gpupca.field.labels import Labelled, label_modes
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
 from gpupca.results.modes import Modes
+from gpupca.results.projection import How
 from gpupca.results.reports import write_numbers
 
 METHOD = "hilbert_eof"
@@ -167,12 +168,12 @@ class HilbertEofResult(WaveResult):
         """Of the analytic signal: about twice the field's."""
         return self.combination.basis.total_variance
 
-    def project(self, data: Any) -> xr.DataArray:
+    def projected(self, data: Any, how: How) -> xr.DataArray:
         """The PCs of another unbroken, evenly spaced record, which is transformed as a whole."""
         basis = self.combination.basis
         parts = np.vstack([basis.patterns.real, basis.patterns.imag])
         weights, rows = spanned(parts, basis.preparation.cells)
-        field, scores = inner_products_with(data, self.space, basis.preparation, rows)
+        field, scores = inner_products_with(data, how, basis, rows)
         require_even_steps(field, METHOD)
         require_no_holes(field, ~np.isnan(scores[:, 0]), METHOD)
         samples, (real, imaginary) = field.samples, np.split(scores @ weights.T, 2, axis=1)

@@ -17,7 +17,10 @@ from gpupca.field.labels import Labelled, Samples, label_modes, mode_coordinate
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
 from gpupca.results.fitted import FittedModes
+from gpupca.results.given import given_scores, with_more_times
 from gpupca.results.modes import Modes, mode_positions
+from gpupca.results.projecting import OwnSeries, Projecting
+from gpupca.results.projection import How
 from gpupca.results.rendering import Rendering
 from gpupca.results.reports import summary_of, write_numbers
 from gpupca.solvers.problem import Factors
@@ -27,7 +30,7 @@ PCS = "principal components, at the first time of each window"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LaggedResult(FittedModes):
+class LaggedResult(FittedModes, Projecting):
     """Prepared data[t + l step] ≈ window_means[l] + scores[t] @ patterns[:, l].
 
     So `patterns` is modes x lags x cells and `scores` windows x modes. `samples` has every time.
@@ -97,10 +100,13 @@ class LaggedResult(FittedModes):
     def window_starts(self) -> Samples:
         return self.samples.at(np.arange(len(self.scores) // self.samples.members))
 
-    def project(self, data: Any) -> xr.DataArray:
+    def own_series(self) -> OwnSeries:
+        return OwnSeries(self.window_starts, self.scores, self.variances, self.preparation)
+
+    def projected(self, data: Any, how: How) -> xr.DataArray:
         """The PCs of another evenly spaced record; NaN for windows that hold an empty time."""
         weights, rows = self._spanned(self.patterns)
-        field, series = inner_products_with(data, self.space, self.preparation, rows)
+        field, series = inner_products_with(data, how, self, rows)
         require_even_steps(field, self.kind)
         span, shift = (self.lags - 1) * self.step, self.step * field.samples.members
         if (times := len(field.samples.clock)) <= span:
@@ -113,15 +119,23 @@ class LaggedResult(FittedModes):
         starts = field.samples.at(np.arange(times - span))
         return starts.label(scores.astype(series.dtype), "pcs", long_name=f"projected {PCS}")
 
-    def reconstruction(self, modes: Modes = None) -> Rendering:
+    def reconstruction(
+        self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False
+    ) -> Rendering:
         """As for other results, averaged over the windows that hold each time."""
-        chosen = mode_positions(modes, self.modes)
-        scores, patterns = self.scores[:, chosen], self.patterns[chosen]
+        if pcs is None:
+            chosen = mode_positions(modes, self.modes)
+            samples, scores = self.samples, self.scores[:, chosen]
+        else:
+            starts, scores, chosen = given_scores(pcs, modes, self.modes, self.samples)
+            samples = with_more_times(starts, (self.lags - 1) * self.step, self.samples)
+        patterns = self.patterns[chosen]
         if self.window_means is not None:
             scores = np.column_stack([scores, np.ones(len(scores))])
             patterns = np.concatenate([patterns, self.window_means[None]])
         weights, rows = self._spanned(patterns)
-        return self.rendered(self._averaged(scores, weights).astype(rows.dtype), rows)
+        averaged = self._averaged(scores, weights, samples)
+        return self.rendered(averaged, rows, None if pcs is None else samples, anomalies)
 
     def summary(self) -> dict[str, Any]:
         shares = self.variances / self.total
@@ -188,10 +202,15 @@ class LaggedResult(FittedModes):
     def _empty_samples(self) -> np.ndarray:
         return self._coverage == 0
 
-    def _averaged(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def _averaged(
+        self, scores: np.ndarray, weights: np.ndarray, samples: Samples | None = None
+    ) -> np.ndarray:
         """The mean over the windows that hold each sample: samples x columns of `weights`."""
-        sums = spread_back(scores, weights, self.step * self.samples.members, self.samples.size)
-        return sums / np.where(self._coverage > 0, self._coverage, np.nan)[:, None]
+        samples = samples or self.samples
+        shift, known = self.step * samples.members, ~np.isnan(scores).any(axis=1, keepdims=True)
+        sums = spread_back(np.where(known, scores, 0), weights, shift, samples.size)
+        windows = spread_back(known, np.ones((1, self.lags, 1)), shift, samples.size).round()
+        return sums / np.where(windows > 0, windows, np.nan)
 
     def _spanned(self, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The patterns in terms of the few maps that span them: modes x lags x maps, and those."""

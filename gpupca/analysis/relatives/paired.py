@@ -19,7 +19,7 @@ from gpupca.field.steps import Keep
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
 from gpupca.results.eof import EofResult
-from gpupca.results.modes import Modes, mode_positions
+from gpupca.results.modes import Modes
 from gpupca.results.rendering import Rendering
 from gpupca.results.reports import summary_of, write_numbers
 from gpupca.results.times import Shift, paired_times, pairing
@@ -193,25 +193,33 @@ class PairedResult(DeclaredResult):
         values = ((left * right).sum(axis=0) / (len(left) - 1)).clip(-1, 1)
         return label_modes(values, "correlations", long_name="correlation of the two series")
 
-    def project(self, data: Any, side: str | None = None) -> xr.DataArray:
+    def project(self, data: Any, side: str | None = None, **as_for_eof: Any) -> xr.DataArray:
         """The series of other data on the "left" or the "right" patterns.
 
         By default that is the left, unless the data has the right variable's name and not the left.
+        `steps`, `regrid` and `check` are as for a result of `eof`.
         """
-        if side is None:
-            names = [source.name for source in open_like(data, self.left.basis.space).sources]
-            left, right = ([g.name for g in c.basis.space.grids] for c in (self.left, self.right))
-            side = "right" if names == right != left else "left"
-        samples, series = self._side(side).project(data)
-        return samples.label(series, f"{side}_series", long_name=f"projected {self.SERIES}")
+        side = side or self._side_for(data)
+        series = self._side(side).project(data, **as_for_eof).rename(f"{side}_series")
+        return series.assign_attrs(long_name=f"projected {self.SERIES}")
 
-    def reconstruct(self, modes: Modes = None, side: str = "left") -> Labelled:
-        """One field from some modes, in its own units, with every step undone."""
-        return self.reconstruction(modes, side).labelled()
+    def index(
+        self, data: Any = None, modes: Modes = None, side: str | None = None, **as_for_eof: Any
+    ) -> xr.DataArray:
+        """One side's series, or the projections of `data`, over the fit's standard deviations."""
+        return self._side(side or self._side_for(data)).index(data, modes, **as_for_eof)
 
-    def reconstruction(self, modes: Modes = None, side: str = "left") -> Rendering:
+    def reconstruct(
+        self, modes: Modes = None, side: str = "left", *, pcs: Any = None, anomalies: bool = False
+    ) -> Labelled:
+        """One field from some modes, in its own units, as for a result of `eof`."""
+        return self.reconstruction(modes, side, pcs=pcs, anomalies=anomalies).labelled()
+
+    def reconstruction(
+        self, modes: Modes = None, side: str = "left", *, pcs: Any = None, anomalies: bool = False
+    ) -> Rendering:
         """What `reconstruct` computes; its `save` streams to a file."""
-        return self._side(side).rendering(mode_positions(modes, self.modes))
+        return self._side(side).rendering(modes, pcs, anomalies)
 
     def summary(self) -> dict[str, Any]:
         return self._summary(**self._declared(), correlations=self.correlations.values)
@@ -241,6 +249,13 @@ class PairedResult(DeclaredResult):
         cells = left.space.size + right.space.size
         facts = {"lag": self.lag, "first_pair": pair, "modes": self.modes, **more}
         return summary_of(self.run, left.samples.size, cells, **facts)
+
+    def _side_for(self, data: Any) -> str:
+        if data is None:
+            return "left"
+        names = [source.name for source in open_like(data, self.left.basis.space).sources]
+        left, right = ([g.name for g in c.basis.space.grids] for c in (self.left, self.right))
+        return "right" if names == right != left else "left"
 
     def _side(self, side: str) -> Combination:
         if side not in SIDES:

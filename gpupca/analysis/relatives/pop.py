@@ -63,10 +63,14 @@ class PopResult(WaveResult):
         numbers = np.arange(1, self.modes + 1) + np.sign(self.factors.imag).astype(int)
         return label_modes(numbers, "partners", long_name="number of the conjugate mode")
 
-    def reconstruction(self, modes: Modes = None) -> Rendering:
+    def reconstruction(
+        self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False
+    ) -> Rendering:
         """As for other results. Naming one mode of a conjugate pair brings in both."""
-        chosen = mode_positions(modes, self.modes)
-        return self.combination.rendering(np.union1d(chosen, self.partners.values[chosen] - 1))
+        if modes is not None:
+            chosen = mode_positions(modes, self.modes)
+            modes = np.union1d(chosen + 1, self.partners.values[chosen]).tolist() or 0
+        return self.combination.rendering(modes, pcs, anomalies)
 
     def summary(self) -> dict[str, Any]:
         return self._summary(

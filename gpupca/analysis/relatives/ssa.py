@@ -13,7 +13,6 @@ from gpupca import settings
 from gpupca.analysis.decompose import derived_modes
 from gpupca.analysis.relatives.bases import spanned
 from gpupca.analysis.relatives.checks import real_field, request_for, require_unbroken
-from gpupca.analysis.relatives.combination import fitted_mean
 from gpupca.analysis.relatives.delays import Delays, check_record
 from gpupca.analysis.relatives.lagged import LaggedResult
 from gpupca.backend import CPU, resources
@@ -46,7 +45,7 @@ class SsaResult(LaggedResult):
 
     @property
     def mean(self) -> Labelled:
-        return self.space.label(fitted_mean(self.preparation), "mean", data_units=True)
+        return self.space.label(self.preparation.mean(), "mean", data_units=True)
 
     @property
     def components(self) -> Labelled:
