@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpupca.errors import InputError
+from gpupca.sources.joining.common_times import SHORTEST_MONTH
 from gpupca.sources.joining.repeats import check_repeats
 from gpupca.sources.joining.series import same_values
 from gpupca.sources.source import Source
@@ -27,7 +28,7 @@ def check_same_labels(sources: Sequence[Source]) -> None:
         if shapes[0] == shapes[1] and not dated:
             continue
         # Monthly means of two variables may be stamped on different days of the month.
-        monthly = dated and np.diff(clocks[0].values).min(initial=np.inf) > 27 * 86400
+        monthly = dated and np.diff(clocks[0].values).min(initial=np.inf) > SHORTEST_MONTH
         parts = slice(2 if monthly else 4)
         if shapes[0] != shapes[1] or (clocks[0].fields[parts] != clocks[1].fields[parts]).any():
             spans = [f"{len(c)} times, {c.describe(0)} to {c.describe(-1)}" for c in clocks]

@@ -10,10 +10,9 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.sources.dates.time_units import MONTHS, SECONDS, calendar_of, split_units
+from gpupca.sources.dates.time_units import DAY, MONTHS, SECONDS, calendar_of, split_units
 
 EPOCH = "seconds since 1970-01-01"
-DAY = SECONDS["days"]
 MONTH_DAYS = {
     "360_day": (30,) * 12,
     "noleap": (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31),

@@ -58,6 +58,11 @@ class Reader:
     def prefetch(self, box: Box) -> None:
         """Hint that `box` will be read soon."""
 
+    def store_like(self, inner: "Reader") -> None:
+        """For a wrapper. It leaves out `in_memory`, which promises that a read costs no memory."""
+        self.storage, self.seekable = inner.storage, inner.seekable
+        self.bytes_per_second, self.portable = inner.bytes_per_second, inner.portable
+
     def chunk_numbers(self, axis: int, indices: np.ndarray) -> np.ndarray:
         lengths = self.chunks[axis]
         if isinstance(lengths, tuple):
@@ -76,16 +81,8 @@ class WithLeadingAxis(Reader):
     def __init__(self, inner: Reader) -> None:
         self.inner = inner
         self.shape, self.chunks = (1, *inner.shape), (1, *inner.chunks)
-        for name in (
-            "dtype",
-            "storage",
-            "seekable",
-            "bytes_per_second",
-            "in_memory",
-            "gpu",
-            "portable",
-        ):
-            setattr(self, name, getattr(inner, name))
+        self.dtype, self.in_memory, self.gpu = inner.dtype, inner.in_memory, inner.gpu
+        self.store_like(inner)
 
     def read(self, box: Box, scratch: Scratch) -> Array:
         return self.inner.read(box[1:], scratch)[None]

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpupca
@@ -102,3 +103,12 @@ def test_another_grid_and_a_cut_file_are_errors(tmp_path):
 )
 def test_dates_in_names(names, dates):
     np.testing.assert_array_equal(dates_in(names), dates and np.array(dates, "M8"))
+
+
+@pytest.mark.parametrize(
+    "spelling", ["tas_%m_%Y_V.2.1", "ndvi_%d-%m-%Y", "%m-%d-%Y_rain", "sm.%d.%m.%Y"]
+)
+def test_names_that_end_in_the_year_are_dated(spelling):
+    dates = pd.date_range("2018-11", periods=16, freq="MS")
+    found = dates_in(list(dates.strftime(spelling)))
+    np.testing.assert_array_equal(found.astype("M8[s]"), dates)

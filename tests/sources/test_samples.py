@@ -211,3 +211,15 @@ def test_files_that_all_have_one_time_are_refused_for_that(tmp_path):
         maps(1, seed=i).assign_coords(time=[0]).to_netcdf(tmp_path / f"{i}.nc")
     with pytest.raises(GpupcaError, match="two different maps for 0"):
         gpupca.eof(tmp_path, 1)
+
+
+@pytest.mark.parametrize(
+    ("meridian", "north", "cause"), [(15.0, 0, "longitude_of_central_meridian"), (9.0, 2, "in y")]
+)
+def test_files_in_another_zone_or_a_cell_apart_are_not_joined(meridian, north, cause, tmp_path):
+    for i, (own, shift) in enumerate([(9.0, 0), (meridian, north)]):
+        data = maps()[15 * i : 15 * i + 15].assign_coords(y=5e6 + shift + 2 * np.arange(3))
+        data = data.assign_coords(crs=((), 0, {"longitude_of_central_meridian": own}))
+        data.assign_attrs(grid_mapping="crs").to_netcdf(tmp_path / f"{i}.nc")
+    with pytest.raises(GpupcaError, match=cause):
+        open_field(tmp_path)

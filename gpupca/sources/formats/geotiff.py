@@ -14,6 +14,7 @@ from gpupca.backend.cpu import Scratch
 from gpupca.errors import InputError, require
 from gpupca.sources import packing
 from gpupca.sources.arrays import stand_in, with_readers, xarray_catalog
+from gpupca.sources.dates.written import looks_like_date, read_dates
 from gpupca.sources.reader import (
     Box,
     Catalog,
@@ -38,6 +39,8 @@ DATE_SPELLINGS = (
     YEAR + MONTH,
     YEAR,
 )
+YEAR_LAST = re.compile(r"(?<![\dA-Za-z])(?:\d\d[-_.]){1,2}" + YEAR + r"(?!\d)")
+"""Such as 15-06-1990, and CHELSA's 06_1990. Such names do not sort in order of time."""
 
 
 class TiffReader(Reader):
@@ -146,7 +149,21 @@ def dates_in(texts: Sequence[str | None]) -> np.ndarray | None:
             dates = [_date(match) for match in matches]
             if None not in dates and len(set(dates)) == len(dates):
                 return np.array(dates)
-    return None
+    return _dates_with_year_last(texts)
+
+
+def _dates_with_year_last(texts: Sequence[str | None]) -> np.ndarray | None:
+    """It is an error if the day and the month cannot be told apart."""
+    matches = [YEAR_LAST.search(text or "") for text in texts]
+    written = [match[0].replace("_", "-") for match in matches if match]
+    if not texts or len(set(written)) < len(texts) or not all(map(looks_like_date, written)):
+        return None
+    unit = "M" if len(written[0]) == len("06-1990") else "D"
+    days = read_dates(written)[:3].T.astype(int)
+    try:
+        return np.array([f"{year}-{month:02}-{day:02}" for year, month, day in days], f"M8[{unit}]")
+    except ValueError:
+        return None
 
 
 def _date(match: re.Match[str]) -> np.datetime64 | None:

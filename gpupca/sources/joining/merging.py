@@ -22,7 +22,7 @@ class Overlaid(Reader):
         self.inner, self.packing, self.axis, self.order = inner, packing, axis, order
         self.shape, self.chunks = _without(inner.shape, axis), _without(inner.chunks, axis)
         self.dtype, self.gpu = inner.dtype, inner.gpu
-        _store_like(self, inner)
+        self.store_like(inner)
 
     def read(self, box: Box, scratch: Scratch) -> Array:
         merged = self._slice(self.order[0], box, scratch).copy()
@@ -54,7 +54,7 @@ class Tabled(Reader):
         first = parts[0].reader
         self.shape = (*table.shape[:2], *_without(first.shape, axis))
         self.chunks = (1, 1, *_without(first.chunks, axis))
-        _store_like(self, first)
+        self.store_like(first)
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
         values, table = np.full(box_shape(box), np.nan, self.dtype), self.table[box[:2]]
@@ -90,9 +90,3 @@ def read_picked(source: Source, index: dict[str, np.ndarray]) -> np.ndarray:
 
 def _without(lengths: tuple[Item, ...], axis: int) -> tuple[Item, ...]:
     return (*lengths[:axis], *lengths[axis + 1 :])
-
-
-def _store_like(reader: Reader, inner: Reader) -> None:
-    """All but `in_memory`, which would promise that a read costs no memory."""
-    reader.storage, reader.seekable = inner.storage, inner.seekable
-    reader.bytes_per_second, reader.portable = inner.bytes_per_second, inner.portable

@@ -1,5 +1,6 @@
 """One variable over many files."""
 
+import re
 from collections.abc import Container
 from dataclasses import replace
 
@@ -18,13 +19,19 @@ from gpupca.sources.units import same_units
 
 SAME_TIME = 0.01
 """The share of a step by which two files may differ on a time, as other units round it."""
+PLACING = re.compile("latitude|longitude|parallel|false_")
+"""In the names of a grid mapping's parameters that say where the grid lies."""
 
 
 def without_grid(source: Source, first: Source) -> Source:
     """Check a further file against the first, then drop its copy of the grid."""
     source, dim = _named_like(source, first), first.time_dim
     moved = _positions_elsewhere(first, source)
-    difference = _difference_in_layout(first, source) or _difference_in_coords(first, source, moved)
+    difference = (
+        _difference_in_layout(first, source)
+        or _difference_in_coords(first, source, moved)
+        or _difference_in_mapping(first, source)
+    )
     if difference:
         what, ours, theirs = difference
         raise InputError(
@@ -82,8 +89,12 @@ def same_values(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     if ours.shape != theirs.shape:
         return np.zeros(1, bool)
     same = np.asarray(ours == theirs)
-    if not same.all() and ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
-        return np.isclose(ours, theirs, rtol=1e-6, atol=1e-5, equal_nan=True)
+    if same.all() or ours.dtype.kind not in "iuf" or theirs.dtype.kind not in "iuf":
+        return same
+    same = np.isclose(ours, theirs, rtol=1e-6, atol=1e-5, equal_nan=True)
+    if ours.ndim == 1 and len(ours) > 1 and (step := np.diff(ours.astype(float))).all():
+        # On an axis of a few metres' spacing, that precision would let a whole cell pass.
+        same &= ~(abs(ours - theirs.astype(float)) > np.median(abs(step)) / 4)
     return same
 
 
@@ -149,6 +160,19 @@ def _difference_in_coords(first: Source, source: Source, moved: Container[str]) 
             for place in np.flatnonzero(~same_values(ours.values, theirs.values))[:1]:
                 one, other = ours.values.flat[place], theirs.values.flat[place]
                 return f"their grids differ in {name}", one, other
+    return None
+
+
+def _difference_in_mapping(first: Source, source: Source) -> Difference:
+    """The same y and x are other places in another UTM zone, or about another pole."""
+    mappings = [s.stored_extras.get(s.attrs.get("grid_mapping", "")) for s in (first, source)]
+    if mappings[0] is None or mappings[1] is None:
+        return None
+    for name, ours in mappings[0].attrs.items():
+        theirs = mappings[1].attrs.get(name, ours)
+        numbers = not isinstance(ours, str) and not isinstance(theirs, str)
+        if numbers and PLACING.search(name) and not same_values(*np.atleast_1d(ours, theirs)).all():
+            return f"their grid mappings differ in {name}", ours, theirs
     return None
 
 
