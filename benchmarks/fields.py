@@ -33,7 +33,8 @@ class Spec:
     texture: str = ""
     """With "unordered" the modes' cells are shuffled. With "turbulent" there are no modes and no
     noise: every wave varies by itself, with a power that falls as its number to the -8/3.
-    With "cloudy" about 30% of each map is missing."""
+    "rain" is that with its lower half dry and the rest skewed. With "cloudy" about 30% of each
+    map is missing."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -72,8 +73,10 @@ class Spec:
             own = series[start : min(start + step, times.stop)]
             generator = xp.random.default_rng(self.seed * 10**7 + start)
             noise = generator.standard_normal((len(own), land.size), dtype=np.float32)
-            turbulent = self.texture == "turbulent"
+            turbulent = self.texture in ("turbulent", "rain")
             block = self._eddies(noise) if turbulent else own @ patterns + 0.5 * noise
+            if self.texture == "rain":
+                block = (block / block.std()).clip(0) ** 2 - 288
             if self.texture == "cloudy":
                 clouds = generator.standard_normal(own.shape, dtype=np.float32) @ patterns
                 block[clouds > 0.5 * len(patterns) ** 0.5] = np.nan

@@ -21,6 +21,7 @@ class Settings:
     threads: int | None = None
     progress: bool = False
     checkpoint: Path | None = None
+    scratch: Path | None = None
 
 
 _ACTIVE: ContextVar[Settings | None] = ContextVar("gpupca_settings", default=None)
@@ -37,6 +38,7 @@ def options(
     threads: int | None = None,
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    scratch: str | os.PathLike[str] | None = None,
 ) -> Iterator[None]:
     """Set where the jobs inside the block run. What is left out keeps its outer value.
 
@@ -46,6 +48,7 @@ def options(
         threads: CPU threads to use; by default, as many as the job was given.
         progress: report each pass on standard error.
         checkpoint: a folder in which each pass is saved, so that a killed job resumes.
+        scratch: a folder on a local disk for what fits in no memory, so the input is read once.
     """
     changes: dict[str, Any] = {}
     if device is not None:
@@ -56,8 +59,9 @@ def options(
         changes["threads"] = whole_number("threads", threads)
     if progress is not None:
         changes["progress"] = bool(progress)
-    if checkpoint is not None:
-        changes["checkpoint"] = Path(checkpoint).expanduser().absolute()
+    for name, folder in (("checkpoint", checkpoint), ("scratch", scratch)):
+        if folder is not None:
+            changes[name] = Path(folder).expanduser().absolute()
     token = _ACTIVE.set(replace(current(), **changes))
     try:
         yield

@@ -73,6 +73,7 @@ def add_running(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=int, metavar="N", help="default: all that the job was given")
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address or scheduler file")
     add("--checkpoint", metavar="DIR", help="save each pass here, and resume from it")
+    add("--scratch", metavar="DIR", help="keep what fits in no memory here, to read the input once")
     add("-q", "--quiet", action="store_true", help="report no progress")
 
 
@@ -133,7 +134,7 @@ def running(args: argparse.Namespace) -> Iterator[None]:
     """The options and the cluster that `add_running` offers."""
     with ExitStack() as stack:
         settings = args.device, args.memory, args.threads, not args.quiet, args.checkpoint
-        stack.enter_context(gpupca.options(*settings))
+        stack.enter_context(gpupca.options(*settings, args.scratch))
         if args.scheduler:
             from gpupca.engine.executors.clients import connect
 

@@ -15,6 +15,8 @@ class Shape(NamedTuple):
     panels: int = 1
     """About how many there would be, if they are small enough to stay in a CPU's cache."""
     on_gpu: bool = False
+    may_copy: bool = False
+    """Whether the data does not fit, so that a coarse copy of it may be worth keeping."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Demand:
     """The width of a random sketch to start from, if any."""
     rough: bool = False
     """Whether the passes before the last use `Device.rough_products`."""
+    coarse: bool = False
+    """Whether they run on a coarse copy of the matrix."""
 
     def operations(self, values: int) -> float:
         return self.flops * values + self.serial_flops

@@ -14,8 +14,8 @@ class Normal(NamedTuple):
 
     image: Array
     """A Aᴴ Q."""
-    halfway: Array | None = None
-    """Aᴴ Q, if it was to be kept."""
+    halfway: Array = None
+    """Aᴴ Q; None unless it was to be kept."""
 
 
 class Operator(Protocol):
@@ -80,6 +80,9 @@ class SweptOperator(Operator, Protocol):
 
     def on_whole_side(self, by_cell: np.ndarray) -> np.ndarray:
         """The rows of `by_cell` that the solver's vectors have, where the samples are split."""
+
+    def coarse(self) -> "SweptOperator":
+        """The coarse copy, once a demand for one is adopted. Its norm is only near the true one."""
 
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
         """Run `function` on every panel and merge its outputs: one pass.

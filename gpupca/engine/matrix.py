@@ -126,18 +126,21 @@ class Matrix:
         """Free the panels. A later sweep would read them again."""
         self.passes.release()
 
-    def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
+    def sweep(
+        self, function: PanelFunction, *arguments: Any, coarse: bool = False
+    ) -> tuple[Any, ...]:
         """Run function(panel, *arguments) on every panel, and merge its outputs in a fixed order.
 
         Arrays reach the function on the panel's device, and the outputs arrive on `device`. See
-        `contracts.panel` for arguments and outputs that follow the samples or the cells.
+        `contracts.panel` for arguments and outputs that follow the samples or the cells. Solvers
+        may ask for the `coarse` copy that their plan keeps.
         """
         self.passes.fit_steps(until_gaps=bool(self.complete_for))
         self._refuse_gaps()
         for edit in reversed(self.edits):
             arguments = (edit.function, len(edit.arguments), function, *edit.arguments, *arguments)
             function = _on_edited
-        outputs = self.passes.run(function, tuple(map(self._for_panels, arguments)))
+        outputs = self.passes.run(function, tuple(map(self._for_panels, arguments)), coarse)
         self._refuse_gaps()
         totals = {}
         while outputs:
@@ -193,7 +196,8 @@ class Matrix:
 
     def _with_edits(self, price: Pricing) -> Pricing:
         def dearer(shape: Shape) -> list[Demand]:
-            demands = price(shape)
+            # A coarse copy has no mask for an edit to use.
+            demands = price(shape._replace(may_copy=False) if self.edits else shape)
             for edit in self.edits:
                 demands = [edit.cost(demand, shape) for demand in demands]
             return demands

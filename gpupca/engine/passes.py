@@ -16,8 +16,10 @@ from gpupca.contracts.panel import PanelFunction
 from gpupca.engine import progress
 from gpupca.engine.executors.checkpoint import Checkpoint
 from gpupca.engine.executors.clients import executor_for
+from gpupca.engine.guess import guess_from_maps
 from gpupca.engine.merge import Outputs
 from gpupca.engine.panels.report import Report
+from gpupca.engine.panels.runner import SQUARED_NORM
 from gpupca.engine.planning import planner
 from gpupca.engine.planning.capacity import adjusted
 from gpupca.engine.planning.job import CellStatistics, GuessFailed, Job, Task
@@ -37,7 +39,7 @@ PRESENT = "present"
 BRIEF_FLOPS = 2e10
 """Work between the passes that is too little to wake BLAS's threads for."""
 FEW_BATCHES = 3
-"""With no more than this, guessing the land from a first map would cost much of a read."""
+"""With no more than this, guessing the land from a few maps would cost much of a read."""
 
 
 class Passes:
@@ -57,7 +59,8 @@ class Passes:
         self._gaps_move = False
         self.executor = executor_for(field, self.options, stack)
         self.device, self.started = self.executor.device, time.perf_counter()
-        self.capacity, self._share = adjusted(self.executor.capacity), share
+        capacity = replace(self.executor.capacity, has_scratch=bool(self.options.scratch))
+        self.capacity, self._share = adjusted(capacity), share
         stack.callback(self.executor.close)
         stack.enter_context(self.device.active())
         self._blas_threads = stack.enter_context(ExitStack())
@@ -78,6 +81,9 @@ class Passes:
         if self.options.checkpoint:
             how = self.pipeline, self.dtype, self.given, field.infill, field.balance
             self._checkpoint = Checkpoint(self.options.checkpoint, field, *how)
+        self.coarse_squared_norm: float | None = None
+        """Of the coarse copy, where that is swept before the survey is complete."""
+        self._price = thin_products(columns=1, passes=1)
         self._plan: Plan | None = None
         self._job: Job | None = None
 
@@ -85,11 +91,15 @@ class Passes:
     def plan(self) -> Plan:
         """The one that was adopted last, or else one for products with a single vector."""
         if self._plan is None:
-            return self._follow(self.planned(thin_products(columns=1, passes=1)))
+            return self._follow(self.planned(self._price))
         return self._plan
 
     def best_plan(self, price: Pricing) -> Plan | None:
-        return planner.best_plan(self.work, price, self.capacity.part(self._share))
+        capacity = self.capacity.part(self._share)
+        if self._job and self.count and capacity.has_scratch:
+            # The other side would have to read the input again.
+            capacity = replace(capacity, prefers_cells_split=self._job.plan.cells_are_split)
+        return planner.best_plan(self.work, price, capacity)
 
     def planned(self, price: Pricing) -> Plan:
         """The plan that `adopt` would start with. Reads nothing."""
@@ -98,13 +108,15 @@ class Passes:
         raise planner.refusal(self.work, price, self.capacity, self._share)
 
     def adopt(self, price: Pricing) -> Plan:
-        plan = self._follow(self.planned(price))
-        if not plan.cells_are_split and plan.cached < 1 and not self.count:
-            # The pass that fits the steps also finds the land, which leaves more room.
-            self.fit_steps(until_gaps=True)
-            if (present := self.surveyor.for_samples.present) is not None:
-                self.work.present_cells = int(np.count_nonzero(present))
-                self._follow(self.planned(on_side(price, cells_are_split=False)))
+        plan, self._price = self._follow(self.planned(price)), price
+        if not plan.cells_are_split and not self.count:
+            self._guess()
+            if plan.cached < 1:
+                # Without the land there is more room. The pass that fits the steps makes sure.
+                self._plan_for_present_cells()
+                self.fit_steps(until_gaps=True)
+                if not self.capacity.has_scratch:
+                    self._plan_for_present_cells()
         return self.plan
 
     def fit_steps(self, until_gaps: bool = False) -> None:
@@ -122,12 +134,22 @@ class Passes:
         present = None if job.plan.borrow else self.surveyor.for_samples.present
         return job.row_cells if present is None else job.row_cells[present[job.row_cells]]
 
-    def run(self, function: PanelFunction | None, arguments: tuple[Any, ...]) -> Outputs:
+    def run(
+        self, function: PanelFunction | None, arguments: tuple[Any, ...], coarse: bool = False
+    ) -> Outputs:
         """One pass, which also carries on the survey until that is complete."""
         self.count += 1
         plan, surveying = self.plan, not (self.surveyor.survey or self.given)
-        task = Task(self.count, function, arguments, surveying, plan.lanes, plan.cache_bytes)
+        task = Task(
+            self.count, function, arguments, surveying, plan.lanes, plan.cache_bytes, coarse
+        )
+        if coarse and surveying and self.work.only_centres and not plan.cells_are_split:
+            # The copy was made while the mean was fitted. Variances wait for the data itself.
+            unmeasured = self.coarse_squared_norm is None
+            task, surveying = replace(task, surveying=False, measures_norm=unmeasured), False
         outputs = self._resumed_or_run(task)
+        if task.measures_norm:
+            self.coarse_squared_norm = float(outputs.pop(SQUARED_NORM))
         if surveying and plan.cells_are_split:
             self.surveyor.learn_from_cells(Report.take_from(outputs))
         elif surveying:
@@ -139,9 +161,26 @@ class Passes:
         self.executor.close()
         self._job = None
 
+    def _guess(self) -> None:
+        """Where panels of samples wait for a fit, they need not hold the land meanwhile."""
+        many_batches = self.work.rows > FEW_BATCHES * self.plan.batch_length
+        if self.pipeline.regressions and many_batches and not self.given:
+            present, typical, values_read = guess_from_maps(self.work)
+            self.executor.values_read += values_read
+            typical = typical if self.work.only_centres else None
+            self.surveyor.assume_present(present, present is not None, typical)
+
+    def _plan_for_present_cells(self) -> None:
+        present = self.surveyor.for_samples.present
+        count = None if present is None else int(np.count_nonzero(present))
+        if count != self.work.present_cells:
+            self.work.present_cells = count
+            self.release()
+            self._follow(self.planned(on_side(self._price, cells_are_split=False)))
+
     def _follow(self, plan: Plan) -> Plan:
         earlier, self._plan = self._plan, plan
-        if self._job and not plan.can_keep_panels_of(self._job.plan):
+        if self._job and not plan.can_keep_panels_of(self._job.plan, self.capacity.has_scratch):
             self.release()
         # Idle BLAS threads spin and take the cores from the lanes. They also slow down small
         # matrices, which are all that a GPU leaves to the host.
@@ -158,7 +197,8 @@ class Passes:
             field, wanted = self.field, self.given.present if self.given else None
             if not self._gaps_move:
                 field = replace(field, sources=tuple(map(watching_gaps, field.sources)))
-            job = Job(field.sources, self.pipeline, self.dtype, self.plan, wanted, field.infill)
+            cut = field.sources, self.pipeline, self.dtype, self.plan, wanted
+            job = Job(*cut, field.infill, self.options.scratch)
             if not job.batches or not job.batches[0].boxes:
                 raise InputError(f"{field.label}: the mask leaves no cell")
             self.executor.open(job)
@@ -170,7 +210,7 @@ class Passes:
         if checkpoint is None:
             return self._run(task)
         order = None if self.plan.cells_are_split else self.panel_cells()
-        stage = order, task.surveying, sorted(surveyor.for_samples.fitted)
+        stage = order, task.surveying, task.coarse, sorted(surveyor.for_samples.fitted)
         if (path := checkpoint.path(stage, task.function, task.arguments)) is None:
             return self._run(task)
         if (saved := checkpoint.load(path)) is not None:
@@ -186,9 +226,6 @@ class Passes:
 
     def _run(self, task: Task) -> Outputs:
         surveyor, by_cells = self.surveyor, self.plan.cells_are_split
-        first_fit = task.surveying and self.pipeline.regressions and not surveyor.for_samples.fitted
-        if first_fit and not by_cells and len(self._open_job().batches) > FEW_BATCHES:
-            surveyor.assume_present(self.executor.guess_present(), guessed=True)
         title, total = f"pass {task.number}", self.work.rows * self.work.cells
         while True:
             self._open_job()
@@ -204,11 +241,11 @@ class Passes:
             except GuessFailed:
                 surveyor.assume_present(None, guessed=False)
                 self.release()
-                continue
-            except self.device.out_of_memory:
-                # Outside the handler, whose traceback holds on to the memory.
-                pass
-            self._halve_gpu_memory()
+                self._plan_for_present_cells()
+            except self.device.out_of_memory as error:
+                # Its traceback holds on to the memory.
+                error.__traceback__ = error.__cause__ = error.__context__ = None
+                self._halve_gpu_memory()
             task = replace(task, lanes=self.plan.lanes, cache_bytes=self.plan.cache_bytes)
 
     def _halve_gpu_memory(self) -> None:

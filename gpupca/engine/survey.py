@@ -69,8 +69,12 @@ class Surveyor:
     def steps_are_fitted(self) -> bool:
         return self.pipeline.terms_of.keys() - {VARIANCE} <= self.for_samples.fitted.keys()
 
-    def assume_present(self, present: np.ndarray | None, guessed: bool) -> None:
-        self.for_samples = replace(self.for_samples, present=present, guessed=guessed)
+    def assume_present(
+        self, present: np.ndarray | None, guessed: bool, typical: np.ndarray | None = None
+    ) -> None:
+        self.for_samples = replace(
+            self.for_samples, present=present, guessed=guessed, typical=typical
+        )
 
     def learn_from_cells(self, report: Report) -> None:
         """From panels of whole series, which have fitted everything."""

@@ -44,6 +44,13 @@ def combinations(device: Device, weights: np.ndarray, thin: Array) -> Array:
     return rows
 
 
+def transform(device: Device, thin: Array, square: np.ndarray) -> None:
+    """thin @= square, with no large temporary."""
+    on_device = device.put(square, thin.dtype)
+    for rows in device.spans(len(thin), thin[0].nbytes):
+        thin[rows] = thin[rows] @ on_device
+
+
 def project_out(device: Device, block: Array, basis: Sequence[Array]) -> list[Array]:
     """Remove from `block`, in place, its parts in some orthonormal blocks, and return those."""
     parts = []
@@ -67,12 +74,10 @@ def orthonormalize(device: Device, block: Array, basis: Sequence[Array], draw: D
             project_out(device, block, basis)
         lengths, inverse, values, vectors = _of_unit_columns(inner_products(device, block))
         sound = values > floor
-        transform = inverse[:, None] * vectors * (sound / np.sqrt(values.clip(floor)))
+        mixing = inverse[:, None] * vectors * (sound / np.sqrt(values.clip(floor)))
         if sound.all():
-            transform = transform @ adjoint(vectors)
-        transform = device.put(transform, block.dtype)
-        for rows in device.spans(len(block), block[0].nbytes):
-            block[rows] = block[rows] @ transform
+            mixing = mixing @ adjoint(vectors)
+        transform(device, block, mixing)
         if not sound.all():
             count = int((~sound).sum())
             block[:, :count] = device.put(draw(count), block.dtype)

@@ -42,6 +42,9 @@ SKETCH_OVERSAMPLING = 8
 """A sketch that is not this many times wider than the block saves less than its pass costs."""
 SKETCH_FLOPS = 24
 
+FINEST_FOR_A_COPY = 1e-6
+"""A finer tolerance takes so many reads after the copy that it saves none."""
+
 ALS_PASSES = 20
 
 
@@ -114,7 +117,21 @@ def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
         deep = max(FEWEST_BLOCKS, min(MOST_BLOCKS, BASIS_VECTORS // width))
         for depth in (deep, SHALLOW_BLOCKS):
             demands.append(_krylov(shape, modes, Block(width, steps), depth, sketch, rough))
+    if shape.may_copy and problem.tolerance >= FINEST_FOR_A_COPY:
+        demands += [_on_copy(demand, shape) for demand in demands]
     return demands
+
+
+def _on_copy(demand: Demand, shape: Shape) -> Demand:
+    """Its last pass takes the whole block, and is followed by one more on the copy."""
+    passes, block_bytes = demand.passes + 1, demand.block * shape.itemsize
+    return replace(
+        demand,
+        passes=passes,
+        flops=demand.flops * passes / demand.passes,
+        shared_bytes=demand.shared_bytes + block_bytes * shape.split,
+        coarse=True,
+    )
 
 
 def _sketch_width(shape: Shape, block: int) -> int:

@@ -5,6 +5,7 @@ and the eigenpairs of A Aᴴ are taken within all of it (Musco and Musco, NeurIP
 needs about the square root of the passes of power iteration. Once the residuals promise the
 tolerance, `finish` makes the factors and checks them.
 
+Data beyond memory is iterated on as a coarse copy, and `coarse` has the last pass for that.
 `pricing` chooses the block's width, `sketch` may improve the start, and `forecast` has the guesses.
 """
 
@@ -16,8 +17,10 @@ from gpupca.backend import Array
 from gpupca.backend.cpu import widened
 from gpupca.contracts.costs import Demand
 from gpupca.solvers import forecast
+from gpupca.solvers.coarse import finish_after_copy
 from gpupca.solvers.finish import finish
 from gpupca.solvers.lanczos import Lanczos
+from gpupca.solvers.linalg import orthonormalize
 from gpupca.solvers.problem import Factors, Gaps, Problem, padded
 from gpupca.solvers.scaling import Scaled
 from gpupca.solvers.sketch import sketched
@@ -32,6 +35,10 @@ FIRST_STEP_CAUTION = 1e-3
 """One step from a random start says little, so it must promise that much less error."""
 SURPRISE = 30
 """A checked error this many times the expected one is round-off, which no further step removes."""
+MOST_COARSE_STEPS = 16
+"""By then, what has not converged is the copy's own noise."""
+LEAST_GAIN, HOPELESS = 10, 0.1
+"""Unless a read shrinks the error that much, and below this, Lanczos on the data does better."""
 FEW_PASSES = 2
 """Up to this many more are never worth a change of solver."""
 
@@ -63,7 +70,7 @@ class Iteration:
         start = self._start()
         if isinstance(start, Gaps | Unfinished):
             return start
-        self._begin(start, self.demand.rough)
+        self._begin(start, self.demand.rough, self.demand.coarse)
         if self.matrix.operator.has_gaps:
             return Gaps()
         # Rough passes are so fast that looking at the first ones costs more than it could save.
@@ -82,7 +89,7 @@ class Iteration:
         start = matrix.device.put(matrix.draw(width), dtype)
         if not demand.sketch:
             return start
-        sketch = sketched(matrix, start, demand.sketch, problem.seed)
+        sketch = sketched(matrix, start, demand, problem.seed)
         if isinstance(sketch, Gaps):
             return sketch
         count = self._count(sketch.values)
@@ -95,15 +102,15 @@ class Iteration:
                 return Unfinished(problem.modes, math.inf)
         return sketch.vectors.astype(dtype, copy=False)
 
-    def _begin(self, start: Array, rough: bool) -> None:
+    def _begin(self, start: Array, rough: bool = False, coarse: bool = False) -> None:
         """A new Krylov space, and its first pass."""
         matrix = self.matrix
 
         def normal(block: Array) -> Array:
-            return matrix.normal(block, rough=rough).image
+            return matrix.normal(block, rough=rough, coarse=coarse).image
 
         self.lanczos = Lanczos(normal, matrix.device, start, matrix.draw, self.demand.depth)
-        self.rough, self.error = rough, math.inf
+        self.rough, self.coarse, self.error = rough, coarse, math.inf
         self.lanczos.extend()
 
     def _next(self) -> Outcome | None:
@@ -118,9 +125,13 @@ class Iteration:
         expected = self.error * forecast.finishing_factor(lanczos, count, rate, half_step)
         if lanczos.steps == 1 and not self.demand.sketch:
             target *= FIRST_STEP_CAUTION
-        if lanczos.exhausted or expected <= target:
+        ready = lanczos.exhausted or expected <= target
+        if self.coarse and (ready or lanczos.steps >= MOST_COARSE_STEPS):
+            del lanczos
+            return self._check_after_copy(count)
+        if ready:
             return self._check(count, expected)
-        if lanczos.steps >= TELLING_STEPS:
+        if lanczos.steps >= TELLING_STEPS and not self.coarse:
             remaining = forecast.passes_left(expected, target, rate)
             if remaining > FEW_PASSES and not self.worthwhile(remaining):
                 return Unfinished(count, self.error)
@@ -152,9 +163,26 @@ class Iteration:
             # orthogonal to the large modes, so a start from them does not suffer that.
             start = lanczos.vectors(min(lanczos.width, len(lanczos.values)))
             del lanczos
-            self._begin(start, rough=False)
+            self._begin(start)
         else:
             lanczos.extend()
+        return None
+
+    def _check_after_copy(self, count: int) -> Factors | None:
+        """Read the data. If the copy proves too coarse, the iteration goes on without it."""
+        matrix, noise = self.matrix, 0.0
+        beyond = forecast.beyond(self.lanczos, count)
+        vectors = self.lanczos.vectors(min(self.lanczos.width, len(self.lanczos.values)))
+        del self.lanczos
+        previous, gaining = math.inf, True
+        while gaining:
+            refined = finish_after_copy(matrix, self.problem, vectors, beyond, noise)
+            if refined.factors:
+                return refined.factors
+            gaining = refined.error < min(previous / LEAST_GAIN, HOPELESS)
+            previous, noise = refined.error, refined.noise
+            vectors = orthonormalize(matrix.device, refined.vectors, (), matrix.draw)
+        self._begin(vectors)
         return None
 
     def _count(self, values: Array) -> int:

@@ -7,11 +7,12 @@ is a power of two, which changes no digit.
 
 import math
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from gpupca.backend import Array
-from gpupca.contracts.operator import Normal, Operator, can_square, in_range
+from gpupca.contracts.operator import Normal, Operator, SweptOperator, can_square, in_range
 from gpupca.errors import InputError
 
 
@@ -38,23 +39,35 @@ class Scaled:
         self.draw = partial(operator.random, np.random.default_rng(seed))
         self.gain, self.squared_norm = 1.0, math.nan
 
-    def measure(self) -> None:
+    def source(self, coarse: bool) -> SweptOperator:
+        """Only an operator of panels is ever priced with a sketch or a coarse copy."""
+        operator = cast(SweptOperator, self.operator)
+        return operator.coarse() if coarse else operator
+
+    def measure(self, coarse: bool = False) -> None:
         """Learn the norm, and with it the gain."""
-        squares = self.operator.squared_norm()
+        squares = self.source(coarse).squared_norm()
         self.gain = gain_for(squares, self.dtype)
         self.squared_norm = squares * self.gain * self.gain
 
-    def normal(self, block: Array, keep: bool = False, rough: bool = False) -> Normal:
+    def measure_again(self) -> None:
+        """Learn the true norm, after one from a coarse copy."""
+        self.squared_norm = self.operator.squared_norm() * self.gain * self.gain
+
+    def normal(
+        self, block: Array, keep: bool = False, rough: bool = False, coarse: bool = False
+    ) -> Normal:
+        operator = self.source(coarse)
         if math.isnan(self.squared_norm):
-            found = self.operator.normal(block, keep, rough)
-            self.measure()
+            found = operator.normal(block, keep, rough)
+            self.measure(coarse)
             if self.gain == 1:
                 return found
-            if not keep and can_square(self.operator.squared_norm(), self.dtype):
+            if not keep and can_square(operator.squared_norm(), self.dtype):
                 return Normal(found.image * self.gain * self.gain)
         if self.gain == 1:
-            return self.operator.normal(block, keep, rough)
-        image, halfway = self.operator.normal(block * self.gain, keep, rough)
+            return operator.normal(block, keep, rough)
+        image, halfway = operator.normal(block * self.gain, keep, rough)
         return Normal(image * self.gain, halfway)
 
     def gram(self, dtype: np.dtype) -> Array:

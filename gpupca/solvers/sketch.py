@@ -8,13 +8,13 @@ its leading eigenvectors save more than a full one. Every column enters it, so n
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from gpupca.backend import CPU, thin
 from gpupca.backend.cpu import adjoint, widened
-from gpupca.contracts.operator import SweptOperator
+from gpupca.contracts.costs import Demand
 from gpupca.contracts.panel import Into, Panel
 from gpupca.solvers.lanczos import Lanczos
 from gpupca.solvers.problem import Gaps
@@ -43,14 +43,14 @@ class Sketch:
     """The largest eigenvalue that the sketch would show for that share alone, if it is white."""
 
 
-def sketched(matrix: Scaled, start: np.ndarray, width: int, seed: int) -> Sketch | Gaps:
-    """On the host. Only a matrix of many panels is ever priced with a sketch."""
-    operator = cast(SweptOperator, matrix.operator)
+def sketched(matrix: Scaled, start: np.ndarray, demand: Demand, seed: int) -> Sketch | Gaps:
+    """On the host."""
+    operator, width = matrix.source(demand.coarse), demand.sketch
     length = operator.split_length
     rows, (differences, squares) = operator.sweep(_sketch_of_panel, width, length, seed)
     if operator.has_gaps:
         return Gaps()
-    matrix.measure()
+    matrix.measure(demand.coarse)
     rows *= matrix.gain
 
     def normal(block: np.ndarray) -> np.ndarray:

@@ -63,12 +63,6 @@ class Cluster:
         self._send("job", job)
         self._batches = {"": list(range(len(job.batches)))}
 
-    def guess_present(self) -> np.ndarray | None:
-        self._share_out()
-        return self._result(
-            self.client.submit(_guess, next(iter(self._handles.values())), pure=False)
-        )
-
     def run(self, task: Task, known: CellStatistics, tick: Tick) -> Outputs:
         self._share_out()
         inputs = self._send("task", task), self._send("known", known)
@@ -174,12 +168,6 @@ class RunnerHandle:
 
 _runners: "weakref.WeakValueDictionary[tuple[str, str], Runner]" = weakref.WeakValueDictionary()
 _registering = threading.Lock()
-
-
-def _guess(handle: RunnerHandle) -> np.ndarray:
-    runner = handle.runner()
-    with runner.busy, runner.device.active():
-        return runner.guess_present()
 
 
 def _sweep(

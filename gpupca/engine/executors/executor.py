@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Protocol
 
-import numpy as np
-
 from gpupca.backend import Device
 from gpupca.engine.merge import Outputs
 from gpupca.engine.panels.runner import Runner
@@ -24,8 +22,6 @@ class Executor(Protocol):
     def open(self, job: Job) -> None:
         """Forget any panels, and take up this way to cut the data."""
 
-    def guess_present(self) -> np.ndarray | None: ...
-
     def run(self, task: Task, known: CellStatistics, tick: Tick) -> Outputs: ...
 
     def close(self) -> None: ...
@@ -43,9 +39,6 @@ class Threads:
     def open(self, job: Job) -> None:
         self.close()
         self._runner = Runner(job, self.device, self.capacity.threads)
-
-    def guess_present(self) -> np.ndarray | None:
-        return self._runner.guess_present() if self._runner else None
 
     def run(self, task: Task, known: CellStatistics, tick: Tick) -> Outputs:
         runner = self._runner

@@ -102,6 +102,9 @@ class GappyOperator(DenseOperator):
         totals = total_of([sums])
         return tuple(totals[str(position)] for position in range(len(totals)))
 
+    def coarse(self) -> "GappyOperator":
+        return self
+
     def on_whole_side(self, by_cell: np.ndarray) -> np.ndarray:
         return by_cell
 

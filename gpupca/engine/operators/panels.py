@@ -23,10 +23,10 @@ MAPS_OF_A_READ = 8
 class PanelOperator:
     """Implements `contracts.SweptOperator`."""
 
-    def __init__(self, matrix: Matrix) -> None:
+    def __init__(self, matrix: Matrix, on_copy: bool = False) -> None:
         self.matrix, self.device, self.dtype = matrix, matrix.device, matrix.dtype
         self.cheapest, self.adopt = matrix.cheapest, matrix.adopt
-        self.squared_norm = matrix.squared_norm
+        self._on_copy = on_copy
 
     @property
     def cells_are_split(self) -> bool:
@@ -51,10 +51,17 @@ class PanelOperator:
     def has_gaps(self) -> bool:
         return self.matrix.has_gaps
 
+    def squared_norm(self) -> float:
+        rough = self.matrix.passes.coarse_squared_norm
+        return rough if self._on_copy and rough is not None else self.matrix.squared_norm()
+
+    def coarse(self) -> "PanelOperator":
+        return PanelOperator(self.matrix, on_copy=True)
+
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
         if self.cells_are_split:
-            return self.matrix.sweep(function, *arguments)
-        return self.matrix.sweep(_on_transposed, function, *arguments)
+            return self.matrix.sweep(function, *arguments, coarse=self._on_copy)
+        return self.matrix.sweep(_on_transposed, function, *arguments, coarse=self._on_copy)
 
     def normal(self, block: Array, keep: bool = False, rough: bool = False) -> Normal:
         # The order in memory that BLAS multiplies fastest with these panels.
@@ -81,7 +88,8 @@ class PanelOperator:
             weights = self.on_whole_side(weights)
             vectors *= (weights / (weights.max() or 1)).clip(LEAST_WEIGHT)[:, None].astype(real)
         cheap = MAPS_OF_A_READ * count * passes.work.chunk_rows <= passes.work.rows
-        if cheap and passes.work.rows < self.size and passes.plan.cached < 1 and not passes.given:
+        rereads = passes.plan.cached < 1 and not passes.plan.per_byte and not passes.options.scratch
+        if cheap and rereads and passes.work.rows < self.size and not passes.given:
             self._add_maps(vectors, generator)
         return vectors
 

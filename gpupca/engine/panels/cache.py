@@ -1,14 +1,22 @@
-"""Batches that stay in memory between passes: on the device first, then on the host."""
+"""What is kept of each batch between passes.
+
+Its panels stay on the device, or else on the host behind a GPU, or else in the scratch file. Under
+a plan for coarse copies, those stay on the device in their place.
+"""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
 from gpupca.backend import Array
 from gpupca.engine.merge import Place
+from gpupca.engine.panels.coarse import CoarseValues
 from gpupca.engine.panels.lanes import Lane
+from gpupca.engine.panels.scratch_file import OnDisk, ScratchFile
 from gpupca.field.working import WorkingPanel
 
 
@@ -29,7 +37,6 @@ class CachedPanel:
     """Known once the steps are done."""
     packed_mask: Array | None = None
     """`panel.observed` between passes, at an eighth of the size."""
-    on_host: bool = False
 
     def pack_mask(self) -> None:
         """Keep only what the next pass needs."""
@@ -41,30 +48,66 @@ class CachedPanel:
             panel.observed = None
 
     def on_device(self, lane: Lane) -> "CachedPanel":
-        """Itself with its mask unpacked, or such a copy if it is kept on the host."""
-        cached, device = self, self.panel.device
-        if self.on_host:
-            stored = self.panel.values
-            values = lane.scratch("batch", stored.shape, stored.dtype)
-            step = max(1, device.box_bytes // stored[:1].nbytes)
-            for start in range(0, len(stored), step):
-                device.wait()
-                rows = slice(start, start + step)
-                values[rows] = device.send(stored[rows], lane.staging, lane.scratch)
-            mask = None if self.packed_mask is None else device.put(self.packed_mask)
-            panel = replace(self.panel, values=values)
-            cached = replace(self, panel=panel, packed_mask=mask, on_host=False)
-        if cached.packed_mask is not None:
-            values = cached.panel.values
-            unpacked = device.xp.unpackbits(cached.packed_mask)[: values.size]
-            cached.panel.observed = unpacked.view(np.bool_).reshape(values.shape)
-        return cached
+        """Ready to be worked on."""
+        if self.packed_mask is not None:
+            values = self.panel.values
+            unpacked = self.panel.device.xp.unpackbits(self.packed_mask)[: values.size]
+            self.panel.observed = unpacked.view(np.bool_).reshape(values.shape)
+        return self
 
-    def to_host(self) -> "CachedPanel":
-        get = self.panel.device.get
-        panel = replace(self.panel, values=get(self.panel.values))
-        mask = None if self.packed_mask is None else get(self.packed_mask)
-        return replace(self, panel=panel, packed_mask=mask, on_host=True)
+
+class StoredPanel:
+    """A panel whose large arrays are on the host or on disk. Each pass works on a copy of it."""
+
+    def __init__(self, cached: CachedPanel, file: ScratchFile | None) -> None:
+        panel, self._file = cached.panel, file
+        self._arrays = [
+            self._store(a, cached) for a in (panel.values, panel.offset, cached.packed_mask)
+        ]
+        self._rest = replace(
+            cached, panel=replace(panel, values=None, offset=None), packed_mask=None
+        )
+
+    def on_device(self, lane: Lane) -> CachedPanel:
+        device, (stored, offset, mask) = self._rest.panel.device, self._arrays
+        values = lane.scratch("batch", stored.shape, stored.dtype)
+        if self._file and not device.is_gpu:
+            self._file.read(stored, values)
+        else:
+            self._send(stored, values, lane)
+        panel = replace(self._rest.panel, values=values, offset=self._small(offset))
+        return replace(self._rest, panel=panel, packed_mask=self._small(mask)).on_device(lane)
+
+    def _store(self, array: Array | None, cached: CachedPanel) -> Any:
+        if array is None:
+            return None
+        on_host = cached.panel.device.get(array)
+        return self._file.write(on_host) if self._file else on_host
+
+    def _send(self, stored: Any, values: Array, lane: Lane) -> None:
+        """A box at a time, through the lane's pinned buffer."""
+        device = self._rest.panel.device
+        step = max(1, device.box_bytes // values[:1].nbytes)
+        for start in range(0, len(values), step):
+            device.wait()
+            rows = values[start : start + step]
+            if self._file:
+                box = self._file.read(stored, lane.staging("box", rows.shape, rows.dtype), start)
+            else:
+                box = stored[start : start + step]
+            rows[...] = device.send(box, lane.staging, lane.scratch)
+
+    def _small(self, stored: OnDisk | np.ndarray | None) -> Array | None:
+        if self._file and isinstance(stored, OnDisk):
+            stored = self._file.read(stored, np.empty(stored.shape, stored.dtype))
+        return None if stored is None else self._rest.panel.device.put(stored)
+
+
+@dataclass
+class CoarsePanel:
+    values: CoarseValues
+    rest: CachedPanel
+    """All but the values. It is READY, or it lacks only its mean and its scale."""
 
 
 class Cache:
@@ -72,7 +115,9 @@ class Cache:
 
     def __init__(self, host_bytes: int) -> None:
         self.device_bytes, self.host_bytes = 0, host_bytes
-        self.batches: dict[int, list[CachedPanel]] = {}
+        self.batches: dict[int, list[Any]] = {}
+        """Of CachedPanel, or of StoredPanel."""
+        self.copies: dict[int, list[CoarsePanel]] = {}
         self._reserved: dict[int, tuple[bool, int]] = {}
         self._used = {False: 0, True: 0}
         self._lock = threading.Lock()
@@ -87,10 +132,28 @@ class Cache:
             self._used[on_host] += size
             return True
 
+    def shrink_to(self, size: int, file: ScratchFile | None) -> None:
+        """Move the last batches on the device to the file, where a new plan leaves less room."""
+        self.device_bytes = size
+        for batch in sorted(self.batches, reverse=True):
+            if not file or self._used[False] <= size:
+                break
+            if batch in self._reserved and not self._reserved[batch][0]:
+                panels = self.batches[batch]
+                self.drop(batch)
+                self.spill(batch, panels, file)
+
+    def spill(self, batch: int, panels: list[CachedPanel], file: ScratchFile) -> None:
+        """A full disk only costs reads."""
+        if not file.is_full:
+            with suppress(OSError):
+                self.batches[batch] = [StoredPanel(cached, file) for cached in panels]
+
     def drop(self, batch: int) -> None:
         with self._lock:
             self._release(batch)
             self.batches.pop(batch, None)
+            self.copies.pop(batch, None)
 
     def clear(self) -> None:
         for batch in {*self._reserved, *self.batches}:

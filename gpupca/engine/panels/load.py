@@ -59,14 +59,6 @@ class Loader:
             return self._load_columns(batch, known.present, allocate, each)
         return self._load_columns(batch, np.ones(self.job.cell_count, bool), allocate, each)
 
-    def guess_present(self, lane: Lane) -> np.ndarray:
-        """The cells that hold data at the first time."""
-        present = np.zeros(self.job.cell_count, bool)
-        for box in self.job.batches[0].boxes:
-            times = self.job.time_boxes(box, slice(0, 1))[0]
-            present[box.cells] = self._present(box, times, self._read(box, times, lane))
-        return present
-
     def prefetch(self, batch: Batch) -> None:
         for box in batch.boxes:
             source = self.job.sources[box.variable]

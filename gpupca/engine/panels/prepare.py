@@ -6,14 +6,16 @@ A panel of whole series goes all the way at once. A panel of samples stays IN_ST
 moments, until a later pass brings the coefficients that all panels together determine.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from gpupca.backend import Array
+from gpupca.backend.cpu import Scratch, widened
 from gpupca.contracts.panel import ByCell, Into
 from gpupca.engine.merge import Place, compact
-from gpupca.engine.panels.cache import CachedPanel, State
+from gpupca.engine.panels.cache import CachedPanel, CoarsePanel, State
 from gpupca.engine.panels.report import Report
 from gpupca.engine.planning.job import CellStatistics, Job, Task
 from gpupca.errors import InputError
@@ -56,10 +58,37 @@ class Preparer:
             cached.state = State.READY
         return report
 
+    def can_copy(self, cached: CachedPanel) -> bool:
+        """Whether a coarse copy could be finished later, and would spend its bits on the signal."""
+        without_gaps = cached.packed_mask is None
+        return without_gaps and (cached.state == State.READY or self.known.typical is not None)
+
+    def from_copy(self, copy: CoarsePanel, scratch: Scratch) -> CachedPanel:
+        """A READY panel, for one visit."""
+        rest, shift, scale = copy.rest, None, None
+        if rest.state != State.READY:
+
+            def make() -> tuple[Array, Array | None]:
+                means: Array = sum(
+                    self.known.fitted[op.name][0] for op in self.pipeline.regressions
+                )
+                mean: Array = self._of_cells(rest.panel, "all means", means)
+                scale = self._of_cells(rest.panel, "scale", self.known.scale)
+                shift = (rest.panel.offset - mean).astype(self.job.dtype)
+                return shift, None if scale is None else scale.astype(self.constants.real)
+
+            shift, scale = self.constants.shared("after the copy", make)
+            rest.place = rest.place or self._place(rest.panel)
+        panel = replace(rest.panel, values=copy.values.decoded(scratch, shift, scale))
+        panel.zero_missing()
+        return CachedPanel(panel, State.READY, rest.place)
+
     def _mark_gaps(self, panel: WorkingPanel) -> None:
         """Replace NaN by zero and note where it was, then put in any estimates."""
         centred = bool(self.pipeline.regressions)
-        if centred:
+        if self.known.typical is not None:
+            self._shift_by_typical(panel)
+        elif centred:
             panel.shift()
         # Any sum shows NaN, so this takes the one that the steps need next.
         sums = panel.column_sums() if centred else panel.column_squares()
@@ -72,9 +101,21 @@ class Preparer:
         panel.simplify_observed()
         if self.job.infill:
             self.job.infill.apply(panel)
-        if centred and not complete and panel.values.size:
+        if centred and not complete and self.known.typical is None and panel.values.size:
             # A cell whose first value is missing has not lost its mean yet.
             panel.shift()
+
+    def _shift_by_typical(self, panel: WorkingPanel) -> None:
+        """As `panel.shift`, but alike in all panels, which then share their offset."""
+
+        def make() -> tuple[Array, Array]:
+            assert self.known.typical is not None
+            base = 0 if panel.offset is None else panel.offset
+            shift = (self.device.put(self.known.typical[panel.cells]) - base).astype(self.job.dtype)
+            return shift, shift.astype(widened(shift.dtype)) + base
+
+        shift, panel.offset = self.constants.shared("typical", make)
+        self.device.by_column(self.device.xp.subtract, panel.writable(), shift)
 
     def _drop_empty_cells(self, panel: WorkingPanel) -> None:
         """Those that a pass has found since the panel was loaded."""

@@ -3,22 +3,25 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from gpupca.backend import Array, Device
 from gpupca.contracts.panel import AlongSplit, Panel
 from gpupca.engine.merge import Outputs, Place, Placed, total_of
-from gpupca.engine.panels.cache import Cache, CachedPanel, State
+from gpupca.engine.panels.cache import Cache, CachedPanel, CoarsePanel, State, StoredPanel
+from gpupca.engine.panels.coarse import CoarseValues
 from gpupca.engine.panels.lanes import Lane, Lanes
 from gpupca.engine.panels.load import Each, Loader
 from gpupca.engine.panels.prepare import Preparer
+from gpupca.engine.panels.scratch_file import ScratchFile
 from gpupca.engine.planning.estimate import GPU_BUSY_LANES, with_mask
 from gpupca.engine.planning.job import CellStatistics, Job, Task
+from gpupca.engine.planning.plan import coarse_bytes
 from gpupca.field.working import DeviceConstants
 
+SQUARED_NORM = "squared norm"
 LOADING_SHARE = 0.8
 """Of a pass's time, for its progress bar."""
 
@@ -35,12 +38,14 @@ class Runner:
         self._last_pass: dict[int, int] = {}
         self._counting = threading.Lock()
         self._start_afresh()
+        self.file = ScratchFile(job.scratch) if job.scratch else None
 
     def run(
         self, task: Task, known: CellStatistics, batches: Sequence[int]
     ) -> tuple[Outputs, Placed]:
         """The merged outputs of the function and of the survey."""
-        self.cache.device_bytes, self.values_read = task.cache_bytes, 0
+        self.values_read = 0
+        self.cache.shrink_to(task.cache_bytes, self.file)
         for batch in batches:
             if task.surveying and self._last_pass.get(batch) == task.number:
                 # A cluster is repeating this pass, and a prepared panel has nothing to report.
@@ -53,16 +58,12 @@ class Runner:
             self.cache.clear()
             raise
 
-    def guess_present(self) -> np.ndarray:
-        found: list[np.ndarray] = []
-        lanes = Lanes(1, self.device, self.threads, self.stop)
-        lanes.each([None], lambda _, lane: found.append(self.loader.guess_present(lane)))
-        return found[0]
-
     def close(self) -> None:
         self.cache.clear()
         self._start_afresh()
         self.device.release()
+        if self.file:
+            self.file.close()
 
     def _start_afresh(self) -> None:
         self.constants = DeviceConstants(self.device, self.job.dtype)
@@ -82,11 +83,14 @@ class _Pass:
         self.job, self.device, self.cache = runner.job, runner.device, runner.cache
         self.preparer = Preparer(self.job, runner.constants, task, known)
         self.arguments = [self._on_device(argument) for argument in task.arguments]
-        self.cached = [panel for batch in batches for panel in self.cache.batches.get(batch, ())]
-        self.absent = [batch for batch in batches if batch not in self.cache.batches]
+        self.kept: dict[int, list[Any]] = self.cache.batches
+        if task.coarse and not task.surveying:
+            self.kept = self.cache.copies
+        self.cached = [panel for batch in batches for panel in self.kept.get(batch, ())]
+        self.absent = [batch for batch in batches if batch not in self.kept]
         # Panels that are all on a GPU are queued by this thread alone, which then never waits.
         moves_data = bool(self.absent) and not self.job.plan.borrow
-        moves_data |= any(panel.on_host for panel in self.cached)
+        moves_data |= any(isinstance(panel, StoredPanel) for panel in self.cached)
         inline = self.device.is_gpu and not moves_data
         count = 1 if inline else task.lanes
         self.lanes = Lanes(count, self.device, runner.threads, runner.stop, inline)
@@ -123,8 +127,8 @@ class _Pass:
             for item in items:
                 work(item, lane)
 
-        if batch in self.cache.batches:
-            each(self.cache.batches[batch], partial(self._visit, 1))
+        if batch in self.kept:
+            each(self.kept[batch], partial(self._visit, 1))
         else:
             self._load(batch, followers.get(batch), each, lane)
 
@@ -136,7 +140,7 @@ class _Pass:
         def allocate(count: int) -> Array:
             nonlocal stays
             size = with_mask(count * job.dtype.itemsize)
-            stays = not job.pipeline.resamples and cache.reserve(batch, size)
+            stays = not (job.pipeline.resamples or job.plan.per_byte) and cache.reserve(batch, size)
             if stays:
                 return self.device.xp.empty(count, job.dtype)
             return lane.scratch("batch", (count,), job.dtype)
@@ -146,17 +150,50 @@ class _Pass:
             loader.prefetch(job.batches[follower])
         each(panels, partial(self._visit, 1 - LOADING_SHARE))
         panels = [cached for cached in panels if cached.panel.values.size]
+        if job.plan.per_byte:
+            self._copy(batch, panels, each)
+        elif stays:
+            cache.batches[batch] = panels
+        else:
+            self._keep(batch, panels)
+
+    def _keep(self, batch: int, panels: list[CachedPanel]) -> None:
+        """Find room for panels that were loaded into a lane's own buffer."""
+        cache, file = self.cache, self.runner.file
         size = with_mask(sum(cached.panel.values.nbytes for cached in panels))
         finished = all(cached.state > State.IN_STEPS for cached in panels)
-        # Resampling leaves the scratch memory for new, smaller arrays.
-        if stays or (finished and job.pipeline.resamples and cache.reserve(batch, size)):
+        # Resampling leaves that buffer for new, smaller arrays.
+        if finished and self.job.pipeline.resamples and cache.reserve(batch, size):
             cache.batches[batch] = panels
-        elif finished and cache.host_bytes and cache.reserve(batch, size, on_host=True):
-            cache.batches[batch] = [cached.to_host() for cached in panels]
+        elif cache.host_bytes and cache.reserve(batch, size, on_host=True):
+            cache.batches[batch] = [StoredPanel(cached, None) for cached in panels]
+        elif file and self.job.plan.passes > 1:
+            cache.spill(batch, panels, file)
 
-    def _visit(self, share_of_work: float, stored: CachedPanel, lane: Lane) -> None:
+    def _copy(self, batch: int, panels: list[CachedPanel], each: Each) -> None:
+        constants, per_byte = self.runner.constants, self.job.plan.per_byte
+        if batch in self.cache.copies or not all(map(self.preparer.can_copy, panels)):
+            return
+        size = sum(cached.panel.values.nbytes for cached in panels)
+        if not self.cache.reserve(batch, coarse_bytes(size, constants.real.itemsize, per_byte)):
+            return
+        copies: dict[int, CoarsePanel] = {}
+
+        def copy(number: int, lane: Lane) -> None:
+            cached = panels[number]
+            panel, seed = cached.panel, int(cached.panel.rows[0] + cached.panel.cells[0])
+            values = CoarseValues(constants, panel.values, per_byte, seed, lane.scratch)
+            copies[number] = CoarsePanel(values, replace(cached, panel=replace(panel, values=None)))
+
+        each(range(len(panels)), copy)
+        self.cache.copies[batch] = [copies[number] for number in sorted(copies)]
+
+    def _visit(self, share_of_work: float, kept: Any, lane: Lane) -> None:
         lane.check()
-        cached = stored.on_device(lane)
+        if isinstance(kept, CoarsePanel):
+            cached = self.preparer.from_copy(kept, lane.scratch)
+        else:
+            cached = kept.on_device(lane)
         panel, size = cached.panel, cached.panel.values.size
         with self.computing:
             if cached.state != State.READY:
@@ -166,6 +203,9 @@ class _Pass:
                 shown = Panel(self.device, panel.values, panel.observed, panel.rows, panel.cells)
                 arguments = (_own_part(argument, cached.place) for argument in self.arguments)
                 lane.sums.add(enumerate(self.task.function(shown, *arguments)), cached.place)
+            if self.task.measures_norm and cached.place:
+                squares = self.device.column_squares(panel.values).sum()
+                lane.sums.add([(SQUARED_NORM, squares)], None)
             cached.pack_mask()
             if len(self.lanes.all) > 1:
                 self.device.wait()

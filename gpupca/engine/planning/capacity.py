@@ -39,6 +39,7 @@ class Capacity:
     workers: int = 1
     """How many such processes share the job."""
     may_borrow: bool = True
+    has_scratch: bool = False
     cache_limit: int = UNLIMITED
     host_cache_limit: int = UNLIMITED
     prefers_cells_split: bool | None = None

@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from gpupca.contracts.costs import Demand
 from gpupca.engine.planning.capacity import Capacity
-from gpupca.engine.planning.plan import Plan
+from gpupca.engine.planning.plan import COARSE_LEVELS, Plan, coarse_bytes
 from gpupca.engine.planning.workload import Workload
 
 # Rough rates. Only their ratios matter, and only to choose between plans.
@@ -15,6 +18,12 @@ GPU_SMALL_FLOPS = GPU_FLOPS / 20
 """Of the small problems between the passes."""
 HALF_SPEED_PANEL = 12
 """A panel this narrow is multiplied at half the rate."""
+STORAGE_RATE = 5e8
+"""Bytes a second. Data that does not fit in a job's memory is seldom in the system's cache."""
+DECODING_SECONDS = 2e-10
+"""For each byte that a coarse copy stands for, on a CPU."""
+READS_AFTER_COPY = {1: 1, 2: 1, 3: 1.3, 4: 2}
+"""How many it usually takes, by the values in a byte."""
 SEEK_SECONDS = 5e-5
 PREPARING_SECONDS = 3e-10
 """For each byte, on a CPU."""
@@ -42,6 +51,17 @@ GPU_BUSY_LANES = 2
 def with_mask(size: int) -> int:
     """A cached panel may keep a bit for each value of four bytes."""
     return size * 33 // 32
+
+
+class Cached(NamedTuple):
+    """What the cache has room for and will hold, in bytes, and what share of the data that is."""
+
+    room: int
+    on_device: int
+    share: float
+    per_byte: int = 0
+    host_room: int = 0
+    on_host: int = 0
 
 
 @dataclass
@@ -83,16 +103,11 @@ class Cut:
         batches = math.ceil(self.share / batch)
         if self.together and batches >= FEW_BATCHES_FOR_A_LANE * self.lanes:
             return None
-        cache = min(spare - loading, capacity.cache_limit) if self.passes > 1 else 0
-        on_device, host_cache = min(self.prepared_bytes, cache), 0
-        peak = host + loading + on_device
-        if capacity.on_gpu:
-            if cache < self.prepared_bytes and not self.work.in_memory:
-                host_cache = min(capacity.budget - host, capacity.host_cache_limit)
-            peak = host + min(host_cache, self.prepared_bytes - on_device)
-        cached = self._cached_share(cache + host_cache, batches)
-        panel, reads = min(self.panel, batch), self._reads(batch, cached)
+        cache = self._cache(spare - loading, capacity.budget - host, batches)
+        panel, reads = min(self.panel, batch), self._reads(batch, cache)
         seconds = reads * self._reading_seconds(batch, box) + self._computing_seconds(panel)
+        seconds += self._rereading_seconds(reads, cache)
+        peak = host + (cache.on_host if capacity.on_gpu else loading + cache.on_device)
         return Plan(
             demand=self.demand,
             cells_are_split=self.cells_are_split,
@@ -105,9 +120,10 @@ class Cut:
             lanes=self.lanes,
             together=self.together,
             borrow=self.borrow,
-            cache_bytes=cache,
-            host_cache_bytes=host_cache,
-            cached=cached,
+            cache_bytes=cache.room,
+            host_cache_bytes=cache.host_room,
+            cached=0 if cache.per_byte else cache.share,
+            per_byte=cache.per_byte,
             passes=self.passes,
             reads=reads,
             peak_bytes=peak,
@@ -129,7 +145,7 @@ class Cut:
         """The batch's length, or 0 if none fits, and the bytes that loading takes meanwhile."""
         fits = self.prepared_bytes <= min(spare, self.capacity.cache_limit)
         loads_into_cache = fits and self.passes > 1 and not self.work.pipeline.resamples
-        if self.borrow or loads_into_cache:
+        if self.borrow or (loads_into_cache and not self.demand.coarse):
             return batch, 0
         line = self.line_bytes if self.together else self.lanes * self.line_bytes
         if batch * line > spare:
@@ -139,19 +155,45 @@ class Cut:
                 return 0, 0
         return batch, batch * line
 
-    def _cached_share(self, room: int, batches: int) -> float:
-        if room >= self.prepared_bytes:
-            return 1.0
-        whole_batches = room // max(1, self.prepared_bytes // batches)
-        return min(whole_batches / batches, 0.99)
+    def _cache(self, spare: int, host_spare: int, batches: int) -> Cached:
+        capacity, size = self.capacity, self.prepared_bytes
+        room = min(spare, capacity.cache_limit) if self.passes > 1 else 0
+        if self.demand.coarse:
+            real = np.finfo(self.work.dtype).dtype.itemsize
+            sizes = {n: coarse_bytes(size, real, n) for n in COARSE_LEVELS}
+            per_byte = next((n for n in sizes if sizes[n] <= room), max(sizes))
+            size = sizes[per_byte]
+            return Cached(room, min(size, room), _share(room, size, batches), per_byte)
+        on_device, host_room = min(size, room), 0
+        if capacity.on_gpu and room < size and not self.work.in_memory:
+            host_room = min(host_spare, capacity.host_cache_limit)
+        share = _share(room + host_room, size, batches)
+        return Cached(room, on_device, share, 0, host_room, min(host_room, size - on_device))
 
-    def _reads(self, batch: int, cached: float) -> float:
-        work, first_reads = self.work, 1
-        if work.pipeline.resamples and not self.cells_are_split and not work.fixed:
+    def _reads(self, batch: int, cache: Cached) -> float:
+        work, full_reads = self.work, 1.0
+        waits_for_fit = not self.cells_are_split and not work.fixed
+        if cache.per_byte:
+            full_reads += work.extra_passes(self.cells_are_split)
+            # A copy can be made before the mean is known.
+            full_reads += READS_AFTER_COPY[cache.per_byte] - (waits_for_fit and work.only_centres)
+        elif waits_for_fit and work.pipeline.resamples:
             # Panels that wait for their fit are not yet small enough for the cache.
-            first_reads = 2
-        reads = first_reads + (self.passes - first_reads) * (1 - cached)
+            full_reads = 2
+        reads = full_reads + max(0, self.passes - full_reads) * (1 - cache.share)
+        if self.capacity.has_scratch:
+            reads = 1
         return reads if work.seekable else reads * math.ceil(self.chunk / batch)
+
+    def _rereading_seconds(self, reads: float, cache: Cached) -> float:
+        """What it costs beyond the rest that the data does not stay in memory."""
+        size = self.share * self.line_bytes
+        seconds = 0 if self.work.in_memory else (reads - 1) * size / STORAGE_RATE
+        if self.capacity.has_scratch:
+            seconds += self.passes * (1 - cache.share) * size * PREPARING_SECONDS
+        if cache.per_byte and not self.capacity.on_gpu:
+            seconds += self.passes * cache.share * size * DECODING_SECONDS / self.lanes
+        return seconds
 
     def _box_bytes(self, batch: int) -> int:
         work = self.work
@@ -169,6 +211,9 @@ class Cut:
         if not self.borrow:
             host += lanes * (box + int(CHUNK_COPIES * work.chunk_bytes))
             computing += lanes * BOX_COPIES * box
+        if self.together and (self.demand.coarse or capacity.has_scratch):
+            # Each lane brings back a panel of its own.
+            computing += lanes * self.panel * self.line_bytes
         if capacity.gpu_bytes is None:
             return host + computing, capacity.budget - host - computing
         # Each lane's second pinned buffer, and the factors as they come back.
@@ -216,3 +261,10 @@ class Cut:
         rate *= panel / (panel + HALF_SPEED_PANEL)
         values = self.share * self.line_bytes / item * work.pipeline.rows / work.rows
         return self.demand.flops * values / rate + self.demand.serial_flops / small_rate
+
+
+def _share(room: int, size: int, batches: int) -> float:
+    """Of `size` bytes in that many batches, the part that fits in the room."""
+    if room >= size:
+        return 1.0
+    return min(room // max(1, size // batches) / batches, 0.99)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Job:
     wanted_cells: np.ndarray | None
     """Given with coefficients from an earlier fit, which no sweep then changes."""
     infill: Infill | None = None
+    scratch: Path | None = None
 
     @property
     def panels_fit_themselves(self) -> bool:
@@ -96,6 +98,8 @@ class CellStatistics:
     """Whether `present` comes from a few maps only, and must be checked."""
     scale: np.ndarray | None = None
     """What panels are multiplied by. In the survey, panels that fit themselves add to it."""
+    typical: np.ndarray | None = None
+    """A guess at the means, for panels of samples to lose while they wait for the true ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +113,9 @@ class Task:
     """Whether the pass reports what it fits and measures."""
     lanes: int
     cache_bytes: int
+    coarse: bool = False
+    """Whether a batch's coarse copy may stand for it."""
+    measures_norm: bool = False
 
 
 class GuessFailed(Exception):

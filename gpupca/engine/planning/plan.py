@@ -4,6 +4,16 @@ from dataclasses import dataclass
 
 from gpupca.contracts.costs import Demand
 
+COARSE_LEVELS = {1: 256, 2: 16, 3: 6, 4: 4}
+"""For each count of values in a byte of a coarse copy, the levels that each can take."""
+COARSE_RUN = 128
+"""How many neighbouring values share their least level and their step."""
+
+
+def coarse_bytes(size: int, itemsize: int, per_byte: int) -> int:
+    """Of the copy of `size` bytes of real numbers."""
+    return size // itemsize // per_byte + 2 * size // COARSE_RUN
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -24,14 +34,16 @@ class Plan:
     """A second cache, behind a GPU's."""
     cached: float
     """The share of the data that stays in memory between passes."""
+    per_byte: int
+    """If not 0, the cache holds only coarse copies, with that many values in a byte."""
     passes: int
     reads: float
     """How often the input is read."""
     peak_bytes: int
     seconds: float
 
-    def can_keep_panels_of(self, earlier: "Plan") -> bool:
+    def can_keep_panels_of(self, earlier: "Plan", has_scratch: bool) -> bool:
         same_cut = earlier.cells_are_split == self.cells_are_split
         # Much longer panels would need larger temporaries than this plan allows for.
         short_enough = earlier.panel_length <= 2 * self.panel_length
-        return same_cut and short_enough and earlier.cached == self.cached == 1
+        return same_cut and short_enough and (has_scratch or earlier.cached == self.cached == 1)

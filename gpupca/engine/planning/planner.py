@@ -90,7 +90,12 @@ def _shape(work: Workload, capacity: Capacity, cells_are_split: bool) -> Shape:
     panels = 1
     if not capacity.on_gpu:
         panels += min(work.data_bytes // capacity.panel_bytes, split // FEWEST_LINES)
-    return Shape(whole, split, work.dtype.itemsize, cells_are_split, panels, capacity.on_gpu)
+    room = capacity.gpu_bytes or capacity.budget - capacity.fixed_bytes
+    fits_easily = 2 * work.data_bytes / capacity.workers < min(room, capacity.cache_limit)
+    at_hand = work.in_memory and work.on_gpu == capacity.on_gpu
+    may_copy = not (fits_easily or at_hand or capacity.has_scratch)
+    item = work.dtype.itemsize
+    return Shape(whole, split, item, cells_are_split, panels, capacity.on_gpu, may_copy)
 
 
 def _plans(

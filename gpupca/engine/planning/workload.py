@@ -8,6 +8,7 @@ import numpy as np
 from gpupca.engine.planning.layout import chunk_lengths
 from gpupca.engine.planning.plan import Plan
 from gpupca.field.field import Field
+from gpupca.field.operations.fitted import STANDARDIZING, VARIANCE
 from gpupca.field.pipeline import Pipeline
 from gpupca.sources.source import Source
 
@@ -32,6 +33,13 @@ class Workload:
         """Whether the caller's array is the matrix itself, so that panels can be views of it."""
         untouched = self.pipeline.changes_nothing and not self.fixed and len(self.sources) == 1
         return self.in_memory and untouched and self.sources[0].is_plain_matrix(self.dtype)
+
+    @property
+    def only_centres(self) -> bool:
+        """Whether all that the steps do is to take away a mean, and perhaps to scale."""
+        names = [op.fitted.name if op.fitted else "" for op in self.pipeline.operations]
+        means = [name for name in names if name.startswith("mean")]
+        return bool(means) and set(names) <= {*means, STANDARDIZING, VARIANCE}
 
     def without_empty_cells(self) -> "Workload":
         """Panels of samples never hold them. Panels of cells may, until they are looked at."""

@@ -1,0 +1,88 @@
+"""The last pass, for vectors that were found on a coarse copy à = A + E.
+
+Such vectors Q carry the noise of E. Most of it lies where A is small or 0, so it inflates their
+residuals and hardly touches the factors that one pass over A makes from them: the orthonormal S
+that spans Aᴴ Q, and W Σ = A S. What counts is the residual of those, (I - S Sᴴ) Aᴴ W. Since Aᴴ Q
+lies within S, that equals (I - S Sᴴ) Aᴴ D for the small D = W - Q Qᴴ W, and the copy gives it
+without another read. It adds Eᴴ D, which is independent of the true residual and so lengthens it.
+The size that this has by chance is added once more, so that the estimate stays an upper bound.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupca.backend import Array
+from gpupca.backend.cpu import adjoint
+from gpupca.solvers import accuracy
+from gpupca.solvers.linalg import (
+    combinations,
+    inner_products,
+    project_out,
+    reciprocal,
+    singular_pairs,
+    transform,
+    without_round_off,
+)
+from gpupca.solvers.problem import Factors, Problem
+from gpupca.solvers.scaling import Scaled
+
+
+class Refined(NamedTuple):
+    factors: Factors | None
+    """None if they are not accurate enough."""
+    vectors: Array
+    """Better ones, by two more products with A Aᴴ; not orthonormal."""
+    error: float
+    noise: float
+    """The size of E times a unit vector."""
+
+
+def finish_after_copy(
+    matrix: Scaled, problem: Problem, vectors: Array, beyond: float, noise: float
+) -> Refined:
+    """Consumes the orthonormal `vectors`. `noise` is what an earlier try has found, or 0."""
+    device, dtype = matrix.device, matrix.dtype
+    image, split = matrix.normal(vectors, keep=True)
+    matrix.measure_again()
+    image = image.astype(vectors.dtype, copy=False)
+    singular, rotation = singular_pairs(inner_products(device, split))
+    to_split = rotation * reciprocal(singular, dtype)
+    whole = image @ device.put(to_split, vectors.dtype)
+    singular, turn = singular_pairs(inner_products(device, whole))
+    inverse = reciprocal(singular, dtype)
+    transform(device, whole, turn * inverse)
+    transform(device, split, to_split @ turn)
+
+    # In place, Q becomes D, and A Aᴴ Q becomes the part of A Aᴴ W that is known exactly.
+    overlap = device.get(adjoint(vectors) @ whole)
+    transform(device, image, overlap)
+    transform(device, vectors, -overlap)
+    vectors += whole
+    defects = np.sqrt(device.get(device.column_squares(vectors)))
+    rest, residual = matrix.normal(vectors, keep=True, coarse=True)
+    image += rest
+    del vectors, rest
+    project_out(device, residual, [split])
+
+    count = problem.count(singular**2, matrix.squared_norm, matrix.operator.rank_limit)
+    count = min(count, len(singular))
+    # Σ |D| is about |E s| for a unit s. On the split side that is longer by the root of its length.
+    noise = noise or float(np.median((defects * singular)[:count]))
+    doubt = noise * (len(split) / len(whole)) ** 0.5 * defects
+    lengths = np.sqrt(device.get(device.column_squares(residual))) + doubt
+    errors = accuracy.estimated_errors(singular**2, singular * lengths, beyond, count)
+    if (error := float(errors.max())) > problem.target:
+        return Refined(None, image, error, noise)
+    if not matrix.cells_are_split:
+        # The PCs are Aᴴ W, of which S Σ lacks the residual.
+        residual *= device.put(inverse, residual.real.dtype)
+        split += residual
+    del residual
+    leading = np.eye(count, len(singular))
+    whole, split = combinations(device, leading, whole), combinations(device, leading, split)
+    by_sample, by_cell = matrix.operator.sides(whole.astype(dtype, copy=False).T, split.conj().T)
+    singular = without_round_off(singular, dtype)[:count] / matrix.gain
+    return Refined(
+        Factors(by_sample.T, singular, by_cell.T, solver="randomized"), None, error, noise
+    )

@@ -1,0 +1,206 @@
+"""Data that does not fit: the coarse copy, and the scratch file."""
+
+import errno
+import os
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.fft import idctn
+
+import gpupca
+from gpupca.backend import CPU
+from gpupca.engine.panels.coarse import CoarseValues
+from gpupca.engine.planning.plan import COARSE_LEVELS, coarse_bytes
+from gpupca.errors import OutputError
+from gpupca.field.working import DeviceConstants
+from tests.helpers import (
+    assert_contract,
+    climate,
+    coslat,
+    matrix_with,
+    planning_with,
+    write_hdf5,
+    write_netcdf,
+)
+
+TIMES, LATS, LONS = 360, 48, 90
+BYTES = 4 * TIMES * LATS * LONS
+STORAGES = {"maps": (1, LATS, LONS), "series": (TIMES, 4, 30)}
+
+
+@cache
+def textured(texture):
+    """Waves that vary by themselves, with a power that falls as their number rises."""
+    generator = np.random.default_rng(0)
+    wavenumbers = np.hypot(2 * np.arange(LATS)[:, None], np.arange(LONS))
+    amplitudes = (1 + (wavenumbers / 2) ** 2) ** (-1 if texture == "smooth" else -2 / 3)
+    waves = generator.standard_normal((TIMES, LATS, LONS)) * amplitudes
+    values = idctn(waves, axes=(1, 2))
+    values /= values.std()
+    values = np.exp(values.clip(0)) - 1 if texture == "rain" else values + 288
+    field = climate(TIMES, LATS, LONS)
+    return field.copy(data=values.astype("f4")).where(field.lon + field.lat < 300)
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fields")
+
+    def field_and_path(texture, storage="maps"):
+        field, path = textured(texture), folder / f"{texture}-{storage}.nc"
+        if not path.exists():
+            write_netcdf(path, field, chunksizes=STORAGES[storage], zlib=True, complevel=1)
+        return field, path
+
+    return field_and_path
+
+
+@pytest.fixture
+def room(small_panels):
+    """Leaves the cache that share of the data."""
+
+    def limited(share, storage="maps"):
+        sizes = {"panel_bytes": 1 << 19, "batch_bytes": 1 << 20, "box_bytes": 1 << 18}
+        sizes["prefers_cells_split"] = storage == "series"
+        return planning_with(cache_limit=int(share * BYTES), host_cache_limit=0, **sizes)
+
+    return limited
+
+
+def assert_pcs_are_projections(result, path):
+    size = result.pcs.std("time")
+    np.testing.assert_allclose(result.project(path) / size, result.pcs / size, atol=3e-3)
+
+
+@pytest.mark.parametrize(
+    ("texture", "share", "reads"),
+    [("smooth", 0.085, 3), ("turbulent", 0.3, 2), ("turbulent", 0.085, 3), ("rain", 0.3, 2)],
+)
+def test_whole_maps_are_read_twice_or_thrice(texture, share, reads, stored, room):
+    field, path = stored(texture)
+    with room(share):
+        result = gpupca.eof(path, 4)
+    assert_contract(result, field * coslat(field))
+    assert result.run.reads <= reads + 0.1 < result.run.passes
+    assert_pcs_are_projections(result, path)
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_steps_cost_at_most_one_more_read(storage, stored, room, device):
+    _, path = stored("turbulent", storage)
+    steps = gpupca.open_field(path).anomalies().detrend()
+    with room(0.3, storage):
+        result = gpupca.eof(steps, 4, solver="randomized")
+    expected = gpupca.eof(steps, 4, solver="exact", tol=1e-9)
+    np.testing.assert_allclose(result.variances, expected.variances, 1e-5)
+    assert result.total == pytest.approx(expected.total, 1e-5)
+    assert result.run.reads <= (2.1 if storage == "series" else 3.1)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+@pytest.mark.parametrize("cells_are_split", [True, False])
+@pytest.mark.parametrize("spectrum", ["falling", "steep"])
+def test_a_copy_never_costs_accuracy(
+    spectrum, cells_are_split, dtype, size, small_panels, tmp_path
+):
+    """The steep spectrum's last modes lie far under the copy's noise."""
+    singular = np.arange(1, 61) ** -0.8 if spectrum == "falling" else 10 ** (-np.arange(60) / 2.5)
+    values = (size * (matrix_with(singular, 150, 1200, dtype) + 0.01)).astype(dtype)
+    values[7] = np.nan
+    path = write_hdf5(tmp_path / "x.h5", values, chunks=(10, 100))
+    limits = {"cache_limit": values.nbytes // 9, "panel_bytes": 1 << 16, "batch_bytes": 1 << 17}
+    with planning_with(prefers_cells_split=cells_are_split, **limits):
+        assert_contract(gpupca.eof(path, 8, solver="randomized"), values)
+
+
+def test_a_variance_fraction_and_standardizing(stored, room):
+    field, path = stored("smooth")
+    with room(0.3):
+        result = gpupca.eof(gpupca.open_field(path).standardize(), 0.5)
+    assert_contract(
+        result, (field - field.mean("time")) / field.std("time", ddof=1) * coslat(field)
+    )
+    assert result.variance_fraction[:-1].sum() < 0.5 <= result.variance_fraction.sum()
+
+
+def test_a_checkpoint_resumes_among_coarse_passes(stored, room, tmp_path):
+    field, path = stored("smooth")
+    with room(0.3), gpupca.options(checkpoint=tmp_path):
+        gpupca.eof(path, 4)
+        for saved in sorted(tmp_path.iterdir(), key=os.path.getmtime)[3:]:
+            saved.unlink()
+        result = gpupca.eof(path, 4)
+    assert_contract(result, field * coslat(field))
+    assert result.run.counts["resumed_passes"] == 3 and result.run.reads <= 2.1
+
+
+@given(
+    rows=st.integers(1, 40),
+    columns=st.integers(1, 700),
+    per_byte=st.sampled_from(sorted(COARSE_LEVELS)),
+    dtype=st.sampled_from(["f4", "f8", "c8"]),
+)
+def test_a_copy_is_within_a_step_and_unbiased(rows, columns, per_byte, dtype):
+    values = matrix_with([1.0], rows, columns, dtype)
+    constants = DeviceConstants(CPU, values.dtype)
+    copies = [CoarseValues(constants, values, per_byte, seed, CPU.scratch()) for seed in range(25)]
+    errors = np.array([copy.decoded(CPU.scratch(), None, None) - values for copy in copies])
+    step = 2 * abs(values).max() / (COARSE_LEVELS[per_byte] - 1)
+    assert abs(errors.real).max() <= 1.01 * step
+    assert abs(errors.mean()) <= 0.01 * step + 3 * step / errors.size**0.5
+    itemsize = constants.real.itemsize
+    assert copies[0]._codes.nbytes <= coarse_bytes(values.nbytes, itemsize, per_byte) + 128
+
+
+JOBS = {
+    "plain": lambda field: gpupca.eof(field, 3),
+    "steps": lambda field: gpupca.eof(field.anomalies().detrend().standardize(), 3),
+    "seasons": lambda field: gpupca.eof(field.anomalies().season("DJF"), 3),
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_with_a_scratch_folder_the_input_is_read_once(job, split, device, tmp_path):
+    path = write_netcdf(tmp_path / "x.nc", climate(96, 12, 16), chunksizes=(6, 4, 8), zlib=True)
+    expected = JOBS[job](gpupca.open_field(path))
+    with (
+        planning_with(cache_limit=20_000, host_cache_limit=0),
+        gpupca.options(scratch=tmp_path / "s"),
+    ):
+        result = JOBS[job](gpupca.open_field(path))
+    np.testing.assert_allclose(result.variances, expected.variances, 1e-5)
+    assert result.run.reads < 1.1 and not list((tmp_path / "s").iterdir())
+
+
+def test_als_reads_its_input_once(split, tmp_path):
+    field = climate(96, 12, 16)
+    field = field.where(np.random.default_rng(0).random(field.shape) > 0.2)
+    path = write_netcdf(tmp_path / "x.nc", field, chunksizes=(6, 4, 8), zlib=True)
+    with planning_with(cache_limit=20_000), gpupca.options(scratch=tmp_path):
+        result = gpupca.eof(path, 2)
+    np.testing.assert_allclose(result.variances, gpupca.eof(path, 2).variances, 0.01)
+    assert result.run.reads < 1.1
+
+
+def test_a_full_scratch_disk_only_costs_reads(small_panels, tmp_path, monkeypatch):
+    field, write = climate(96, 12, 16), os.pwrite
+    path = write_netcdf(tmp_path / "x.nc", field, chunksizes=(96, 2, 4), zlib=True)
+
+    def nearly_full(descriptor, data, position):
+        status = os.fstat(descriptor)
+        assert status.st_nlink == 0 and not status.st_mode & 0o077
+        if position > 30_000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(descriptor, data, position)
+
+    monkeypatch.setattr(os, "pwrite", nearly_full)
+    with planning_with(cache_limit=0, host_cache_limit=0), gpupca.options(scratch=tmp_path):
+        result = gpupca.eof(path, 3)
+    assert_contract(result, field * coslat(field))
+    assert 1.1 < result.run.reads < result.run.passes
+    with gpupca.options(scratch=path), pytest.raises(OutputError, match="scratch folder"):
+        gpupca.eof(path, 3)
