@@ -69,6 +69,7 @@ def small_panels(monkeypatch):
     `options(memory=...)` of a few megabytes then forces streaming, on either device.
     """
     monkeypatch.setattr(resources, "resident_bytes", lambda: 0)
+    monkeypatch.setattr(resources, "LIBRARY_BYTES", 0)
     with adjusting(small), gpupca.options(threads=3):
         yield
 

@@ -16,6 +16,7 @@ from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results.base import Run
 from gpupca.results.eof import EofResult
+from gpupca.results.footprint import EOFS
 from gpupca.solvers import als
 from gpupca.solvers.problem import Factors
 
@@ -63,6 +64,7 @@ def _eof(field: Field, request: Request, center: bool) -> EofResult:
 def eof_of(matrix: Matrix, request: Request) -> EofResult:
     """Of a matrix that was opened to allow gaps."""
     field, seed = matrix.field, request.problem.seed
+    matrix.foresee(EOFS.bytes(matrix, request.problem.modes))
     found = complete_modes(matrix, request)
     if isinstance(found, Factors):
         return result_of(matrix, found, seed)

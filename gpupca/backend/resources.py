@@ -14,6 +14,8 @@ NO_LIMIT = 1 << 60
 """The first version of cgroups writes a huge number where there is no limit."""
 SAFE_SHARE = 0.85
 """Of the free memory. The rest is for other processes, and for what plans overlook."""
+LIBRARY_BYTES = 48 << 20
+"""Modules that load after planning, and the allocator's slack."""
 
 
 def resident_bytes() -> int:

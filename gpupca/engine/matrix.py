@@ -118,6 +118,25 @@ class Matrix:
         self._refuse_gaps()
         return demand
 
+    def least_budget(self, price: Pricing, held: int = 0) -> int:
+        """What `adopt` would need, with `held` more bytes in use; 0 if `budget` will do."""
+        return self.passes.least_budget(self._with_edits(price), held)
+
+    def foresee(self, later_bytes: int = 0, budget: int = 0) -> None:
+        """Have the next plan refused unless the whole job fits, and the refusal name enough.
+
+        Args:
+            later_bytes: what the job takes once the matrix is closed.
+            budget: what its other plans need, from `least_budget`.
+        """
+        passes = self.passes
+        passes.foreseen_budget = max(passes.foreseen_budget, budget, self.budget_for(later_bytes))
+
+    def budget_for(self, later_bytes: int) -> int:
+        """On a cluster the budget is each worker's, and none of them holds the result."""
+        capacity = self.passes.capacity
+        return capacity.fixed_bytes + later_bytes if capacity.workers == 1 else 0
+
     def keeping_the_cut(self, price: Pricing) -> Pricing:
         """Only the ways whose panels are cut like the present ones."""
         return on_side(price, self.passes.plan.cells_are_split)

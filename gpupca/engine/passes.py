@@ -76,7 +76,7 @@ class Passes:
         if preparation:
             scale = preparation.scale
             self.given = CellStatistics(preparation.fitted, preparation.cells, scale=scale)
-        self.count = self.resumed = 0
+        self.count = self.resumed = self.foreseen_budget = 0
         self._checkpoint = None
         if self.options.checkpoint:
             how = self.pipeline, self.dtype, self.given, field.infill, field.balance
@@ -103,9 +103,16 @@ class Passes:
 
     def planned(self, price: Pricing) -> Plan:
         """The plan that `adopt` would start with. Reads nothing."""
-        if plan := self.best_plan(price):
+        plan = self.best_plan(price)
+        if plan and self.foreseen_budget <= self.capacity.budget:
             return plan
-        raise planner.refusal(self.work, price, self.capacity, self._share)
+        needed = max(self.least_budget(price), self.foreseen_budget)
+        raise planner.refusal(self.work, needed, self.capacity)
+
+    def least_budget(self, price: Pricing, held: int = 0) -> int:
+        """With `held` more bytes in use by then. 0 if the present budget will do."""
+        capacity = replace(self.capacity, resident=self.capacity.resident + held)
+        return planner.least_budget(self.work, price, capacity, self._share)
 
     def adopt(self, price: Pricing) -> Plan:
         plan, self._price = self._follow(self.planned(price)), price

@@ -6,25 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.relatives.bases import leading_pcs, whitened
+from gpupca.analysis.relatives.bases import whitened
 from gpupca.analysis.relatives.combination import Combination
-from gpupca.analysis.relatives.paired import (
-    PairedResult,
-    joint_run,
-    on_shared_times,
-    require_filled,
-)
+from gpupca.analysis.relatives.paired import PairedResult, paired_pcs
 from gpupca.errors import InputError
-from gpupca.field.field import Field
 from gpupca.field.labels import Labelled
-from gpupca.results.eof import EofResult
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.projection import How
 from gpupca.results.rendering import Layer, Rendering
-from gpupca.settings import whole_number
 
 METHOD = "cca"
-DEFAULT_MODES = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,34 +83,17 @@ def cca(
         >>> cca(left, left[:, :2] @ [[1, 2], [3, 4]]).correlations.values.round(6)
         array([1., 1.])
     """
-    counts = pca_modes if isinstance(pca_modes, tuple | list) else (pca_modes, pca_modes)
-    if len(counts) != 2:
-        raise InputError(f"pca_modes must be one count or two, not {pca_modes!r}")
-    fewest = min(whole_number("pca_modes", count) for count in counts)
-    if modes is not None and whole_number("modes", modes) > fewest:
-        raise InputError(f"{modes} modes were asked for, and pca_modes allows {fewest}")
-
-    def fit(fields: list[Field]) -> list[EofResult]:
-        bases = []
-        for field, count in zip(fields, counts, strict=True):
-            bases.append(leading_pcs(field, count, "pca_modes", tol, seed))
-            require_filled(~np.isnan(bases[-1].scores[:, 0]))
-        return bases
-
-    (first, second), shift, unpaired = on_shared_times(left, right, lag, METHOD, fit)
-    run = joint_run(first.run, second.run, first.run.seconds + second.run.seconds, unpaired)
-    samples, fewest = first.samples.size, min(first.modes, second.modes)
+    pcs = paired_pcs(left, right, modes, pca_modes, lag, METHOD, tol, seed)
+    first, second, samples = pcs.left, pcs.right, pcs.left.samples.size
     if first.modes + second.modes >= samples:
         raise InputError(
-            f"{run.input}: {first.modes} and {second.modes} PCs of {samples} samples correlate "
+            f"{pcs.run.input}: {first.modes} and {second.modes} PCs of {samples} samples correlate "
             f"perfectly whatever the data; pca_modes must be at most {(samples - 1) // 2}"
         )
-    if modes is not None and modes > fewest:
-        raise InputError(f"{run.input}: {modes} modes were asked for, and the ranks allow {fewest}")
-    count = min(DEFAULT_MODES, fewest) if modes is None else modes
     (white, whitening), (other, its_whitening) = whitened(first.scores), whitened(second.scores)
     turn, _, its_turn = np.linalg.svd(white.T @ other)
-    left_modes = Combination.filtered(first, whitening @ turn)[np.arange(count)]
-    right_modes = Combination.filtered(second, its_whitening @ its_turn.T)[np.arange(count)]
+    left_modes = Combination.filtered(first, whitening @ turn)[np.arange(pcs.modes)]
+    right_modes = Combination.filtered(second, its_whitening @ its_turn.T)[np.arange(pcs.modes)]
     signs = left_modes.positive_turns()
-    return CcaResult(run, left_modes.scaled(signs), right_modes.scaled(signs), int(lag), shift)
+    sides = left_modes.scaled(signs), right_modes.scaled(signs)
+    return CcaResult(pcs.run, *sides, int(lag), pcs.shift)

@@ -1,6 +1,7 @@
 """The cross-product Xᵀ Y of two fields, as a filter in time on Y. It is never formed."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from gpupca.analysis.eof import require_variance
 from gpupca.analysis.relatives.paired import require_filled
 from gpupca.backend import Array
+from gpupca.contracts.costs import Pricing
 from gpupca.engine import products
 from gpupca.engine.derived.filtered import Filter, Filtered
 from gpupca.engine.matrix import Matrix
@@ -17,26 +19,26 @@ from gpupca.solvers.problem import Problem, padded
 
 JITTER = 1e-13
 """The share of its trace that makes a singular Gram matrix positive definite."""
+USUAL_PASSES = 12
+"""Over X, while the iteration runs: two for each of its steps."""
 
 
 def cross_filter(other: Matrix, matrix: Matrix, problem: Problem) -> "Cross":
-    """Plan and survey `other`, the X, and return the fastest way to apply it to `matrix`."""
+    """Plan and survey `other`, the X, and return the fastest way to apply it to `matrix`.
+
+    All plans of the job are tried first, so that it is refused before its first pass or never.
+    """
     samples, cells = other.field.shape
-    columns = 2 * min(problem.modes, samples, cells)
-    root = Root(other)
-    for_root = sample_gram(columns, passes=4, copies=3, serial_flops=root.serial_flops)
-    if (
-        samples <= cells
-        and other.cheapest(for_root)
-        and Filtered(matrix, root, lambda: None).cheapest(pricing(problem, "exact"))
-    ):
-        other.adopt(for_root)
-        root.factorize()
-        return root
-    streamed = Streamed(other)
-    streamed.measure(matrix)
-    other.adopt(products.thin_products(max(columns, 2 * padded(columns // 2)), 12))
-    return streamed
+    problem = replace(problem, modes=min(problem.modes, samples, cells))
+    ways: list[Cross] = [Streamed(other, problem)]
+    if samples <= cells:
+        ways.insert(0, Root(other, problem))
+    # Ways that fit have the least budget 0, and the first of them is the fastest.
+    budgets = [way.least_budget(matrix) for way in ways]
+    cross = ways[budgets.index(min(budgets))]
+    other.foresee(budget=min(budgets))
+    cross.prepare(matrix)
+    return cross
 
 
 def check_side(matrix: Matrix) -> None:
@@ -47,8 +49,22 @@ def check_side(matrix: Matrix) -> None:
 class Cross(Filter):
     """T with Tᵀ T = X Xᵀ / |X|², so that T Y has the right singular vectors of Xᵀ Y."""
 
-    def __init__(self, other: Matrix) -> None:
-        self.other = other
+    solver: str
+
+    def __init__(self, other: Matrix, problem: Problem) -> None:
+        self.other, self.problem = other, problem
+
+    def least_budget(self, matrix: Matrix) -> int:
+        """For preparing the filter, and for the modes of `matrix` seen through it."""
+        raise NotImplementedError
+
+    def prepare(self, matrix: Matrix) -> None:
+        """Make the passes that must come before the first product."""
+        raise NotImplementedError
+
+    def _solving_budget(self, matrix: Matrix) -> int:
+        price = pricing(self.problem, self.solver)
+        return Filtered(matrix, self, lambda: None).least_budget(price)
 
     @cached_property
     def norm(self) -> float:
@@ -62,12 +78,20 @@ class Cross(Filter):
 class Root(Cross):
     """The Cholesky factor of X Xᵀ, for a record that is short beside the grid."""
 
-    def __init__(self, other: Matrix) -> None:
-        super().__init__(other)
+    solver = "exact"
+
+    def __init__(self, other: Matrix, problem: Problem) -> None:
+        super().__init__(other, problem)
         self.rows = other.field.shape[0]
         self.serial_flops = 4.0 * self.rows**3
+        columns = 2 * problem.modes
+        self._price = sample_gram(columns, passes=4, copies=3, serial_flops=self.serial_flops)
 
-    def factorize(self) -> None:
+    def least_budget(self, matrix: Matrix) -> int:
+        return max(self.other.least_budget(self._price), self._solving_budget(matrix))
+
+    def prepare(self, matrix: Matrix) -> None:
+        self.other.adopt(self._price)
         xp = self.other.device.xp
         gram = products.sample_gram(self.other, np.dtype(float))
         check_side(self.other)
@@ -89,10 +113,21 @@ class Streamed(Cross):
     """Xᵀ itself, at the cost of a pass over X for each product."""
 
     has_sandwich = False
+    solver = "auto"
 
-    def __init__(self, other: Matrix) -> None:
-        super().__init__(other)
+    def __init__(self, other: Matrix, problem: Problem) -> None:
+        super().__init__(other, problem)
         self.rows = other.field.shape[1]
+        self._price = products.thin_products(2 * padded(problem.modes), USUAL_PASSES)
+
+    def least_budget(self, matrix: Matrix) -> int:
+        measuring = self._measuring(widest=min(self.other.field.shape))
+        budgets = [own.least_budget(measuring) for own in (matrix, self.other)]
+        return max(*budgets, self.other.least_budget(self._price), self._solving_budget(matrix))
+
+    def prepare(self, matrix: Matrix) -> None:
+        self._measure(matrix)
+        self.other.adopt(self._price)
 
     def spread(self, block: Array, group: range) -> Array:
         return self._over_norm(products.times, block)
@@ -103,12 +138,16 @@ class Streamed(Cross):
     def squared_norm(self, matrix: Matrix) -> float:
         return self._total
 
-    def measure(self, matrix: Matrix) -> None:
+    def _measuring(self, widest: int) -> Pricing:
+        samples, cells = self.other.field.shape
+        return sample_normals(samples, min(samples, cells), widest)
+
+    def _measure(self, matrix: Matrix) -> None:
         """trace(X Xᵀ Y Yᵀ) / |X|², by blocks of columns: of X, or of X Xᵀ if that has fewer."""
         other, (samples, cells) = self.other, self.other.field.shape
-        count = width = min(samples, cells)
-        for own in (matrix, other):
-            width = own.adopt(sample_normals(samples, count, width)).block
+        width = min(samples, cells)
+        for own in (other, matrix):
+            width = own.adopt(self._measuring(width)).block
         check_side(other)
         check_side(matrix)
         if cells <= samples:

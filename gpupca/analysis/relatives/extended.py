@@ -10,6 +10,7 @@ from gpupca.analysis.relatives.delays import Delays, check_record
 from gpupca.analysis.relatives.lagged import LaggedResult
 from gpupca.engine.derived.filtered import Filtered
 from gpupca.engine.matrix import open_matrix
+from gpupca.results.footprint import Footprint
 from gpupca.settings import whole_number
 
 METHOD = "extended_eof"
@@ -50,6 +51,9 @@ def extended_eof(
     lags, step = whole_number("lags", lags), whole_number("step", step)
     check_record(field, (lags - 1) * step + 1, METHOD)
     with open_matrix(field, dtype=request.dtype, complete_for=METHOD) as matrix:
+        matrix.foresee(
+            Footprint(series=5, patterns=3, lags=lags).bytes(matrix, request.problem.modes)
+        )
         delays = Delays(matrix, lags, step, centred=True)
         lagged = Filtered(matrix, delays, partial(require_unbroken, matrix, METHOD))
         found = derived_modes(lagged, request, field)

@@ -28,6 +28,7 @@ from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, label_modes
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
+from gpupca.results.footprint import WAVES
 from gpupca.results.modes import Modes
 from gpupca.results.projection import How
 from gpupca.results.reports import write_numbers
@@ -239,6 +240,7 @@ def hilbert_eof(
         padding = float(padding)
     require_even_steps(field, METHOD)
     with open_matrix(field, dtype=request.dtype, complete_for=METHOD) as matrix:
+        matrix.foresee(WAVES.bytes(matrix, request.problem.modes))
         analytic = _analytic(matrix.device, field, padding)
         signal = Filtered(matrix, analytic, partial(require_unbroken, matrix, METHOD))
         found = derived_modes(signal, request, field)

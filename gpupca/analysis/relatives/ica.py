@@ -12,6 +12,7 @@ from gpupca.analysis.relatives.combination import Combination, CombinedResult
 from gpupca.analysis.request import DEFAULT_MODES
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.field.labels import label_modes
+from gpupca.results.footprint import Footprint
 
 METHOD = "ica"
 GAUSSIAN_CONTRAST = 0.374567207491438
@@ -19,6 +20,8 @@ GAUSSIAN_CONTRAST = 0.374567207491438
 FIXED_POINT_STEPS = 40
 MOST_ROUNDS = 200
 TOLERANCE = 1e-7
+FOOTPRINT = Footprint(series=16, patterns=6)
+"""The ascent holds the sources and several functions of them, in double precision."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +68,7 @@ def ica(
     """
     field = real_field(data, METHOD)
     count = DEFAULT_MODES if modes is None else modes
-    basis = leading_pcs(field, count, "modes", tol, seed, sharp=False)
+    basis = leading_pcs(field, count, "modes", tol, seed, sharp=False, footprint=FOOTPRINT)
     if modes is not None and basis.modes < modes:
         raise InputError(
             f"{field.label}: {modes} modes were asked for, and the data's rank is {basis.modes}"

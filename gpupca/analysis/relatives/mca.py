@@ -21,6 +21,7 @@ from gpupca.analysis.relatives.paired import (
 )
 from gpupca.analysis.request import Request
 from gpupca.backend import CPU
+from gpupca.contracts.costs import Demand, Pricing, Shape
 from gpupca.engine import products
 from gpupca.engine.derived.filtered import Filtered
 from gpupca.engine.matrix import Matrix, open_matrix
@@ -29,6 +30,7 @@ from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, label_modes
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.eof import EofResult
+from gpupca.results.footprint import Footprint
 from gpupca.results.modes import Modes
 from gpupca.results.reports import write_numbers
 from gpupca.solvers.conventions import positive_turns, with_null_modes
@@ -40,6 +42,10 @@ MAPS = {
     "homogeneous": "correlation of each cell with its own field's series",
     "heterogeneous": "correlation of each cell with the other field's series",
 }
+FINISHING_COPIES = 6
+"""In double precision: a side's own modes, both sides' side by side, and what is made of those."""
+FOOTPRINT = Footprint(series=10, patterns=6)
+"""Of each side: its modes twice, its maps, and the series' correlations in double precision."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -201,11 +207,15 @@ def _fit(request: Request, fields: list[Field]) -> tuple[list[Side], np.ndarray,
             for field, share in zip(fields, (sizes / sizes.sum()).clip(0.3, 0.7), strict=True)
         ]
         narrow, wide = matrices[order]
+        finishing = _finishing(request.problem.modes)
+        later = sum(FOOTPRINT.bytes(own, request.problem.modes) for own in matrices)
+        narrow.foresee(later, max(own.least_budget(finishing) for own in matrices))
         cross = cross_filter(narrow, wide, request.problem)
         product = Filtered(wide, cross, partial(check_side, wide))
-        solver = "exact" if cross.has_sandwich else "auto"
-        found = derived_modes(product, replace(request, solver=solver), wide.field)
+        found = derived_modes(product, replace(request, solver=cross.solver), wide.field)
         total = (product.squared_norm() ** 0.5 * cross.norm / degrees) ** 2
+        for matrix in matrices:
+            matrix.adopt(_finishing(len(found.singular)))
         patterns, singular = _paired_patterns(narrow, wide, found, request.insists)
         round_off = max(1e-13, *(float(np.finfo(matrix.dtype).eps) for matrix in matrices))
         if not singular[0] / cross.norm > round_off * wide.squared_norm() ** 0.5:
@@ -219,6 +229,18 @@ def _fit(request: Request, fields: list[Field]) -> tuple[list[Side], np.ndarray,
             for i in (0, 1)
         ]
     return sides, singular / degrees, total
+
+
+def _finishing(modes: int) -> Pricing:
+    """The last products, beside which a side's series, patterns and maps take shape."""
+
+    def price(shape: Shape) -> list[Demand]:
+        count = min(modes, shape.whole, shape.split)
+        (thin,) = products.thin_products(2 * count, passes=3)(shape)
+        doubles = FINISHING_COPIES * count * (shape.whole + shape.split)
+        return [replace(thin, shared_bytes=thin.shared_bytes + 8 * doubles)]
+
+    return price
 
 
 def _paired_patterns(

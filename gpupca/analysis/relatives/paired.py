@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import xarray as xr
 
-from gpupca.analysis.relatives.bases import leading_pcs
+from gpupca.analysis.relatives.bases import leading_pcs_of_both
 from gpupca.analysis.relatives.checks import empty_times, real_field
 from gpupca.analysis.relatives.combination import Combination, DeclaredResult
 from gpupca.errors import InputError
@@ -130,9 +130,9 @@ def paired_pcs(
 
     def fit(fields: list[Field]) -> list[EofResult]:
         bases = []
-        for field, count in zip(fields, counts, strict=True):
-            bases.append(leading_pcs(field, count, "pca_modes", tol, seed))
-            require_filled(~np.isnan(bases[-1].scores[:, 0]))
+        for basis in leading_pcs_of_both(fields, counts, tol, seed):
+            require_filled(~np.isnan(basis.scores[:, 0]))
+            bases.append(basis)
         return bases
 
     (first, second), shift, unpaired = on_shared_times(left, right, lag, method, fit)

@@ -13,6 +13,7 @@ from gpupca.errors import InputError
 from gpupca.field.labels import label_modes
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Run
+from gpupca.results.footprint import WAVES
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Rendering
 from gpupca.results.reports import write_numbers
@@ -105,7 +106,7 @@ def pop(data: Any, pca_modes: int = 10, *, tol: float | None = None, seed: int =
     """
     field = real_field(data, METHOD)
     require_even_steps(field, METHOD)
-    basis = leading_pcs(field, pca_modes, "pca_modes", tol, seed)
+    basis = leading_pcs(field, pca_modes, "pca_modes", tol, seed, footprint=WAVES)
     require_no_holes(field, ~np.isnan(basis.scores[:, 0]), METHOD)
     deviations, members = np.sqrt(basis.variances), field.samples.members
     scores = basis.scores / deviations

@@ -23,6 +23,7 @@ from gpupca.engine.matrix import open_matrix
 from gpupca.errors import BudgetError, InputError
 from gpupca.field.labels import Labelled, label_modes, mode_coordinate
 from gpupca.results.archive import Writer
+from gpupca.results.footprint import Footprint
 from gpupca.results.indices import open_series
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.settings import whole_number
@@ -191,6 +192,10 @@ def ssa(
     few = field.shape[1] <= min(FEW_SERIES, window) and field.samples.members == 1
     dtype = np.float64 if few else request.dtype
     with open_matrix(field, dtype=dtype, complete_for=METHOD) as matrix:
+        # The components of a few series are saved too, each as long as the record.
+        components = field.shape[1] if field.shape[1] <= FEW_SERIES else 0
+        footprint = Footprint(series=12 + 4 * components, patterns=3, lags=window)
+        matrix.foresee(footprint.bytes(matrix, request.problem.modes))
         check = partial(require_unbroken, matrix, METHOD)
         trajectory: Operator
         if few:

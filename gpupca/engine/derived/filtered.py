@@ -85,6 +85,9 @@ class Filtered:
     def adopt(self, price: Pricing) -> Demand:
         return self.matrix.adopt(self._for_field(price))
 
+    def least_budget(self, price: Pricing) -> int:
+        return self.matrix.least_budget(self._for_field(price))
+
     def squared_norm(self) -> float:
         if self._squares is None:
             self._squares = self.filter.squared_norm(self.matrix)

@@ -10,8 +10,6 @@ from gpupca.backend import Device, resources
 UNLIMITED = 1 << 60
 GPU_SHARE = 0.9
 """Of the card's free memory. The rest is for CUDA's libraries and the pool's rounding."""
-LIBRARY_BYTES = 48 << 20
-"""Modules that load after planning, and the allocator's slack."""
 GPU_LIBRARY_BYTES = 512 << 20
 """Host memory that CUDA's libraries take as they load their kernels."""
 
@@ -65,7 +63,7 @@ class Capacity:
             device.panel_bytes,
             device.batch_bytes,
             device.box_bytes,
-            LIBRARY_BYTES + GPU_LIBRARY_BYTES * device.is_gpu,
+            resources.LIBRARY_BYTES + GPU_LIBRARY_BYTES * device.is_gpu,
         )
 
     def part(self, share: float) -> "Capacity":

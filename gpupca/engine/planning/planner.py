@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpupca.backend import budget
 from gpupca.contracts.costs import Demand, Pricing, Shape
 from gpupca.engine.planning.capacity import UNLIMITED, Capacity
 from gpupca.engine.planning.estimate import Cut
@@ -17,8 +18,6 @@ LONGEST_PANEL = 1 << 22
 """Counts along a panel stay exact in float32."""
 GPU_PANELS = 16
 """A panel takes at most one part in this many of a card."""
-SLACK_MB = 10
-"""In a budget that is advised, for the next process being a little larger than this one."""
 
 
 def best_plan(work: Workload, price: Pricing, capacity: Capacity) -> Plan | None:
@@ -33,31 +32,35 @@ def best_plan(work: Workload, price: Pricing, capacity: Capacity) -> Plan | None
     return min(plans, key=lambda plan: plan.seconds, default=None)
 
 
-def refusal(work: Workload, price: Pricing, capacity: Capacity, share: float) -> BudgetError:
-    """The error for a job without a plan, which names a budget that would do."""
-    from dask.utils import format_bytes
+def least_budget(work: Workload, price: Pricing, capacity: Capacity, share: float) -> int:
+    """The smallest that has a plan: 0 if the present one has, and UNLIMITED if none has."""
 
-    def fits(budget: int) -> bool:
-        return bool(best_plan(work, price, replace(capacity, budget=budget).part(share)))
+    def fits(size: int) -> bool:
+        return bool(best_plan(work, price, replace(capacity, budget=size).part(share)))
 
-    if not fits(UNLIMITED):
-        return BudgetError(
-            f"{work.label}: the job does not fit in the {format_bytes(capacity.gpu_bytes or 0)} "
-            "free on the GPU; free some, ask for fewer modes, or use the device 'cpu'"
-        )
     low, high = capacity.budget, UNLIMITED
+    if fits(low):
+        return 0
     while high > 1.01 * low:
         middle = math.isqrt(low * high) + 1
         if fits(middle):
             high = middle
         else:
             low = middle
+    return high
+
+
+def refusal(work: Workload, needed: int, capacity: Capacity) -> BudgetError:
+    """The error for a job that needs a larger budget than it has."""
+    from dask.utils import format_bytes
+
+    if needed >= UNLIMITED:
+        return BudgetError(
+            f"{work.label}: the job does not fit in the {format_bytes(capacity.gpu_bytes or 0)} "
+            "free on the GPU; free some, ask for fewer modes, or use the device 'cpu'"
+        )
     who = "each worker" if capacity.workers > 1 else "the process"
-    return BudgetError(
-        f"{work.label}: the job needs a memory budget of at least "
-        f"{math.ceil(high / 1e6) + SLACK_MB}MB and {who} has {capacity.budget / 1e6:.0f}MB, of "
-        f"which {capacity.resident / 1e6:.0f}MB are in use"
-    )
+    return budget.refusal(f"{work.label}: the job", needed, capacity.budget, capacity.resident, who)
 
 
 def _plans_for_side(
