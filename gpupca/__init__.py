@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpupca.analysis.load import load as load
     from gpupca.analysis.plain.svd import svd as svd
     from gpupca.compat.sklearn import PCA as PCA
+    from gpupca.compat.sklearn import IncrementalPCA as IncrementalPCA
     from gpupca.compat.sklearn import TruncatedSVD as TruncatedSVD
     from gpupca.field.field import Field as Field
     from gpupca.field.opening import open_field as open_field
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "EofResult": "results.eof",
     "Field": "field.field",
+    "IncrementalPCA": "compat.sklearn",
     "PCA": "compat.sklearn",
     "TruncatedSVD": "compat.sklearn",
     "load": "analysis.load",

@@ -15,6 +15,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import gpupca.backend
 from gpupca.backend import driver
@@ -256,6 +257,40 @@ class RawModule:
         return launch
 
 
+class SparseMatrix:
+    """The little of `cupyx.scipy.sparse` that the backend uses, with SciPy's arithmetic."""
+
+    has_canonical_format = False
+
+    def __init__(self, matrix, arrays):
+        self._matrix, self._arrays = matrix, arrays
+        self.shape, self.nnz = matrix.shape, matrix.nnz
+
+    @classmethod
+    def of(cls, arrays, shape):
+        matrix = scipy.sparse.csr_array(unwrap(arrays, []), shape)
+        assert matrix.has_canonical_format and arrays[0].dtype.char in "fdFD"
+        return cls(matrix, arrays)
+
+    @property
+    def T(self):
+        return SparseMatrix(self._matrix.T, self._arrays)
+
+    def __getitem__(self, rows):
+        return SparseMatrix(self._matrix[rows], self._arrays)
+
+    def __matmul__(self, dense):
+        # cuSPARSE's results are in Fortran's order.
+        return self._apply(lambda values: np.asfortranarray(self._matrix @ values), dense)
+
+    def toarray(self):
+        return self._apply(self._matrix.toarray)
+
+    def _apply(self, function, *operands):
+        queue(self._arrays)
+        return apply("sparse", function, operands, {})
+
+
 def _syrk(trans, a, out, lower):
     assert trans == "N" and lower and a.flags.c_contiguous and out.flags.c_contiguous
     queue([a], [out])
@@ -330,6 +365,8 @@ def install(monkeypatch):
     cupyx = checked(real_extras, empty_pinned=_empty_pinned, errstate=rules.in_this_thread)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "cupyx", cupyx)
+    sparse = types.SimpleNamespace(csr_matrix=SparseMatrix.of, issparse=lambda _: False)
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", sparse)
     for name in USE_CUPY:
         spec, code = _code(name)
         module = importlib.util.module_from_spec(spec)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpupca.analysis.request import Request
 from gpupca.settings import whole_number
+from gpupca.solvers.restarted import ALL_DIGITS
 
 EXACT_SIDE = 500
 """scikit-learn and xeofs run LAPACK's SVD up to this size, and their users count on its digits."""
@@ -19,7 +20,12 @@ def seed_of(random_state: Any) -> int:
     return 0 if random_state is None else whole_number("random_state", random_state, 0)
 
 
-def to_all_digits(request: Request, dtype: np.dtype) -> Request:
-    """Hold the solvers for complete data to the digits of an exact SVD, if the data has them."""
+def to_all_digits(request: Request) -> Request:
+    """Make the vectors too as exact as those of LAPACK or ARPACK, where the data is complete."""
+    return replace(request, problem=replace(request.problem, tolerance=ALL_DIGITS))
+
+
+def to_ten_digits(request: Request, dtype: np.dtype) -> Request:
+    """Hold the solvers for complete data to ten digits in an eigenvalue, if the data has them."""
     tolerance = min(request.problem.tolerance, 1e-10 if np.finfo(dtype).bits == 64 else 1)
     return replace(request, problem=replace(request.problem, tolerance=tolerance))

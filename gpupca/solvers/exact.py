@@ -6,8 +6,11 @@ them into both factors. G squares the condition number, so where the last pass f
 precision products too coarse, they are repeated in double.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
+from gpupca.backend import Array
 from gpupca.backend.cpu import widened
 from gpupca.solvers.finish import Checked, finish
 from gpupca.solvers.lanczos import leading_eigenpairs
@@ -16,6 +19,14 @@ from gpupca.solvers.scaling import Scaled
 
 RESIDUALS = {32: 1e-6, 64: 1e-10}
 """The relative residual to which G's eigenpairs are found, by the bits of the data's numbers."""
+KEPT_GRAM = 1000
+"""The Gram matrix of up to this many cells, 8 MB, is handed on with the factors."""
+
+
+@dataclass(frozen=True)
+class WithScatter(Factors):
+    scatter: Array
+    """Xᵀ conj(X), cells x cells, to which further samples can be added."""
 
 
 def solve(matrix: Scaled, problem: Problem) -> Factors | Gaps:
@@ -37,7 +48,13 @@ def _attempt(matrix: Scaled, problem: Problem, dtype: np.dtype) -> Checked | Gap
     wanted = len(gram) if problem.fraction else min(len(gram), padded(problem.modes) + 1)
     residual = RESIDUALS[np.finfo(matrix.dtype).bits]
     values, vectors = leading_eigenpairs(matrix.device, gram, wanted, residual, matrix.draw)
+    scatter = None
+    if not matrix.cells_are_split and len(gram) <= KEPT_GRAM and matrix.gain == 1:
+        scatter = gram
     del gram
     count = padded(problem.count(values, matrix.squared_norm, matrix.operator.rank_limit))
     beyond = float(values[count]) if count < len(values) else 0.0
-    return finish(matrix, problem, vectors[:, :count], beyond, "exact")
+    found, error = finish(matrix, problem, vectors[:, :count], beyond, "exact")
+    if scatter is not None:
+        found = WithScatter(found.by_sample, found.singular, found.by_cell, scatter)
+    return Checked(found, error)

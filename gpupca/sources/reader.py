@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +132,13 @@ class Catalog:
         if attribute not in self.attrs:
             return ""
         return str(plain_attrs([(attribute, self.attrs[attribute])]).get(attribute, "")).strip()
+
+
+def bare_catalog(origin: str, reader: Reader) -> Catalog:
+    """Of one array, with neither names nor attributes."""
+    dims, load = (None,) * len(reader.shape), partial(read_all, reader)
+    stored = Stored("data", dims, reader.shape, reader.dtype, {}, lambda: reader, load)
+    return Catalog(origin, {"data": stored}, main="data")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpupca
-from gpupca.analysis.plain import routes
+from gpupca.analysis.plain import planned, routes
 from gpupca.analysis.plain.scores import scores_of, total_variance
 from gpupca.analysis.request import Request
 from gpupca.backend import parallel
@@ -47,7 +47,7 @@ def check(matrix, count, center, scores=True, solver="auto", tolerance=1e-5):
 
 @pytest.fixture
 def no_engine(monkeypatch):
-    monkeypatch.delattr(routes, "open_matrix")
+    monkeypatch.delattr(planned, "open_matrix")
     with gpupca.options(device="cpu"):
         yield
 

@@ -6,17 +6,21 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.sparse.linalg import aslinearoperator
 
 import gpupca
 from gpupca.analysis.relatives.delays import Delays
+from gpupca.backend import CPU
 from gpupca.engine.derived.filtered import Filtered
 from gpupca.engine.derived.trajectory import Trajectory
 from gpupca.engine.filled import filled
 from gpupca.engine.matrix import open_matrix
-from gpupca.engine.operators.arrays import DenseOperator, SparseOperator
+from gpupca.engine.operators.arrays import DenseOperator, ProductOperator
 from gpupca.engine.operators.panels import PanelOperator
+from gpupca.engine.operators.sparse import Blocks, SparseOperator
 from gpupca.solvers import auto
 from gpupca.solvers.problem import Gaps, Problem
+from gpupca.sources.sparse import sparse_rows
 from tests.helpers import matrix_with
 
 LAGS, MODES = 3, 4
@@ -36,11 +40,21 @@ def dense(values, stack):
     return DenseOperator(values), values
 
 
-def sparse(values, stack):
+def sparse(values, stack, form=scipy.sparse.csr_array):
     values = np.where(abs(values) > np.median(abs(values)), values, 0).astype(float)
     mean = values.mean(axis=0)
     squares = ((values - mean) ** 2).sum()
-    return SparseOperator(scipy.sparse.csr_array(values), mean, squares, 1 << 30), values - mean
+    blocks = Blocks(sparse_rows(form(values)), values.dtype, CPU, 1 << 30)
+    return SparseOperator(blocks, mean, squares), values - mean
+
+
+def sparse_by_cells(values, stack):
+    return sparse(values, stack, scipy.sparse.csc_array)
+
+
+def products(values, stack):
+    operator = ProductOperator(aslinearoperator(values), True, 1 << 30, exact_norm=True)
+    return operator, values - values.mean(axis=0, dtype=float)
 
 
 def gap_filled(values, stack):
@@ -69,7 +83,9 @@ def trajectory(values, stack):
 @pytest.mark.parametrize("size", [1, 1e-24, 1e24])
 @pytest.mark.parametrize("shape", [(60, 200), (200, 60)], ids=["wide", "tall"])
 @pytest.mark.parametrize("solver", ["exact", "randomized", "auto"])
-@pytest.mark.parametrize("kind", [panels, dense, sparse, gap_filled, lagged, trajectory])
+@pytest.mark.parametrize(
+    "kind", [panels, dense, sparse, sparse_by_cells, products, gap_filled, lagged, trajectory]
+)
 def test_table(kind, solver, shape, size, small_panels):
     values = (size * matrix_with(np.arange(1, 61) ** -0.9, *shape)).astype("f4")
     with ExitStack() as stack:

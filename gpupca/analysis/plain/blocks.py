@@ -3,15 +3,22 @@
 from collections.abc import Iterator
 from functools import reduce
 from operator import iadd
+from typing import NamedTuple
 
 import numpy as np
 
 from gpupca.backend import CPU
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.backend.parallel import shares, side_by_side
-from gpupca.engine.gram import GramSum
 
 BLOCK_VALUES = 1 << 18
+
+
+class Summed(NamedTuple):
+    gram: np.ndarray
+    mean: np.ndarray
+    strongest: float
+    """The largest mean square of a row in any one block."""
 
 
 def centred(
@@ -49,9 +56,7 @@ def shifted_rows(
         yield rows, block
 
 
-def gram_of_columns(
-    values: np.ndarray, center: bool, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray]:
+def gram_of_columns(values: np.ndarray, center: bool, dtype: np.dtype) -> Summed:
     """Xᵀ conj(X) of the centred values, multiplied in `dtype`, and their mean: in one pass."""
     (length, size), wide = values.shape, widened(dtype)
     shift = None
@@ -63,22 +68,24 @@ def gram_of_columns(
     # Sums in single precision must be short, and a Gram product must be long beside its result.
     step = max(1024, BLOCK_VALUES // size) if dtype == wide and size < 300 else 4096
 
-    def sums(part: slice) -> tuple[np.ndarray, np.ndarray]:
-        gram, total = GramSum(CPU, dtype), np.zeros(size, wide)
+    def sums(part: slice) -> tuple[np.ndarray, np.ndarray, float]:
+        gram, total, strongest = np.zeros((size, size), wide), np.zeros(size, wide), 0.0
         for _, block in shifted_rows(values[part], shift, dtype, step):
-            gram.add(block.T)
+            product = CPU.gram(block.T)
+            gram += product
+            strongest = max(strongest, float(product.trace().real) / len(block))
             if center:
                 total += np.ones(len(block), dtype) @ block
-        return gram.total(), total
+        return gram, total, strongest
 
     # Each thread has a Gram matrix of its own, which must stay small beside the array.
     parts = shares(length, values.nbytes if length >= 8 * size else 0)
-    grams, totals = zip(*side_by_side(sums, parts), strict=True)
+    grams, totals, powers = zip(*side_by_side(sums, parts), strict=True)
     gram, rest = reduce(iadd, grams), sum(totals) / length
     if shift is None:
-        return gram, rest
+        return Summed(gram, rest, max(powers))
     gram -= np.outer(length * rest, rest.conj())
-    return gram, shift + rest
+    return Summed(gram, shift + rest, max(powers))
 
 
 def projected(

@@ -8,44 +8,45 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpupca.analysis.plain.blocks import centred, gram_of_columns, projected
+from gpupca.analysis.plain.blocks import Summed, centred, gram_of_columns, projected
 from gpupca.analysis.plain.modes import Modes
 from gpupca.backend import CPU
 from gpupca.backend.cpu import widened
 from gpupca.contracts.operator import in_range
 from gpupca.solvers.accuracy import NEGLIGIBLE
+from gpupca.solvers.exact import KEPT_GRAM
 from gpupca.solvers.lanczos import gaussian, leading_eigenpairs
 from gpupca.solvers.linalg import reciprocal
 from gpupca.solvers.problem import Problem
+from gpupca.sources.packing import float_type
 
 SINGLE_ROUND_OFF = 8e-6
 """The relative error of a float32 Gram entry. Two-valued data, whose errors all lean the same way,
 reach 6e-6."""
+RANDOM_ROUND_OFF = 2e-7
+"""The same where the errors have random signs. Normal, uniform and skewed data stay under 1e-7."""
 DOUBLE_ROUND_OFF = 1e-15
 """The error of an eigenvalue from float64 products, as a share of the first."""
 STEEPEST = 1e-9
 """Down to this share of the first eigenvalue, the long side's factor is orthonormal to 1e-6."""
+TRIAL_ROWS, TRIAL_SHARE = 2000, 10
+"""So many rows tell whether single precision will do, if the array has that many times more."""
+UNEVEN = 2
+"""A block with this many times the mean power may hold outliers, which swamp the other terms."""
 
 
 def from_gram(values: np.ndarray, problem: Problem, center: bool, scores: bool) -> Modes | None:
     """None if the result would not be good enough."""
-    samples, cells = values.shape
-    wide = widened(values.dtype)
-    single = values.dtype != wide and problem.tolerance >= SINGLE_ROUND_OFF and samples >= cells
-    if single and cells <= 128:
-        # Some of the rows tell at little cost whether single precision will do.
-        rows = values[:: max(1, samples // 2000)]
-        single = samples > 20_000 and bool(_attempt(rows, problem, center, False, values.dtype))
-    elif single:
-        single = problem.fraction is None and cells > 8 * problem.modes
-    if single and (modes := _attempt(values, problem, center, scores, values.dtype)):
+    given = float_type(values.dtype)
+    single = given != widened(given) and _single_may_do(values, problem, center)
+    if single and (modes := _attempt(values, problem, center, scores, given)):
         return modes
-    return _attempt(values, problem, center, scores, wide)
+    return _attempt(values, problem, center, scores, widened(given))
 
 
 def from_lapack(values: np.ndarray, center: bool) -> Modes | None:
     """All modes of a spectrum that is too steep for a Gram matrix."""
-    wide = widened(values.dtype)
+    wide = widened(float_type(values.dtype))
     prepared, mean = centred(values, wide) if center else (values, np.zeros(values.shape[1]))
     prepared = prepared.astype(wide, copy=False)
     squares = float(CPU.column_squares(prepared).sum())
@@ -55,44 +56,99 @@ def from_lapack(values: np.ndarray, center: bool) -> Modes | None:
     return Modes(left.T, singular, right, mean, squares)
 
 
+def _single_may_do(values: np.ndarray, problem: Problem, center: bool) -> bool:
+    """A guess, which saves the time of a failed attempt."""
+    samples, cells = values.shape
+    if problem.tolerance < SINGLE_ROUND_OFF or samples < cells:
+        return False
+    few = problem.fraction is None and cells > 8 * problem.modes
+    if cells > 128 and few:
+        return True
+    length = max(TRIAL_ROWS, 3 * cells)
+    if samples < TRIAL_SHARE * length:
+        return False
+    rows, dtype = values[:: samples // length], float_type(values.dtype)
+    if cells <= 128:
+        return bool(_attempt(rows, problem, center, False, dtype))
+    # Eigenvalues would take too long. Cholesky's method tells whether all lie above a bound.
+    rows = centred(rows, dtype)[0] if center else rows.astype(dtype)
+    gram = CPU.gram(rows.T)
+    # Few rows lower the smallest eigenvalue by this factor (Marchenko and Pastur).
+    lowered = ((1 - (cells / len(rows)) ** 0.5) / (1 - (cells / samples) ** 0.5)) ** 2
+    gram[np.diag_indices(cells)] *= 1 - lowered * _round_off_of(values) / problem.tolerance
+    try:
+        np.linalg.cholesky(gram)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _round_off_of(values: np.ndarray) -> float:
+    """Rounding errors lean one way only where the same terms come again and again."""
+    rows = np.sort(values[:: max(1, len(values) // 64)], axis=0)
+    repeats = (rows[1:] == rows[:-1]).sum(axis=0)
+    varied = len(values) >= TRIAL_ROWS and (repeats < len(rows) // 4).all()
+    return RANDOM_ROUND_OFF if varied else SINGLE_ROUND_OFF
+
+
 def _attempt(
     values: np.ndarray, problem: Problem, center: bool, scores: bool, dtype: np.dtype
 ) -> Modes | None:
     samples, cells = values.shape
-    tall, limit, given = samples >= cells, min(samples - center, cells), values.dtype
+    tall, limit, given = samples >= cells, min(samples - center, cells), float_type(values.dtype)
     if tall:
-        gram, mean = gram_of_columns(values, center, dtype)
+        summed = gram_of_columns(values, center, dtype)
     else:
         values, mean = centred(values, dtype) if center else (values, np.zeros(cells))
-        gram, _ = gram_of_columns(values.T, False, dtype)
-    diagonal = gram.diagonal().real
-    squares = float(diagonal.sum())
+        summed = gram_of_columns(values.T, False, dtype)._replace(mean=mean)
+    squares = float(summed.gram.trace().real)
     if not in_range(squares, dtype):
         return None
-    wanted = limit if problem.fraction else min(limit, problem.modes)
-    accuracy = min(problem.tolerance / 10, 1e-10 if given == widened(given) else 1)
-    found, vectors = leading_eigenpairs(
-        CPU, gram, wanted, accuracy, gaussian(len(gram), problem.seed)
-    )
-    count = min(len(found), problem.count(found, squares, limit))
-    found, short = found[:count], np.ascontiguousarray(vectors[:, :count].T)
-
-    error = np.full(count, DOUBLE_ROUND_OFF * found[0])
-    if dtype != widened(dtype):
-        error = SINGLE_ROUND_OFF * abs(short) ** 2 @ diagonal
+    found, short = _eigenpairs(summed.gram, problem, limit, given)
+    error = _errors(values, summed, found, short, dtype)
     if (error > problem.tolerance * found.clip(NEGLIGIBLE * found[0])).any():
         return None
+    scatter = summed.gram if tall and cells <= KEPT_GRAM else None
     singular = np.sqrt(np.where(found > error, found, 0))
-    modes = Modes(None, singular, short, mean, squares)
+    modes = Modes(None, singular, short, summed.mean, squares, scatter=scatter)
     if samples >= 10 * cells and not scores:
         return modes
-    # A Gram matrix can tell which modes are the round-off of float32 data, but not of float64.
-    real = found if given == widened(given) else found[reciprocal(singular, given) > 0]
-    if real[-1] < STEEPEST * found[0]:
+    if _is_too_steep(found, singular, given):
         return None
     if tall and not scores:
         return modes
     return _with_long_side(modes, values, center, given, dtype)
+
+
+def _eigenpairs(
+    gram: np.ndarray, problem: Problem, limit: int, given: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """The wanted eigenvalues, and their vectors as rows."""
+    wanted = limit if problem.fraction else min(limit, problem.modes)
+    residual = min(problem.tolerance / 10, 1e-10 if given == widened(given) else 1)
+    draw = gaussian(len(gram), problem.seed)
+    found, vectors = leading_eigenpairs(CPU, gram, wanted, residual, draw)
+    count = min(len(found), problem.count(found, gram.trace().real, limit))
+    return found[:count], np.ascontiguousarray(vectors[:, :count].T)
+
+
+def _errors(
+    values: np.ndarray, summed: Summed, found: np.ndarray, short: np.ndarray, dtype: np.dtype
+) -> np.ndarray:
+    """What the round-off of products in `dtype` may have done to each eigenvalue."""
+    if dtype == widened(dtype):
+        return np.full(len(found), DOUBLE_ROUND_OFF * found[0])
+    diagonal = summed.gram.diagonal().real
+    round_off = SINGLE_ROUND_OFF
+    if summed.strongest < UNEVEN * diagonal.sum() / len(values):
+        round_off = _round_off_of(values)
+    return round_off * abs(short) ** 2 @ diagonal
+
+
+def _is_too_steep(found: np.ndarray, singular: np.ndarray, given: np.dtype) -> bool:
+    # A Gram matrix can tell which modes are the round-off of float32 data, but not of float64.
+    real = found if given == widened(given) else found[reciprocal(singular, given) > 0]
+    return bool(real[-1] < STEEPEST * found[0])
 
 
 def _with_long_side(

@@ -11,30 +11,28 @@ from typing import Any
 import numpy as np
 
 from gpupca import settings
-from gpupca.analysis.decompose import complete_modes, modes_with_gaps
-from gpupca.analysis.eof import preparation_of
 from gpupca.analysis.plain.blocks import centred
+from gpupca.analysis.plain.inputs import is_linear_operator, is_on_host
 from gpupca.analysis.plain.modes import Modes
 from gpupca.analysis.plain.one_pass import from_gram, from_lapack
-from gpupca.analysis.plain.sparse import canonical, sparse_moments
+from gpupca.analysis.plain.sparse import sparse_modes
 from gpupca.analysis.request import Request
-from gpupca.backend import CPU, Device, gpu_count, gpu_holding, resources, select_device
+from gpupca.backend import CPU, gpu_count, resources
 from gpupca.backend.cpu import widened
 from gpupca.backend.parallel import BYTES_FOR_A_THREAD
 from gpupca.backend.threads import blas_threads
-from gpupca.contracts.operator import Operator, in_range
-from gpupca.engine.matrix import open_matrix
-from gpupca.engine.operators.arrays import DenseOperator, SparseOperator
-from gpupca.engine.planning.capacity import Capacity
-from gpupca.errors import InputError, in_use
-from gpupca.field.field import Field
-from gpupca.field.opening import open_field
-from gpupca.solvers import auto
+from gpupca.contracts.operator import in_range
+from gpupca.engine.operators.arrays import DenseOperator, ProductOperator
+from gpupca.errors import InputError
+from gpupca.solvers import auto, restarted
 from gpupca.solvers.conventions import conventional
-from gpupca.solvers.problem import DEFAULT_TOLERANCE, Gaps
+from gpupca.solvers.problem import DEFAULT_TOLERANCE
 from gpupca.sources.packing import float_type
+from gpupca.sources.sparse import sparse_rows
 
 ONE_PANEL_VALUES = 1 << 21
+DOUBLE_VALUES = 100_000
+"""Up to this size double precision costs nothing, and round-off has little to average over."""
 NARROW = 1000
 """Up to this many cells, one pass for the Gram matrix of a tall array beats iterating."""
 NARROW_WITH_SCORES = 32
@@ -43,87 +41,72 @@ WORTH_A_GPU = 2e10
 """Operations that outweigh sending the array there."""
 
 
-def is_sparse(matrix: Any) -> bool:
-    return bool((sparse := in_use("scipy.sparse")) and sparse.issparse(matrix))
-
-
-def is_on_host(matrix: Any) -> bool:
-    """Whether this is a plain 2-D array of numbers, and no option asks for the engine."""
-    options = settings.current()
-    return (
-        type(matrix) is np.ndarray
-        and matrix.ndim == 2
-        and matrix.size > 0
-        and matrix.dtype.kind in "biufc"
-        and options.device in ("auto", "cpu")
-        and not (options.memory or options.checkpoint or options.progress)
-    )
-
-
-def home_of(array: Any) -> Device:
-    """The GPU that a CuPy array is on, and the CPU for anything else."""
-    input_gpu = gpu_holding(array)
-    return CPU if input_gpu is None else select_device("cuda", input_gpu)
-
-
-def matrix_field(matrix: Any) -> Field:
-    field = open_field(matrix)
-    source = field.sources[0]
-    if len(source.dims) - len(source.dropped_dims) != 2 or field.sources[1:]:
-        raise InputError(f"{field.label}: one 2-D matrix is needed, not {source.stored_sizes}")
-    return field.as_stored_matrix()
-
-
 def leading_modes(matrix: Any, request: Request, center: bool, scores: bool = True) -> Modes:
     """As many modes as asked for, up to the shorter side: those beyond the rank have no variance.
 
     Args:
-        matrix: a SciPy sparse matrix, or a 2-D source of the engine's.
+        matrix: a sparse matrix, a `LinearOperator`, or a 2-D source of the engine's.
         scores: whether `by_sample` is needed.
     """
-    if not (is_sparse(matrix) or is_on_host(matrix)):
-        return _by_engine(matrix, request, center)
-    problem, threads = request.problem, settings.current().threads
-    if matrix.ndim != 2 or 0 in matrix.shape:
+    if type(matrix) is np.memmap:
+        matrix = np.asarray(matrix)
+    modes = None
+    if is_on_host(matrix):
+        modes = _without_a_plan(_of_array, matrix, request, center, scores)
+    elif rows := sparse_rows(matrix):
+        modes = _without_a_plan(sparse_modes, rows, _for_complete(request), center)
+    elif is_linear_operator(matrix):
+        modes = _without_a_plan(_of_linear_operator, matrix, _for_complete(request), center)
+    if modes is not None:
+        return modes
+    from gpupca.analysis.plain.planned import planned_modes
+
+    return planned_modes(matrix, request, center)
+
+
+def _for_complete(request: Request) -> Request:
+    if request.solver == "als":
+        raise InputError(
+            "the solver 'als' is for gaps, which neither a sparse matrix nor an operator has"
+        )
+    return request
+
+
+def _without_a_plan(route: Any, matrix: Any, request: Request, *arguments: Any) -> Modes | None:
+    problem, (samples, cells), dtype = request.problem, matrix.shape, float_type(matrix.dtype)
+    if not samples or not cells:
         raise InputError(f"one 2-D matrix is needed, not an array of shape {matrix.shape}")
-    if request.insists and problem.modes > min(matrix.shape):
+    if request.insists and problem.modes > min(samples, cells):
         raise InputError(
             f"{problem.modes} modes were asked for, and a matrix of shape {matrix.shape} "
-            f"allows {min(matrix.shape)}"
+            f"allows {min(samples, cells)}"
         )
-    dtype = float_type(matrix.dtype)
-    if (
-        matrix.shape[1] <= min(NARROW, matrix.shape[0] // 50)
-        and matrix.size * dtype.itemsize > 2 * BYTES_FOR_A_THREAD
-    ):
+    threads = settings.current().threads
+    is_large = samples * cells * dtype.itemsize > 2 * BYTES_FOR_A_THREAD
+    if route is _of_array and is_large and cells <= min(NARROW, samples // 50):
         # BLAS threads spin after a small product, and would take the cores from this job's own.
         threads = 1
     with CPU.active(), blas_threads(threads) if threads else nullcontext():
-        if is_sparse(matrix):
-            modes: Modes | None = _of_sparse(matrix, request, center)
-        else:
-            modes = _of_array(matrix, dtype, request, center, scores)
-        if modes is not None:
-            count = problem.count(modes.singular**2, modes.squares, min(matrix.shape))
-            return conventional(CPU, modes, count, dtype)
-    return _by_engine(matrix, request, center)
+        if (modes := route(matrix, request, *arguments)) is None:
+            return None
+        count = problem.count(modes.singular**2, modes.squares, min(samples, cells))
+        return conventional(CPU, modes, count, dtype)
 
 
-def _of_array(
-    values: np.ndarray, dtype: np.dtype, request: Request, center: bool, scores: bool
-) -> Modes | None:
+def _of_array(values: np.ndarray, request: Request, center: bool, scores: bool) -> Modes | None:
     (samples, cells), problem = values.shape, request.problem
-    small = values.size <= ONE_PANEL_VALUES
-    narrow = cells <= (NARROW_WITH_SCORES if scores else NARROW) and samples >= 10 * cells
-    most = problem.fraction is None and 4 * problem.modes >= min(values.shape)
-    if request.solver == "als" or samples == center or not (small or narrow or most):
+    if request.solver == "als" or samples == center or _is_worth_a_gpu(values):
         return None
-    if _is_worth_a_gpu(values):
-        return None
-    values, modes = values.astype(dtype, copy=False), None
+    narrow = cells <= min(samples, NARROW)
+    if scores:
+        narrow = cells <= min(samples // 10, NARROW_WITH_SCORES)
+    most = problem.fraction is None and 4 * problem.modes >= min(samples, cells)
+    modes = None
     if request.solver != "randomized" and (narrow or most):
-        modes = _in_one_pass(values, request, center, scores, narrow, most)
-    return modes or (_of_small_array(values, request, center) if small else None)
+        modes = _in_one_pass(values, request, center, scores, most)
+    if modes is None and values.size <= ONE_PANEL_VALUES:
+        return _of_small_array(values, request, center)
+    return modes
 
 
 def _is_worth_a_gpu(values: np.ndarray) -> bool:
@@ -132,76 +115,53 @@ def _is_worth_a_gpu(values: np.ndarray) -> bool:
 
 
 def _in_one_pass(
-    values: np.ndarray, request: Request, center: bool, scores: bool, narrow: bool, most: bool
+    values: np.ndarray, request: Request, center: bool, scores: bool, most: bool
 ) -> Modes | None:
-    problem, small = request.problem, values.size <= ONE_PANEL_VALUES
-    if values.dtype == widened(values.dtype):
+    problem, dtype = request.problem, float_type(values.dtype)
+    if dtype != widened(dtype):
+        # Products in double precision give all the digits that the data has.
+        problem = replace(problem, tolerance=max(problem.tolerance, np.finfo(dtype).eps))
+    elif problem.tolerance > restarted.ALL_DIGITS:
         promised = 1e-10 if request.solver == "exact" else DEFAULT_TOLERANCE
         problem = replace(problem, tolerance=min(promised, request.tol or 1))
     # The factors of most modes are as large as the array, and so are their temporaries.
-    if most and not small and 12 * values.nbytes >= _free_bytes():
+    may_copy = values.size <= ONE_PANEL_VALUES or 12 * values.size * dtype.itemsize < _free_bytes()
+    if not may_copy and (scores or len(values) < values.shape[1]) and most:
         return None
     modes = from_gram(values, problem, center, scores)
-    if modes is None and most and (small or not narrow):
+    if modes is None and most and may_copy:
         return from_lapack(values, center)
     return modes
 
 
 def _of_small_array(values: np.ndarray, request: Request, center: bool) -> Modes | None:
-    least = float if values.size <= Capacity.small_values else request.dtype
-    dtype, mean = np.result_type(values.dtype, least), np.zeros(values.shape[1])
+    least = float if values.size <= DOUBLE_VALUES else request.dtype
+    given, mean = float_type(values.dtype), np.zeros(values.shape[1])
+    dtype = np.result_type(given, least)
     if center:
         values, mean = centred(values, dtype)
     operator = DenseOperator(values.astype(dtype, copy=False), center)
-    return _solved(operator, request, mean) if in_range(operator.squared_norm(), dtype) else None
+    if not in_range(operator.squared_norm(), dtype):
+        return None
+    found = auto.solve_complete(operator, request.problem, request.solver)
+    if given == dtype:
+        found = restarted.refined(operator, request.problem, found)
+    return Modes.on_host(found, mean, operator.squared_norm())
 
 
-def _of_sparse(values: Any, request: Request, center: bool) -> Modes:
-    if request.solver == "als":
-        raise InputError("a sparse matrix has zeros, not gaps, so the solver 'als' does not apply")
-    values = canonical(values)
-    mean, squares = sparse_moments(values, center)
-    if not np.isfinite(squares):
-        raise InputError("the sparse matrix holds NaN, infinity or values too large to be squared")
+def _of_linear_operator(linear: Any, request: Request, center: bool) -> Modes:
+    """Its mean stays unknown, and so does its norm unless a variance fraction needs that."""
+    (samples, cells), problem = linear.shape, request.problem
+    try:
+        linear.rmatvec(np.zeros(samples, linear.dtype))
+    except NotImplementedError:
+        raise InputError("the LinearOperator needs rmatvec, its adjoint's product") from None
+    operator = ProductOperator(linear, center, _free_bytes(), exact_norm=bool(problem.fraction))
+    mean, squares = np.full(cells, np.nan), operator.squared_norm()
     if not squares:
-        samples, cells = values.shape
-        return Modes(np.zeros((1, samples)), np.zeros(1), np.zeros((1, cells)), mean, 0.0)
-    return _solved(
-        SparseOperator(values, mean if center else None, squares, _free_bytes()), request, mean
-    )
+        return Modes.of_zeros(linear.shape, mean)
+    return Modes.on_host(restarted.solve(operator, problem, request.solver), mean, squares)
 
 
 def _free_bytes() -> int:
     return resources.free_bytes(settings.current().memory)
-
-
-def _solved(operator: Operator, request: Request, mean: np.ndarray) -> Modes:
-    found = auto.solve_complete(operator, request.problem, request.solver)
-    return Modes(found.by_sample, found.singular, found.by_cell, mean, operator.squared_norm())
-
-
-def _by_engine(data: Any, request: Request, center: bool) -> Modes:
-    field, problem = matrix_field(data), request.problem
-    request.check_shape(field, center=False)
-    with open_matrix(field, center=center, dtype=request.dtype, complete_for=None) as matrix:
-        lenient, gaps = replace(request, insists=False), None
-        if isinstance(found := complete_modes(matrix, lenient), Gaps):
-            found, gaps = modes_with_gaps(matrix, lenient)
-        survey = matrix.surveyed()
-        what = "the {} samples and {} cells that hold data".format(*survey.shape)
-        request.check_rank(field, min(survey.shape), what)
-        mean = np.where(survey.cells, 0, np.nan).astype(widened(field.dtype))
-        if center:
-            mean += np.ravel(preparation_of(matrix, gaps).removed(slice(0, 1)))
-        by_sample, by_cell = found.by_sample, found.by_cell
-        if gpu_holding(data) is None:
-            by_sample, by_cell = matrix.device.get(by_sample), matrix.device.get(by_cell)
-    cells = None if survey.cells.all() else survey.cells
-    squares, model = (gaps.squared_norm, gaps.model) if gaps else (survey.squared_norm, None)
-    count = len(found.singular) if problem.fraction else min(problem.modes, *survey.shape)
-    with (home := home_of(data)).active():
-        factors = home.put(by_sample), found.singular, home.put(by_cell)
-        modes = Modes(*factors, mean, squares, survey.samples, cells, model)
-        if count == len(found.singular):
-            return modes
-        return conventional(home, modes, count, field.dtype, (survey.samples, cells))

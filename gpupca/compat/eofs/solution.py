@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from gpupca.analysis.plain.modes import Modes
-from gpupca.analysis.plain.routes import leading_modes, matrix_field
+from gpupca.analysis.plain.planned import matrix_field
+from gpupca.analysis.plain.routes import leading_modes
 from gpupca.analysis.request import Request
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint, widened
-from gpupca.compat.requests import to_all_digits
+from gpupca.compat.requests import to_ten_digits
 from gpupca.engine.matrix import open_matrix
 from gpupca.engine.operators.panels import PanelOperator
 from gpupca.solvers.pricing import pricing
@@ -75,7 +76,7 @@ class Solution:
         A second solution may choose other signs where two loadings tie, and other directions where
         eigenvalues do, as those of a travelling wave always do.
         """
-        request = to_all_digits(Request.of(count, "auto", None, 0), self.matrix.dtype)
+        request = to_ten_digits(Request.of(count, "auto", None, 0), self.matrix.dtype)
         found: Any = leading_modes(self.matrix, request, center=False)
         if known is None or not (held := int(np.count_nonzero(known.singular))):
             return found

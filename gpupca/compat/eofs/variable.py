@@ -14,6 +14,10 @@ from gpupca.sources.packing import float_type
 from gpupca.sources.roles import named_role
 
 
+class NotAnArrayError(InputError, TypeError):
+    """Callers of eofs expect a TypeError."""
+
+
 class Variable:
     """A NumPy, masked, Dask or xarray array with time first."""
 
@@ -113,7 +117,7 @@ def _values_of(dataset: Any, what: str = "the data") -> Array:
     if not hasattr(values, "dask"):
         values = np.asanyarray(values) if gpu_holding(values) is None else CPU.get(values)
     if values.dtype.kind not in "biufc":
-        raise InputError(f"{what} must be an array of numbers, not {type(dataset).__name__}")
+        raise NotAnArrayError(f"{what} must be an array of numbers, not {type(dataset).__name__}")
     values = values.astype(
         float_type(values.dtype) if values.dtype.kind in "fc" else float, copy=False
     )
@@ -169,9 +173,13 @@ def _prepared(values: Array, cells: np.ndarray, center: bool, factors: np.ndarra
 
 def _labels_of(array: xr.DataArray) -> xr.DataArray:
     """The array's labels, without its values."""
-    late = [dim for dim in array.dims[1:] if _is_time(array, dim)]
-    if late and not _is_time(array, array.dims[0]):
-        raise InputError(f"time must be the first dimension: use .transpose({late[0]!r}, ...)")
+    times = [dim for dim in array.dims if _is_time(array, dim)]
+    if len(times) > 1:
+        raise InputError(f"the data has several time dimensions, {times}: stack them into one")
+    if times and times[0] != array.dims[0]:
+        raise InputError(f"time must be the first dimension: use .transpose({times[0]!r}, ...)")
+    if not times and array.dims and named_role(str(array.dims[0])) in ("lat", "lon"):
+        raise InputError(f"the first dimension must hold the times, and is {array.dims[0]!r}")
     return array.copy(deep=False, data=np.broadcast_to(np.int8(0), array.shape))
 
 

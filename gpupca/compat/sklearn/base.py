@@ -1,23 +1,28 @@
-"""What the two estimators share: checks of their input, and the way to scores and back."""
+"""What the estimators share: checks of their input, and the way to scores and back."""
 
+import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from gpupca.analysis.plain.inputs import home_of, opened
 from gpupca.analysis.plain.modes import Modes
-from gpupca.analysis.plain.routes import home_of
+from gpupca.analysis.plain.routes import ONE_PANEL_VALUES
 from gpupca.analysis.plain.scores import scores_of
 from gpupca.analysis.request import Request
 from gpupca.backend import CPU, Array, gpu_holding
 from gpupca.backend.dlpack import borrowed
-from gpupca.compat.requests import seed_of
+from gpupca.compat.requests import seed_of, to_all_digits
 from gpupca.errors import InputError, in_use
 from gpupca.solvers.problem import DEFAULT_TOLERANCE
+from gpupca.sources.sparse import SparseRows, sparse_rows
 
 SOLVERS = {
     "auto": "auto",
@@ -29,6 +34,7 @@ SOLVERS = {
     "als": "als",
 }
 """scikit-learn's iterative solvers trade accuracy for time, so they stand for the fastest here."""
+OF_ALL_DIGITS = ("arpack", "full", "covariance_eigh")
 # The solvers find gaps and infinities in their first pass, which saves one for looking.
 AS_FLOATS: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
 
@@ -37,6 +43,9 @@ class Decomposer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     components_: np.ndarray
     tol: float
     random_state: Any
+    _mean: np.ndarray | None = None
+    """In double precision, where `mean_` has the type of the data."""
+    _gap_model: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -59,11 +68,12 @@ class Decomposer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if not (isinstance(tol, Real) and tol >= 0):
             raise InputError(f"tol must be a number that is not negative, not {tol!r}")
         tighter = max(tol, 1e-13) if 0 < tol < DEFAULT_TOLERANCE else None
-        return Request.of(modes, SOLVERS[solver], tighter, seed_of(self.random_state))
+        request = Request.of(modes, SOLVERS[solver], tighter, seed_of(self.random_state))
+        return to_all_digits(request) if solver in OF_ALL_DIGITS else request
 
     def _matrix(self, X: Any, reset: bool, least_samples: int = 1) -> Any:
         """X as floats in memory or, if it is on a GPU or is read on demand, as it is."""
-        X = borrowed(X)
+        X = _on_demand(opened(X))
         if isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "biuf":
             X = np.ma.filled(X.astype(np.float32 if X.dtype == np.float32 else float), np.nan)
         with as_input_error():
@@ -76,19 +86,27 @@ class Decomposer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                     ensure_min_samples=least_samples,
                     **AS_FLOATS,
                 )
-            if X.ndim != 2 or X.dtype.kind not in "biuf":
+            if len(X.shape) != 2 or X.dtype.kind not in "biuf":
                 raise ValueError(f"X must be a real 2-D matrix, not {X.dtype} of shape {X.shape}")
             if np.isnan(X.shape).any():
                 raise ValueError("the shape of X is unknown: call compute_chunk_sizes() first")
-            if len(X) < least_samples:
-                raise ValueError(f"X has {len(X)} sample(s), and {least_samples} are needed")
+            if X.shape[0] < least_samples:
+                raise ValueError(f"X has {X.shape[0]} sample(s), and {least_samples} are needed")
             return validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _keep(self, modes: Modes, count: int) -> None:
         self.components_ = np.array(CPU.get(modes.by_cell[:count]), order="C")
         self.singular_values_ = modes.singular[:count].astype(self.components_.dtype)
-        # In double precision, where `mean_` has the type of the data.
         self._mean, self._gap_model = modes.mean, modes.gap_model
+
+    def _exact_mean(self) -> np.ndarray:
+        """Users build and change models through their public attributes, which therefore count."""
+        public, exact = getattr(self, "mean_", None), self._mean
+        if public is None:
+            return np.zeros(self.components_.shape[1]) if exact is None else exact
+        if exact is not None and np.array_equal(exact.astype(public.dtype), public, equal_nan=True):
+            return exact
+        return public
 
     def _training_scores(self, modes: Modes, matrix: Any) -> np.ndarray:
         if modes.by_sample is None:
@@ -101,7 +119,7 @@ class Decomposer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _scores(self, matrix: Any) -> np.ndarray:
         if not len(self.components_):
             return np.empty((matrix.shape[0], 0), self.components_.dtype)
-        return scores_of(matrix, self._mean, self.components_, self._gap_model)
+        return scores_of(matrix, self._exact_mean(), self.components_, self._gap_model)
 
     def _new_matrix(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -124,7 +142,7 @@ class Decomposer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         """scores @ components + mean, computed where `like` is."""
         with (home := home_of(like)).active():
             values = home.put(scores) @ home.put(self.components_)
-            values += home.put(self._mean, values.dtype)
+            values += home.put(self._exact_mean(), values.dtype)
         return values
 
 
@@ -144,7 +162,31 @@ def as_input_error() -> Iterator[None]:
         raise InputError(str(error)) from error
 
 
+def _on_demand(X: Any) -> Any:
+    """A path as a field, and a sparse matrix that is not SciPy's as its blocks."""
+    if isinstance(X, str | os.PathLike):
+        from gpupca.analysis.plain.planned import matrix_field
+
+        return matrix_field(X)
+    if type(X) is np.memmap:
+        return np.asarray(X)
+    if isinstance(X, np.ndarray) or issparse(X):
+        return X
+    return sparse_rows(X) or X
+
+
 def _stays_in_place(X: Any) -> bool:
-    in_file = (h5py := in_use("h5py")) and isinstance(X, h5py.Dataset)
+    if isinstance(X, np.ndarray):
+        return X.size > ONE_PANEL_VALUES and _is_mapped(X)
+    readers = {"h5py": "Dataset", "zarr": "Array", "gpupca.field.field": "Field"}
+    in_file = isinstance(X, SparseRows) or any(
+        isinstance(X, getattr(in_use(module), name, ())) for module, name in readers.items()
+    )
     lazy = hasattr(X, "chunks") and hasattr(X, "__dask_graph__") and X.__dask_graph__() is not None
     return in_file or lazy or gpu_holding(X) is not None
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)

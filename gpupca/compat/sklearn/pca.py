@@ -1,38 +1,40 @@
 """PCA as a scikit-learn estimator."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from gpupca.analysis.plain.blocks import centred
+from gpupca.analysis.plain.inputs import dense_batches, is_on_host
 from gpupca.analysis.plain.modes import Modes
-from gpupca.analysis.plain.routes import is_sparse, leading_modes
-from gpupca.backend import CPU, Array
+from gpupca.analysis.plain.routes import NARROW, leading_modes
+from gpupca.analysis.request import Request
+from gpupca.backend import Array
 from gpupca.compat.requests import EXACT_SIDE, to_all_digits
-from gpupca.compat.sklearn.base import Decomposer, placed
+from gpupca.compat.sklearn.base import placed
 from gpupca.compat.sklearn.evidence import likeliest_rank
+from gpupca.compat.sklearn.model import PrincipalModel, with_count
+from gpupca.compat.sklearn.stream import directions_to_keep
 from gpupca.errors import InputError
-from gpupca.sources.packing import float_type
+from gpupca.solvers.problem import FRACTION_SLACK
 
-WHOLE_SKETCH = 256
-"""With no more features than this, `partial_fit` remembers every component and so is exact."""
-BATCH_VALUES = 1 << 22
+CHEAP_GRAM = 3e9
+"""Up to this many operations for a wide array's Gram matrix, spare modes cost next to nothing."""
 
 
-class PCA(Decomposer):
+class PCA(PrincipalModel):
     """A stand-in for `sklearn.decomposition.PCA`, with the `partial_fit` of `IncrementalPCA`.
 
-    X may also be a Dask, h5py or CuPy array, which is not loaded whole, and may have NaN for gaps.
+    X may also be a path, or a Dask, Zarr, h5py or CuPy array. It is not loaded whole, and may have
+    NaN for gaps.
 
     Args:
         n_components: a count; the fraction of the variance to reach; "mle"; or None for all.
         whiten: give the scores unit variance. Components without variance get scores of 0.
-        svd_solver: "auto", "arpack" and "randomized" take the fastest solver that meets the
-            accuracy; "full", "covariance_eigh" and "exact" the exact one; "als" the one for gaps.
+        svd_solver: "auto" and "randomized" take the fastest solver that meets the accuracy.
+            "arpack", "full" and "covariance_eigh" give the components all the data's digits.
+            "exact" is the Gram solver, and "als" the one for gaps.
         tol: the relative error allowed in a variance, if it is less than 1e-5.
         random_state: of the random start. None is a fixed seed.
         copy, iterated_power, n_oversamples, power_iteration_normalizer: unused, as X is never
@@ -73,7 +75,8 @@ class PCA(Decomposer):
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         matrix = self._matrix(X, reset=True, least_samples=2)
         # A tall matrix is projected afterwards, which spares scaling the scores twice.
-        modes = self._fit(matrix, scores=matrix.shape[0] < 10 * matrix.shape[1])
+        samples, features = matrix.shape
+        modes = self._fit(matrix, scores=features > max(samples / 10, min(samples, NARROW)))
         return placed(self._whitened(self._training_scores(modes, matrix)), X)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -84,88 +87,49 @@ class PCA(Decomposer):
         """
         first = not self.__sklearn_is_fitted__()
         matrix = self._matrix(X, reset=first)
-        batch = _dense(matrix)
-        if not np.isfinite(batch).all() or not (first or np.isfinite(self._mean).all()):
-            raise InputError("partial_fit cannot handle NaN or infinity; fit handles NaN")
-        stack, mean = centred(batch, np.dtype(float))
-        samples, features = batch.shape
-        squares, dtype = float(np.vdot(stack, stack)), float_type(batch.dtype)
-        if not first:
-            # The scatter of all samples is that of each part, and that of the two means.
-            seen, step = self.n_samples_, mean - self._mean
-            between = step * np.sqrt(seen * samples / (seen + samples))
-            past = self._sketch
-            if past is None:
-                past = self.singular_values_[:, None] * self.components_
-            stack = np.vstack([past, stack, between])
-            squares += self._squares + between @ between
-            mean = self._mean + step * samples / (seen + samples)
-            samples, dtype = samples + seen, self.components_.dtype
-        wanted = self._wanted((samples, features))
-        affordable = max(WHOLE_SKETCH, len(batch), len(stack) - len(batch) - 1)
-        bounded = features > affordable and isinstance(wanted, int)
-        kept = min(samples, features, 2 * int(wanted) + 20 if bounded else features)
-        if len(stack) < kept:
-            stack = np.pad(stack, ((0, kept - len(stack)), (0, 0)))
-        request = self._request(kept, "svd_solver")
-        modes = leading_modes(stack, request, center=False, scores=False)
-        sketch = modes.singular[:, None] * modes.by_cell
-        modes = replace(modes, by_cell=modes.by_cell.astype(dtype), mean=mean, squares=squares)
-        count = self._request(wanted, "svd_solver").problem.count(modes.singular**2, squares, kept)
-        self._conclude(modes, count, samples)
-        self._sketch: np.ndarray | None = sketch
+        for batch in dense_batches(matrix, min(matrix.shape)):
+            samples = len(batch) if first else len(batch) + int(self.n_samples_seen_)
+            request = self._request(self._wanted((samples, batch.shape[1])), "svd_solver")
+            modes, _ = self._with_batch(batch, first, request)
+            self._conclude(modes, self._count(modes, request, samples), samples)
+            first = False
         return self
-
-    def transform(self, X: Any) -> Array:
-        return placed(self._whitened(self._scores(self._new_matrix(X))), X)
-
-    def inverse_transform(self, X: Any) -> Array:
-        scores = self._given_scores(X)
-        return self._expanded(scores * self._deviations() if self.whiten else scores, X)
-
-    def get_covariance(self) -> np.ndarray:
-        """The features' covariance under the probabilistic PCA model."""
-        check_is_fitted(self)
-        return self._spectral(self._model_variances(), self.noise_variance_)
-
-    def get_precision(self) -> np.ndarray:
-        """The inverse of `get_covariance`."""
-        check_is_fitted(self)
-        if self._is_singular():
-            raise InputError("the model's covariance is singular: use fewer components")
-        return self._spectral(1 / self._model_variances(), 1 / (self.noise_variance_ or np.inf))
-
-    def score_samples(self, X: Any) -> Array:
-        """Each sample's log-likelihood under the probabilistic PCA model.
-
-        That of a sample with gaps is the likelihood of its observed values.
-        """
-        return placed(self._log_likelihoods(X), X)
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The samples' mean log-likelihood."""
-        return float(self._log_likelihoods(X).mean())
 
     def _fit(self, matrix: Any, scores: bool) -> Modes:
         request = self._request(self._wanted(matrix.shape), "svd_solver")
         if max(matrix.shape) <= EXACT_SIDE:
-            request = to_all_digits(request, float_type(matrix.dtype))
+            request = to_all_digits(request)
         if self.n_components is None:
             # Samples and features without values lower the count of all components.
             request = replace(request, insists=False)
-        modes = leading_modes(matrix, request, center=True, scores=scores)
+        asked, spares = request, _has_cheap_spares(matrix)
+        if spares:
+            asked = with_count(request, directions_to_keep(request.problem, matrix.shape, 0))
+        modes = leading_modes(matrix, asked, center=True, scores=scores)
         samples = matrix.shape[0] if modes.rows is None else int(modes.rows.sum())
-        self._conclude(modes, len(modes.singular), samples)
-        self._sketch = None
+        self._conclude(modes, self._count(modes, request, samples), samples)
+        self._sketch, self._scatter = None, modes.scatter
+        if self.n_components_ == matrix.shape[1]:
+            self._scatter = None
+        elif spares:
+            self._remember(modes)
         return modes
+
+    def _count(self, modes: Modes, request: Request, samples: int) -> int:
+        if self.n_components == "mle":
+            return likeliest_rank(modes.singular**2 / max(1, samples - 1), samples)
+        if self.n_components == 0:
+            return 0
+        return request.problem.count(modes.singular**2, modes.squares, len(modes.singular))
 
     def _wanted(self, shape: tuple[int, int]) -> int | float:
         """`n_components` as the count or fraction to solve for."""
         wanted, most = self.n_components, min(shape)
-        if not isinstance(self.whiten, bool | np.bool_):
-            raise InputError(f"whiten must be True or False, not {self.whiten!r}")
+        self._check_whiten()
         if wanted == "mle" and shape[0] < shape[1]:
             raise InputError("n_components='mle' is only supported if n_samples >= n_features")
+        if wanted is None and self.svd_solver == "arpack":
+            return max(1, most - 1)
         if wanted is None or wanted == "mle":
             return most
         if isinstance(wanted, Integral) and not isinstance(wanted, bool):
@@ -175,91 +139,19 @@ class PCA(Decomposer):
                 )
             return max(1, int(wanted))
         if isinstance(wanted, Real) and 0 < float(wanted) < 1:
-            return float(wanted)
+            # scikit-learn's components exceed the fraction, where the solvers' reach it.
+            return min(float(wanted) * (1 + 2 * FRACTION_SLACK), 1 - FRACTION_SLACK)
         raise InputError(
             "n_components must be a count, a fraction between 0 and 1, 'mle' or None, "
             f"not {wanted!r}"
         )
 
-    def _conclude(self, modes: Modes, count: int, samples: int) -> None:
-        degrees = max(1, samples - 1)
-        variances, total = modes.singular**2 / degrees, modes.squares / degrees
-        if self.n_components == "mle":
-            count = likeliest_rank(variances, samples)
-        elif self.n_components == 0:
-            count = 0
-        self._keep(modes, count)
-        variances, dtype = variances[:count], self.components_.dtype
-        others = min(samples, int(np.count_nonzero(~np.isnan(modes.mean)))) - count
-        spent = count and not variances[-1]
-        left = 0.0 if spent or others <= 0 else max(0.0, total - variances.sum()) / others
-        self.mean_ = modes.mean.astype(dtype)
-        self.explained_variance_ = variances.astype(dtype)
-        self.explained_variance_ratio_ = (variances / (total or np.inf)).astype(dtype)
-        self.noise_variance_ = float(left)
-        self.n_components_, self.n_samples_, self.n_samples_seen_ = count, samples, samples
-        self._squares: float = modes.squares
 
-    def _deviations(self) -> np.ndarray:
-        return self.singular_values_ / max(1, self.n_samples_ - 1) ** 0.5
+def _has_cheap_spares(matrix: Any) -> bool:
+    """Whether `fit` finds the further modes that `partial_fit` remembers of a wide array.
 
-    def _whitened(self, scores: np.ndarray) -> np.ndarray:
-        if self.whiten:
-            scores /= np.where(self.singular_values_ > 0, self._deviations(), np.inf)
-        return scores
-
-    def _model_variances(self) -> np.ndarray:
-        return np.maximum(self._deviations().astype(float) ** 2, self.noise_variance_)
-
-    def _is_singular(self) -> bool:
-        complete = self.n_components_ == np.count_nonzero(~np.isnan(self._mean))
-        return not (self.noise_variance_ or (complete and self.singular_values_.all()))
-
-    def _spectral(self, along: np.ndarray, across: float) -> np.ndarray:
-        """The matrix with these eigenvalues along the components, and one other across them."""
-        weights = (along - across).astype(self.components_.dtype)
-        matrix = (self.components_.T * weights) @ self.components_
-        matrix[np.diag_indices_from(matrix)] += across
-        return matrix
-
-    def _log_likelihoods(self, X: Any) -> np.ndarray:
-        matrix = self._new_matrix(X)
-        if self._is_singular():
-            return np.full(matrix.shape[0], -np.inf)
-        cells = ~np.isnan(self._mean)
-        patterns, variances = self.components_[:, cells].astype(float), self._model_variances()
-        parts = []
-        for batch in _batches(matrix):
-            anomalies = (batch - self._mean).compress(cells, axis=1)
-            if np.isinf(anomalies).any():
-                raise InputError("X holds infinity")
-            parts.append(_log_density(anomalies, patterns, variances, self.noise_variance_))
-        return np.concatenate(parts)
-
-
-def _log_density(
-    anomalies: np.ndarray, patterns: np.ndarray, variances: np.ndarray, noise: float
-) -> np.ndarray:
-    """Of a Gaussian with `variances` along orthonormal `patterns` and `noise` across them."""
-    scores, across = anomalies @ patterns.T, patterns.shape[1] - len(patterns)
-    total = scores**2 @ (1 / variances) + np.log(2 * np.pi * variances).sum()
-    if across:
-        residuals = anomalies - scores @ patterns
-        total += CPU.column_squares(residuals.T) / noise + across * np.log(2 * np.pi * noise)
-    density = -total / 2
-    for row in np.flatnonzero(np.isnan(anomalies).any(axis=1)):
-        # The observed values are a Gaussian of the same kind, with patterns of their own.
-        seen = ~np.isnan(anomalies[row])
-        loadings = patterns[:, seen] * np.sqrt(variances - noise)[:, None]
-        _, singular, own = np.linalg.svd(loadings, full_matrices=False)
-        density[row] = _log_density(anomalies[row, seen][None], own, singular**2 + noise, noise)[0]
-    return density
-
-
-def _batches(matrix: Any) -> Iterator[np.ndarray]:
-    step = max(1, BATCH_VALUES // matrix.shape[1])
-    return (_dense(matrix[start : start + step]) for start in range(0, matrix.shape[0], step))
-
-
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if is_sparse(matrix) else CPU.get(matrix)
+    A tall one leaves its scatter matrix. With gaps, the count of modes would change the model.
+    """
+    samples, features = matrix.shape
+    cheap = samples < features and samples * samples * features <= CHEAP_GRAM
+    return cheap and is_on_host(matrix) and bool(np.isfinite(matrix).all())

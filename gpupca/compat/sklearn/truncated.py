@@ -14,12 +14,12 @@ from gpupca.settings import whole_number
 class TruncatedSVD(Decomposer):
     """A stand-in for `sklearn.decomposition.TruncatedSVD`: PCA without centring.
 
-    X may be a SciPy sparse matrix, a Dask, h5py or CuPy array, or dense with NaN for gaps.
+    X may be sparse, a path, a Dask, Zarr, h5py or CuPy array, or dense with NaN for gaps.
 
     Args:
         n_components: how many to keep.
-        algorithm: "randomized", "arpack" and "auto" take the fastest solver that meets the
-            accuracy; "exact" and "als" insist on one.
+        algorithm: "randomized" and "auto" take the fastest solver that meets the accuracy.
+            "arpack" gives the components all the data's digits. "exact" and "als" insist on one.
         tol: the relative error allowed in a squared singular value, if it is less than 1e-5.
         random_state: of the random start. None is a fixed seed.
         n_iter, n_oversamples, power_iteration_normalizer: unused, as the solver runs until it has

@@ -48,11 +48,14 @@ class EOF(xeofs.single.EOF):
             numbers = np.arange(1, len(modes.singular) + 1)
             return xr.DataArray(values, {**coords, "mode": numbers}, (*dims, "mode"))
 
-        scores = modes.by_sample.T.astype(wide) * modes.singular
+        # xeofs divides by the norms, so a mode without variance gets round-off, as it does there.
+        round_off = np.finfo(modes.by_cell.dtype).eps * (modes.singular[0] or 1)
+        norms = np.maximum(modes.singular, round_off)
+        scores = modes.by_sample.T.astype(wide) * norms
         self.data.add(X, "input_data", allow_compute=False)
         self.data.add(labelled(adjoint(modes.by_cell).astype(wide), feature), "components")
         self.data.add(labelled(scores, sample), "scores")
-        self.data.add(labelled(modes.singular), "norms")
+        self.data.add(labelled(norms), "norms")
         self.data.add(labelled(modes.singular**2 / degrees), "explained_variance")
         self.data.add(xr.DataArray(modes.squares / degrees), "total_variance")
         self.data.set_attrs(self.attrs)
@@ -70,4 +73,6 @@ class EOF(xeofs.single.EOF):
             None,
             seed_of(given["random_state"]),
         )
-        return to_all_digits(request, matrix.dtype) if max(matrix.shape) <= EXACT_SIDE else request
+        if given["solver"] == "full" or max(matrix.shape) <= EXACT_SIDE:
+            return to_all_digits(request)
+        return request

@@ -1,38 +1,49 @@
-"""Dense and sparse arrays on the host, for a solver. They need no plan, and read no file."""
+"""Matrices that need no plan, for a solver: arrays on the host, and SciPy's linear operators."""
 
-from functools import reduce
-from operator import iadd
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpupca.backend import CPU
+from gpupca.backend import CPU, Array, Device
 from gpupca.backend.cpu import adjoint, widened
-from gpupca.backend.parallel import shares, side_by_side
 from gpupca.contracts.costs import Demand, Pricing, Shape
 from gpupca.contracts.operator import Normal
 from gpupca.contracts.panel import AlongSplit, Panel, PanelFunction
 from gpupca.engine.gram import GramSum
 from gpupca.engine.merge import Place, Placed, Sums, total_of
-from gpupca.errors import BudgetError
+from gpupca.errors import BudgetError, InputError
 
-SPARSE_PRODUCT_COST, SPARSE_GRAM_COST = 10, 300
-"""How many operations of dense algebra one on a stored value is worth, in each kind of product."""
+UNIT_VECTORS = 64
+"""How many are multiplied at once, where products are all that shows a matrix's values."""
+OPERATOR_COST = 1000
+"""A guess at the operations of a linear operator's product, for each entry of the two vectors."""
 
 
-class _ArrayOperator:
-    """What both kinds share of `contracts.Operator`. The shorter side is the whole one."""
+class UnplannedOperator:
+    """What these kinds share of `contracts.Operator`. The shorter side is the whole one."""
 
-    device = CPU
+    device: Device = CPU
     has_gaps = False
+    _squares: float
 
-    def __init__(self, values: Any, squares: float, centred: bool, room: float) -> None:
+    def __init__(self, shape: tuple[int, int], dtype: np.dtype, centred: bool, room: float) -> None:
         """`room` is the bytes that a solver may take."""
-        self.shape, self.dtype = values.shape, values.dtype
-        self.cells_are_split = self.shape[0] <= self.shape[1]
-        self.size, self.split_length = sorted(self.shape)
-        self.rank_limit = min(self.shape[0] - centred, self.shape[1])
-        self._squares, self._room = squares, room
+        self.shape, self.dtype, self._room = shape, dtype, room
+        self.cells_are_split = shape[0] < shape[1]
+        self.size, self.split_length = sorted(shape)
+        self.rank_limit = min(shape[0] - centred, shape[1])
+
+    def normal(self, block: Array, keep: bool = False, rough: bool = False) -> Normal:
+        raise NotImplementedError
+
+    def gram(self, dtype: np.dtype) -> Array:
+        gram = self.device.xp.empty((self.size, self.size), widened(self.dtype))
+        for columns, units in self._unit_vectors():
+            gram[:, columns] = self.normal(units).image
+        return gram
 
     def cheapest(self, price: Pricing) -> Demand | None:
         shape = Shape(self.size, self.split_length, self.dtype.itemsize, self.cells_are_split)
@@ -56,18 +67,28 @@ class _ArrayOperator:
     def sides(self, whole: np.ndarray, split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (whole, split) if self.cells_are_split else (split, whole)
 
+    def on_whole_side(self, by_cell: np.ndarray) -> np.ndarray:
+        return by_cell
+
     def present(self) -> tuple[np.ndarray, np.ndarray]:
         return np.ones(self.shape[0], bool), np.ones(self.shape[1], bool)
 
     def _operations(self, demand: Demand) -> float:
         return demand.operations(self.size * self.split_length)
 
+    def _unit_vectors(self) -> Iterator[tuple[slice, Array]]:
+        for start in range(0, self.size, UNIT_VECTORS):
+            count = min(UNIT_VECTORS, self.size - start)
+            units = np.eye(self.size, count, -start, self.dtype)
+            yield slice(start, start + count), self.device.put(units)
 
-class DenseOperator(_ArrayOperator):
+
+class DenseOperator(UnplannedOperator):
     """A small array of samples x cells, which is not copied."""
 
     def __init__(self, values: np.ndarray, centred: bool = False) -> None:
-        super().__init__(values, float(CPU.column_squares(values).sum()), centred, np.inf)
+        super().__init__(values.shape, values.dtype, centred, np.inf)
+        self._squares = float(CPU.column_squares(values).sum())
         self.values = values if self.cells_are_split else values.T
 
     def normal(self, block: np.ndarray, keep: bool = False, rough: bool = False) -> Normal:
@@ -105,59 +126,59 @@ class GappyOperator(DenseOperator):
     def coarse(self) -> "GappyOperator":
         return self
 
-    def on_whole_side(self, by_cell: np.ndarray) -> np.ndarray:
-        return by_cell
-
     def present(self) -> tuple[np.ndarray, np.ndarray]:
         return self.observed.any(axis=1), self.observed.any(axis=0)
 
 
-class SparseOperator(_ArrayOperator):
-    """A SciPy sparse matrix less each cell's mean: A = stored - outer(by_row, by_column).
+class ProductOperator(UnplannedOperator):
+    """A SciPy `LinearOperator`, with each column's mean taken off its products if `centred`."""
 
-    Only its products are formed, so it stays sparse. Threads share the split side.
-    """
-
-    def __init__(self, values: Any, mean: np.ndarray | None, squares: float, room: int) -> None:
-        """`squares` is the sum of squares about `mean`."""
-        super().__init__(values, squares, mean is not None, room)
-        stored = (values if self.cells_are_split else values.T).tocsc()
-        self._stored_values = stored.nnz
-        self._pairs = float(np.square(np.diff(stored.indptr), dtype=float).sum())
-        self._shift = None
-        if mean is not None:
-            self._shift = self.sides(np.ones(self.shape[0]), mean)
-        runs = shares(self.split_length, SPARSE_PRODUCT_COST * stored.data.nbytes)
-        self._parts = [(stored[:, run], run) for run in runs]
+    def __init__(self, linear: Any, centred: bool, room: int, exact_norm: bool) -> None:
+        """Without `exact_norm`, which takes a product for each vector, the norm is estimated."""
+        super().__init__(linear.shape, widened(linear.dtype), centred, room)
+        self._linear, self._centred, self._exact_norm = linear, centred, exact_norm
 
     def normal(self, block: np.ndarray, keep: bool = False, rough: bool = False) -> Normal:
-        def of_part(part: tuple[Any, slice]) -> tuple[np.ndarray, np.ndarray]:
-            stored, run = part
-            halfway = (stored.T @ block.conj()).conj()
-            if self._shift is None:
-                return stored @ halfway, halfway
-            by_row, by_column = self._shift[0], self._shift[1][run]
-            halfway -= np.outer(by_column.conj(), by_row.conj() @ block)
-            return stored @ halfway - np.outer(by_row, by_column @ halfway), halfway
+        halfway = self._halfway(block)
+        if self.cells_are_split:
+            return Normal(self._times(halfway), halfway)
+        return Normal(self._adjoint_times(halfway.conj()).conj(), halfway)
 
-        images, halfways = zip(*side_by_side(of_part, self._parts), strict=True)
-        return Normal(sum(images), np.concatenate(halfways) if keep else None)
+    def squared_norm(self) -> float:
+        return self._measured_squares
 
-    def gram(self, dtype: np.dtype) -> np.ndarray:
-        def of_part(part: tuple[Any, slice]) -> np.ndarray:
-            stored, run = part
-            gram = (stored @ adjoint(stored)).toarray()
-            if self._shift is not None:
-                by_row, by_column = self._shift[0], self._shift[1][run]
-                overlaps = stored @ by_column.conj()
-                gram -= np.outer(overlaps - by_row * np.vdot(by_column, by_column), by_row.conj())
-                gram -= np.outer(by_row, overlaps.conj())
-            return gram
+    @cached_property
+    def _measured_squares(self) -> float:
+        if self._exact_norm or self.size <= UNIT_VECTORS:
+            blocks = (units for _, units in self._unit_vectors())
+        else:
+            blocks = iter([self.random(np.random.default_rng(0), 1)])
+        return sum(float(CPU.column_squares(self._halfway(block)).sum()) for block in blocks)
 
-        return reduce(iadd, side_by_side(of_part, self._parts))
+    def _halfway(self, block: np.ndarray) -> np.ndarray:
+        if self.cells_are_split:
+            return self._adjoint_times(block)
+        return self._times(block.conj()).conj()
+
+    def _times(self, by_cell: np.ndarray) -> np.ndarray:
+        return self._less_mean(self._product(self._linear.matmat, by_cell))
+
+    def _adjoint_times(self, by_sample: np.ndarray) -> np.ndarray:
+        return self._product(self._linear.rmatmat, self._less_mean(by_sample))
+
+    def _less_mean(self, by_sample: np.ndarray) -> np.ndarray:
+        return by_sample - by_sample.mean(axis=0) if self._centred else by_sample
+
+    def _product(self, multiply: Any, block: np.ndarray) -> np.ndarray:
+        # Copies, since the user's function may work in place, or return its own buffer.
+        product = np.array(multiply(block.astype(self.dtype)))
+        if not np.can_cast(product.dtype, self.dtype, "same_kind"):
+            raise InputError(f"the LinearOperator is {self._linear.dtype} and gave {product.dtype}")
+        if not np.isfinite(product).all():
+            raise InputError("a product with the LinearOperator holds NaN or infinity")
+        return product.astype(self.dtype, copy=False)
 
     def _operations(self, demand: Demand) -> float:
-        worth = self._stored_values * SPARSE_PRODUCT_COST
         if demand.solver == "exact":
-            return 4 * demand.block * worth + self._pairs * SPARSE_GRAM_COST + demand.serial_flops
-        return demand.operations(worth)
+            demand = replace(demand, flops=4 * (self.size + demand.block))
+        return demand.operations(OPERATOR_COST * (self.size + self.split_length))

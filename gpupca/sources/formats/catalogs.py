@@ -19,6 +19,7 @@ from gpupca.sources.formats.keys import (
     keys_at,
 )
 from gpupca.sources.formats.netcdf3 import netcdf3_catalog
+from gpupca.sources.formats.npy import npy_catalog
 from gpupca.sources.formats.remote import Remote
 from gpupca.sources.formats.signatures import (
     ADVICE,
@@ -64,6 +65,10 @@ def catalog_of(item: Any, access: Access) -> Opened:
     if (zarr := in_use("zarr")) and isinstance(item, zarr.Group):
         in_group = replace(access, backend_kwargs={**access.backend_kwargs, "group": item.path})
         return _store_catalog(item.store, in_group)
+    if zarr and isinstance(item, zarr.Array):
+        from gpupca.sources.formats.zarr_stores import zarr_array_catalog
+
+        return nullcontext(zarr_array_catalog(item, "the Zarr array"))
     if is_store(item):
         return _store_catalog(_as_store(item, access), access)
     if (h5py := in_use("h5py")) and isinstance(item, h5py.Dataset):
@@ -96,6 +101,8 @@ def _file_catalog(path: str, access: Access) -> Opened:
         from gpupca.sources.formats.grib import grib_catalog
 
         return nullcontext(grib_catalog(path, access.backend_kwargs, access.variables))
+    if kind is Format.NPY:
+        return nullcontext(npy_catalog(path))
     if kind is Format.TIFF:
         return nullcontext(_tiff_catalog(path, access))
     if kind in (Format.NETCDF3, Format.CDF5) and not access.backend_kwargs:
@@ -179,7 +186,7 @@ def _remote_catalog(remote: Remote, access: Access) -> Opened:
                 "name a variable in a group as group/variable"
             )
         return remote_hdf5_catalog(remote)
-    if kind in (Format.NETCDF3, Format.CDF5, Format.GRIB, Format.TIFF):
+    if kind in (Format.NETCDF3, Format.CDF5, Format.GRIB, Format.TIFF, Format.NPY):
         raise InputError(
             f"{remote}: this is {kind.value}, and only NetCDF-4, Zarr and kerchunk references "
             "are read from a URL; download it"

@@ -10,7 +10,7 @@ from gpupca.sources.reader import reading
 HEAD_BYTES = 4096
 """Enough to get past a GRIB bulletin's header and the usual HDF5 user blocks."""
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-ZARR_MARKS = ("zarr.json", ".zgroup", ".zmetadata")
+ZARR_MARKS = ("zarr.json", ".zgroup", ".zmetadata", ".zarray")
 """A folder with one of these files is a Zarr store."""
 
 
@@ -21,6 +21,7 @@ class Format(Enum):
     CDF5 = "a NetCDF-3 file with 64-bit data"
     HDF5 = "a NetCDF-4 or HDF5 file"
     ZARR = "a Zarr store"
+    NPY = "a NumPy .npy file"
     GRIB = "a GRIB file"
     TIFF = "a TIFF file"
     JSON = "JSON text"
@@ -42,6 +43,7 @@ TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
 SIGNATURES = {
     Format.NETCDF3: rb"CDF[\x01\x02]",
     Format.CDF5: rb"CDF\x05",
+    Format.NPY: rb"\x93NUMPY",
     Format.TAR: rb".{257}ustar",
     Format.ZIP: rb"PK(?:\x03\x04|\x05\x06)",
     Format.GZIP: rb"\x1f\x8b",

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import posixpath
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +21,7 @@ from gpupca.sources.arrays import xarray_catalog
 from gpupca.sources.formats.fetching import FetchingReader, submit
 from gpupca.sources.formats.keys import Keys, MappingKeys, keys_at
 from gpupca.sources.formats.remote import Remote
-from gpupca.sources.reader import Box, Catalog, FileStamp, Stored, readable, reading
+from gpupca.sources.reader import Box, Catalog, FileStamp, Stored, bare_catalog, readable, reading
 
 
 class KeysStore(Store):
@@ -92,7 +93,9 @@ class StoreReader(FetchingReader):
         stored = array.shards or array.chunks
         grid = (range(-(-size // n)) for size, n in zip(array.shape, stored, strict=True))
         names = map(array.metadata.encode_chunk_key, itertools.product(*grid))
-        version = self.keys.version(array.path, (f"{array.path}/{name}" for name in names))
+        version = self.keys.version(
+            array.path, (posixpath.join(array.path, name) for name in names)
+        )
         return version and (version, array.shape, stored, str(array.dtype), str(array.fill_value))
 
 
@@ -101,6 +104,9 @@ def folder_catalog(path: str, backend_kwargs: Mapping[str, Any]) -> Iterator[Cat
     """A store on disk, where listing is cheap and consolidated metadata may be out of date."""
     folder = Path(path).absolute()
     with reading(path):
+        if (array := _bare_array(folder)) is not None:
+            yield zarr_array_catalog(array, path)
+            return
         dataset, _ = _open(folder, path, {"consolidated": False, **backend_kwargs})
         # A store's arrays may be links to those of another.
         walk = os.walk(folder, followlinks=True)
@@ -124,6 +130,24 @@ def store_catalog(store: Any, backend_kwargs: Mapping[str, Any]) -> Iterator[Cat
         yield replace(catalog, variables={n: fetched(v) for n, v in catalog.variables.items()})
 
 
+def zarr_array_catalog(array: Any, origin: str) -> Catalog:
+    """An array that is in no group. Its fill value is a value, as it is to Zarr."""
+    refuse_pickled(array, origin)
+    return bare_catalog(origin, StoreReader(array, origin, _keys_of(array.store)))
+
+
+def refuse_pickled(array: Any, name: str) -> None:
+    if "pickle" in str((array.filters, array.compressors)).lower():
+        raise InputError(f"{name} is pickled, and reading it could run any code")
+
+
+def _bare_array(folder: Path) -> Any:
+    try:
+        return zarr.open_array(folder, mode="r")
+    except (ValueError, FileNotFoundError):
+        return None
+
+
 def _keys_of(store: Any) -> Keys | None:
     if isinstance(store, FsspecStore):
         return keys_at(Remote.on(store.fs, store.path))
@@ -145,8 +169,7 @@ def _open(store: Any, origin: str, backend_kwargs: Mapping[str, Any]) -> tuple[x
     group = root[name] if (name := options.pop("group", "").strip("/")) else root
     opened = xr.backends.ZarrStore(group, mode="r", use_zarr_fill_value_as_mask=_masks(group))
     for name, array in opened.arrays():
-        if "pickle" in str((array.filters, array.compressors)).lower():
-            raise InputError(f"{origin}: {name} is pickled, and reading it could run any code")
+        refuse_pickled(array, f"{origin}: {name}")
     return xr.open_dataset(opened, decode_cf=False, cache=False, **options), group
 
 

@@ -1,0 +1,224 @@
+"""Restarted block Lanczos that runs until its residuals are small, however many passes that takes.
+
+`randomized` is made for few passes. This solver is for the two cases where that is not the aim.
+
+- Products whose cost grows with the number of vectors, as a sparse matrix's does. A narrow block
+  and a deep basis need about half as many vectors as a wide block.
+- More digits than A Aᴴ shows at once: vectors to round-off, or singular values far below the
+  first. The modes are found in stages of three decades. Each stage works on P A Aᴴ P, where P
+  projects out the modes of the stages before (deflation: Saad, Numerical Methods for Large
+  Eigenvalue Problems, 2011, section 4.2). The round-off of that product is ε s₁ s, where s is the
+  stage's first singular value, in place of ε s₁².
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from gpupca.backend import Array
+from gpupca.backend.cpu import adjoint
+from gpupca.contracts.costs import Demand, Shape, on_side
+from gpupca.contracts.operator import Operator, SweptOperator
+from gpupca.errors import ConvergenceError
+from gpupca.solvers import accuracy, auto
+from gpupca.solvers.finish import finish
+from gpupca.solvers.lanczos import Lanczos
+from gpupca.solvers.linalg import NOISE, orthonormalize, project_out
+from gpupca.solvers.pricing import PRODUCT_FLOPS, exact_demands, pricing
+from gpupca.solvers.problem import DEFAULT_TOLERANCE, Factors, Problem, padded, rounded_up
+from gpupca.solvers.scaling import Scaled
+
+ALL_DIGITS = 1e-13
+"""The tolerance that asks for the vectors, too, to be as exact as round-off allows."""
+NARROW = 16
+"""SciPy multiplies a sparse matrix with this many vectors almost as fast as with four."""
+VECTORS_FOR_A_MODE, FURTHER_STEPS = 5, 8
+"""What convergence usually takes, where the last modes lie in the noise."""
+SPARE_BLOCKS = 2
+"""A restart keeps this many blocks besides the modes."""
+STAGE = 1e-6
+"""One stage settles the eigenvalues down to this share of its first."""
+ROUND_OFF = 4
+"""A residual is not expected to fall below this many rounding errors of a product."""
+MARGIN = 1e4
+"""An eigenvalue that is not this far above the round-off is left to the next stage."""
+LEAST_STAGE = 1e-2
+"""Even so a stage settles those down to this share, so that the stages come to an end."""
+REPEATED = 0.999
+"""Eigenvalues within this ratio may be one that is repeated."""
+PATIENCE, MOST_STEPS = 30, 1000
+"""Residuals that do not halve in the first number of steps have reached the round-off."""
+
+
+def solve(operator: Operator, problem: Problem, solver: str = "auto") -> Factors:
+    """The leading factors of an operator without gaps, where "auto" may take a narrow block."""
+    problem = replace(problem, modes=max(1, min(problem.modes, operator.rank_limit)))
+    if solver == "auto" and problem.fraction is None:
+        demand = operator.adopt(partial(_demands, problem))
+        if demand.solver != "exact":
+            return _in_stages(Scaled(operator, problem.seed), problem, demand)
+        solver = "exact"
+    usual = problem
+    if problem.tolerance <= ALL_DIGITS:
+        usual = replace(problem, tolerance=DEFAULT_TOLERANCE)
+    return refined(operator, problem, auto.solve_complete(operator, usual, solver))
+
+
+def refined(operator: Operator, problem: Problem, found: Factors) -> Factors:
+    """`found`, or better factors if all digits are wanted or the spectrum is steep."""
+    count = len(found.singular) if problem.fraction else min(problem.modes, operator.rank_limit)
+    steep = len(found.singular) < count or found.singular[-1] < STAGE**0.5 * found.singular[0]
+    # In single precision, what lies below the first stage is hardly more than round-off.
+    deeper = steep and np.finfo(found.by_cell.dtype).bits == 64
+    if not found.singular[0] or not (deeper or problem.tolerance <= ALL_DIGITS):
+        return found
+    problem = replace(problem, modes=count, fraction=None)
+    demand = operator.adopt(on_side(pricing(problem, "randomized"), operator.cells_are_split))
+    start = found.by_sample.T
+    if not operator.cells_are_split:
+        start = cast(SweptOperator, operator).on_whole_side(found.by_cell.T)
+    better = _in_stages(Scaled(operator, problem.seed), problem, demand, start)
+    return replace(
+        found, by_sample=better.by_sample, singular=better.singular, by_cell=better.by_cell
+    )
+
+
+def _demands(problem: Problem, shape: Shape) -> list[Demand]:
+    narrow = max(NARROW, rounded_up(problem.modes / 4))
+    widths = sorted({narrow, max(narrow, padded(problem.modes) + NARROW)})
+    return [*exact_demands(problem, shape), *(_demand(problem, shape, w) for w in widths)]
+
+
+def _demand(problem: Problem, shape: Shape, width: int) -> Demand:
+    modes, width = problem.modes, min(width, shape.whole)
+    vectors = min(shape.whole, VECTORS_FOR_A_MODE * modes + FURTHER_STEPS * width)
+    depth = 2 * (math.ceil(padded(modes) / width) + SPARE_BLOCKS)
+    basis = min(depth * width, shape.whole)
+    return Demand(
+        "lanczos",
+        passes=math.ceil(vectors / width) + 1,
+        flops=PRODUCT_FLOPS * (vectors + modes),
+        shared_bytes=(basis * shape.whole + 3 * max(modes, width) * shape.split) * shape.itemsize,
+        # Each block is made orthogonal to the basis three times.
+        serial_flops=3 * PRODUCT_FLOPS * vectors * basis * shape.whole,
+        block=width,
+        depth=depth,
+    )
+
+
+def _in_stages(
+    matrix: Scaled, problem: Problem, demand: Demand, start: Array | None = None
+) -> Factors:
+    """`start` holds vectors that are near the leading ones."""
+    settled: list[Array] = []
+    first, left = 0.0, problem.modes
+    while left:
+        stage = _Stage(matrix, replace(problem, modes=left), settled, first)
+        vectors = stage.vectors(demand.block, demand.depth, start)
+        if vectors is None:
+            break
+        settled.append(orthonormalize(matrix.device, vectors, settled, matrix.draw))
+        first, left, start = stage.first, left - vectors.shape[1], None
+    if len(settled) == 1:
+        # `finish` measures the residuals too, which are known here.
+        return finish(matrix, problem, settled[0], 0.0, "lanczos").factors
+    return _graded_factors(matrix, matrix.device.xp.concatenate(settled, axis=1))
+
+
+class _Stage:
+    """The iteration on what is left of the matrix without the `settled` vectors."""
+
+    def __init__(
+        self, matrix: Scaled, problem: Problem, settled: Sequence[Array], first: float
+    ) -> None:
+        """`first` is the matrix's largest eigenvalue, or 0 if this stage is to find it."""
+        self.matrix, self.problem, self.settled, self.first = matrix, problem, settled, first
+
+    def vectors(self, width: int, depth: int, start: Array | None) -> Array | None:
+        """The leading eigenvectors. None if nothing that is left can be told from round-off."""
+        matrix = self.matrix
+        block = matrix.device.put(matrix.draw(min(width, matrix.size)), matrix.dtype)
+        if start is not None:
+            block[:, : start.shape[1]] = start
+        project_out(matrix.device, block, self.settled)
+        lanczos = Lanczos(self._normal, matrix.device, block, matrix.draw, depth)
+        count = self._converged(lanczos)
+        if not count:
+            return None
+        if _may_hide_repeats(lanczos.values[:count], lanczos.width):
+            return self.vectors(padded(count), 2 * (1 + SPARE_BLOCKS), None)
+        return lanczos.vectors(count)
+
+    def _normal(self, block: Array) -> Array:
+        if self.settled:
+            block = block.copy()
+            project_out(self.matrix.device, block, self.settled)
+        image = self.matrix.normal(block).image.astype(block.dtype, copy=False)
+        project_out(self.matrix.device, image, self.settled)
+        return image
+
+    def _converged(self, lanczos: Lanczos) -> int:
+        """Iterate, and return how many Ritz pairs are right."""
+        while lanczos.steps * lanczos.width < self.problem.modes - lanczos.width:
+            lanczos.extend()
+        least, stalled = math.inf, 0
+        for _ in range(MOST_STEPS):
+            lanczos.extend()
+            lanczos.solve()
+            count, excess = self._excess(lanczos)
+            stalled += 1
+            if (largest := excess[:count].max(initial=0)) < least / 2:
+                least, stalled = largest, 0
+            if not largest or self._is_enough(lanczos, excess, count, stalled > PATIENCE):
+                return count
+            if self.settled and stalled > PATIENCE:
+                return 0
+        raise ConvergenceError(
+            f"the iteration did not converge in {MOST_STEPS} steps; raise tol, "
+            "or use the solver 'exact'"
+        )
+
+    def _excess(self, lanczos: Lanczos) -> tuple[int, np.ndarray]:
+        """How many Ritz pairs belong to this stage, and how far residuals exceed the round-off."""
+        values, residuals, number = lanczos.values, lanczos.residuals, np.finfo(self.matrix.dtype)
+        if not self.settled:
+            self.first = values[0]
+        elif lanczos.steps > 1 and values[0] + residuals[0] < NOISE[number.bits] ** 2 * self.first:
+            return 0, residuals
+        floor = ROUND_OFF * float(number.eps) * math.sqrt(self.first * values[0])
+        lowest = max(STAGE * values[0], min(MARGIN * floor, LEAST_STAGE * values[0]))
+        count = int(np.count_nonzero(values[: self.problem.modes] >= lowest))
+        return count, (residuals - floor).clip(0)
+
+    def _is_enough(self, lanczos: Lanczos, excess: np.ndarray, count: int, stalled: bool) -> bool:
+        """Whether residuals that are above the round-off meet the tolerance."""
+        target = self.problem.target
+        if stalled:
+            target = max(target, DEFAULT_TOLERANCE / 2)
+        elif self.problem.tolerance <= ALL_DIGITS:
+            return False
+        last = min(padded(count), len(excess) - 1)
+        values, excess = lanczos.values[: last + 1], excess[: last + 1]
+        errors = accuracy.estimated_errors(values, excess, values[last] + excess[last], count)
+        return bool(errors.max() <= target)
+
+
+def _may_hide_repeats(values: np.ndarray, width: int) -> bool:
+    """A block finds a repeated eigenvalue no more often than it has vectors."""
+    if len(values) <= width:
+        return False
+    firsts, lasts = values[:-width], values[width - 1 : -1]
+    return bool(((lasts > REPEATED * firsts) & (values[-1] < REPEATED * firsts)).any())
+
+
+def _graded_factors(matrix: Scaled, vectors: Array) -> Factors:
+    """The SVD within the span of `vectors`, without the squares that `finish` works on."""
+    device = matrix.device
+    halfway = matrix.normal(vectors, keep=True).halfway
+    split, singular, rotation = device.xp.linalg.svd(halfway, full_matrices=False)
+    by_sample, by_cell = matrix.operator.sides(vectors @ adjoint(rotation), split.conj())
+    return Factors(by_sample.T, device.get(singular) / matrix.gain, by_cell.T, solver="lanczos")
