@@ -125,7 +125,7 @@ def test_only_complete_seasons_count(freq, times, start, months, years):
         (lambda f: f.season([1, 3]), "run of months"),
         (lambda f: f.season("J"), "run of months"),
         (lambda f: f.select(time=(1980, "1980-06")).season("DJF"), "no season with all"),
-        (lambda f: f.anomalies("week"), "'month' or 'dayofyear'"),
+        (lambda f: f.anomalies("week"), "'month', 'dayofyear' or 'hour'"),
         (lambda f: f.anomalies(base=(1950, 1960)), "base period has no month"),
         (lambda f: f.select(time=(2050, None)), "runs from 1980-01-01 to 1987-12-01"),
         (lambda f: f.select(time="spring"), "not a date"),

@@ -18,6 +18,7 @@ SECOND_OPTIONS = {
     "weights": "append",
     "mask": "store",
     "season": "store",
+    "then": "append",
 }
 
 

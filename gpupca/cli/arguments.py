@@ -4,17 +4,18 @@ import argparse
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gpupca
+from gpupca.cli import step_arguments
+from gpupca.cli.step_arguments import WEIGHTS, map_in, wanted
+from gpupca.cli.step_arguments import file_and_variable as file_and_variable
 from gpupca.errors import InputError
 from gpupca.output import check_output
 
 if TYPE_CHECKING:
     from gpupca.field.field import Field
 
-WEIGHTS = ("auto", "coslat", "area", "volume", "none")
 SETTINGS = {
     "--storage-options": "for URLs, as in anon=true; repeatable, or a JSON object",
     "--backend-kwargs": "for the format's xarray backend; repeatable, or a JSON object",
@@ -44,6 +45,7 @@ def add_field_options(parser: argparse.ArgumentParser, steps: bool = True) -> No
         metavar="NAME=LOW:HIGH",
         help="a range, a value or a list a,b,c, as in lat=20:80 or time=1980:2010-06; repeatable",
     )
+    add_then(group, "--then")
     if not steps:
         return
     add(
@@ -55,11 +57,21 @@ def add_field_options(parser: argparse.ArgumentParser, steps: bool = True) -> No
     add("--mask", metavar="FILE[:VARIABLE]", help="use only the cells where this is not 0")
     add("--no-balance", action="store_true", help="do not scale variables to equal variance")
     add = parser.add_argument_group("steps, which run in this order").add_argument
-    add("--anomalies", choices=["month", "dayofyear"], help="remove this climatology")
+    add("--anomalies", choices=["month", "dayofyear", "hour"], help="remove this climatology")
     add("--base", metavar="FIRST:LAST", help="the climatology's period, as in 1991:2020")
     add("--detrend", action="store_true", help="remove each cell's linear trend")
     add("--season", metavar="MONTHS", help="average complete seasons, as in DJF")
     add("--standardize", action="store_true", help="give each cell unit variance")
+
+
+def add_then(group: Any, flag: str) -> None:
+    group.add_argument(
+        flag,
+        action="append",
+        metavar="STEP",
+        help="any step with its arguments, as in 'filter periods=20:100 window=201'; repeatable. "
+        f"These run last, in the order given: {', '.join(step_arguments.STEPS)}",
+    )
 
 
 def add_output(parser: argparse.ArgumentParser, metavar: str = "OUT.nc") -> None:
@@ -158,6 +170,7 @@ def check_paths(args: argparse.Namespace, *inputs: str) -> None:
     from gpupca.sources.opening import expand_paths
 
     given = [*(getattr(args, "weights", None) or ()), getattr(args, "mask", None) or ""]
+    given += step_arguments.inputs_of(getattr(args, "then", None))
     named = [file_and_variable(text)[0] for text in given]
     files = expand_paths(inputs, members=bool(getattr(args, "concat", None)))
     check_output(args.output, [*files, *filter(None, named)])
@@ -168,19 +181,19 @@ def field_from(args: argparse.Namespace, inputs: Sequence[str] | None = None) ->
     names = args.var[0] if args.var and len(args.var) == 1 else args.var
     field = selected(_opened(args, inputs or args.inputs, names), args.select)
     if not hasattr(args, "anomalies"):
-        return field
+        return step_arguments.with_steps(field, args.then)
     if args.base and not args.anomalies:
         raise InputError("--base is the period of --anomalies, which was not given")
     if args.mask:
-        field = field.masked(_map_in(args.mask))
+        field = field.masked(map_in(args.mask))
     for how in args.weights or ():
-        field = field.weighted(how if how in WEIGHTS else _map_in(how))
+        field = field.weighted(step_arguments.weights(how))
     if args.anomalies:
-        field = field.anomalies(args.anomalies, args.base and _wanted(args.base))
+        field = field.anomalies(args.anomalies, args.base and wanted(args.base))
     field = field.detrend() if args.detrend else field
     field = field.season(args.season) if args.season else field
     field = field.standardize() if args.standardize else field
-    return field.balanced(not args.no_balance)
+    return step_arguments.with_steps(field, args.then).balanced(not args.no_balance)
 
 
 def field_like(args: argparse.Namespace, result: Any) -> "Field":
@@ -188,7 +201,7 @@ def field_like(args: argparse.Namespace, result: Any) -> "Field":
     from gpupca.field.preparation import open_like
     from gpupca.sources.variables import NoSuchVariable
 
-    if args.var or args.sample_dim or args.lat or not hasattr(result, "space"):
+    if args.var or args.sample_dim or args.lat or args.then or not hasattr(result, "space"):
         return field_from(args)
     if not args.concat and not any(access_options(args).values()):
         return selected(open_like(args.inputs, result.space), args.select)
@@ -213,31 +226,5 @@ def selected(field: "Field", selections: Sequence[str]) -> "Field":
             raise InputError(
                 f"--select takes NAME=LOW:HIGH, NAME=VALUE or NAME=A,B, not {selection!r}"
             )
-        field = field.select(**{name.strip(): _wanted(text)})
+        field = field.select(**{name.strip(): wanted(text)})
     return field
-
-
-def _wanted(text: str) -> Any:
-    """Two dots separate times that have colons of their own."""
-    separator = ".." if ".." in text else ":"
-    if separator in text:
-        return tuple(end.strip() or None for end in text.split(separator))
-    return [value.strip() for value in text.split(",")] if "," in text else text.strip()
-
-
-def file_and_variable(text: str) -> tuple[str, str | None]:
-    path, colon, name = text.rpartition(":")
-    if "://" in text:
-        return (path, name) if name.isidentifier() else (text, None)
-    if colon and not Path(text).exists():
-        return path, name
-    return (text if Path(text).is_file() else ""), None
-
-
-def _map_in(text: str) -> Any:
-    from gpupca.engine.rows import read_map
-
-    path, name = file_and_variable(text)
-    if not path:
-        raise InputError(f"{text!r} is not a file, nor one of the weights {', '.join(WEIGHTS)}")
-    return read_map(path, name)

@@ -4,13 +4,20 @@ import argparse
 from typing import Any
 
 import gpupca
-from gpupca.cli import arguments, choices
+from gpupca.cli import arguments, choices, step_arguments
 from gpupca.errors import InputError
 
 SETTINGS = ("lead", "modes", "max_modes", "folds", "gap")
 STEPS = (
     *("weights", "mask", "no_balance", "anomalies", "base", "detrend", "season", "standardize"),
-    *("target_select", "target_anomalies", "target_detrend", "target_season"),
+    *(
+        "target_select",
+        "target_anomalies",
+        "target_detrend",
+        "target_season",
+        "target_then",
+        "then",
+    ),
 )
 
 
@@ -20,11 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     which = parser.add_mutually_exclusive_group(required=True).add_argument
     which("--target", metavar="FILE[:VARIABLE]", help="the index or field; NetCDF or CSV")
     which("--model", metavar="RESULT", help="fit nothing: write this model's prediction from INPUT")
-    add = parser.add_argument_group("the target's steps, which run in this order").add_argument
+    group = parser.add_argument_group("the target's steps, which run in this order")
+    add = group.add_argument
     add("--target-select", action="append", default=[], metavar="NAME=LOW:HIGH", help="repeatable")
     add("--target-anomalies", choices=["month", "dayofyear"], help="remove this climatology")
     add("--target-detrend", action="store_true", help="remove its linear trend")
     add("--target-season", metavar="MONTHS", help="average complete seasons, as in JJA")
+    arguments.add_then(group, "--target-then")
     add = parser.add_argument_group("the regression").add_argument
     add("--lead", type=int, metavar="N", help="time steps to the target (default: 0)")
     add("--modes", type=arguments.count_or_auto, metavar="K", help="a count, or auto (default)")
@@ -46,6 +55,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         target = target.anomalies(args.target_anomalies) if args.target_anomalies else target
         target = target.detrend() if args.target_detrend else target
         target = target.season(args.target_season) if args.target_season else target
+        target = step_arguments.with_steps(target, args.target_then)
         model = gpupca.pc_regression(arguments.field_from(args), target, **_given(args, SETTINGS))
     model.save(args.output)
     return {"output": args.output, **model.summary()}

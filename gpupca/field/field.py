@@ -1,34 +1,32 @@
-"""The lazy Field."""
+"""The lazy Field, with the methods that users call."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from gpupca.errors import InputError, naming
-from gpupca.field import select, weights
+from gpupca.errors import InputError
+from gpupca.field import select, selection, steps, weights
 from gpupca.field.align import on_grid
-from gpupca.field.cells import sources as cells
-from gpupca.field.cells.maps import CellMap
-from gpupca.field.infill import Infill
-from gpupca.field.labels import Grid, Samples, Space
-from gpupca.field.pairing import check_same_labels, check_same_samples
-from gpupca.field.steps import Anomalies, Detrend, Keep, Record, Season, Standardize, Step
-from gpupca.field.weights import Weighting
-from gpupca.sources.clock import Clock
-from gpupca.sources.dates.forecasts import VALID
-from gpupca.sources.formats.catalogs import Access
-from gpupca.sources.opening import open_sources
-from gpupca.sources.roles import named_role
-from gpupca.sources.source import Source
+from gpupca.field.cells import steps as cells
+from gpupca.field.core import FieldCore
+from gpupca.field.labels import Labelled
+from gpupca.settings import whole_number
 
-CLIMATOLOGIES = {"month": "month", "dayofyear": "day", "day-of-year": "day", "day": "day"}
+CLIMATOLOGIES = {
+    "month": "month",
+    "dayofyear": "day",
+    "day-of-year": "day",
+    "day": "day",
+    "hour": "hour",
+}
+MOST_HARMONICS, HIGHEST_ORDER = 30, 10
+"""Beyond these a climatology by day, or a filter, is the better tool."""
 FOR_USERS = (
-    *("select", "masked", "weighted", "balanced", "shape", "dtype", "then"),
-    *("anomalies", "detrend", "season", "standardize"),
+    *("select", "masked", "weighted", "balanced", "shape", "dtype", "then", "to_xarray"),
+    *("anomalies", "detrend", "regress_out", "standardize", "season", "resample", "filter"),
     *("remove_mean", "mean", "regridded"),
 )
 """What `dir`, `help` and completion show of a Field. The rest is for the engine."""
@@ -40,99 +38,122 @@ class _ForUsers(type):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Field(metaclass=_ForUsers):
+class Field(FieldCore, metaclass=_ForUsers):
     """Data and the steps that prepare it. Each method returns a new Field and reads no data."""
-
-    sources: tuple[Source, ...]
-    weightings: tuple[Weighting, ...]
-    steps: tuple[Step, ...] = ()
-    balance: bool = True
-    infill: Infill | None = None
-    """Set by an analysis that has modelled the gaps."""
 
     def select(self, /, **ranges: Any) -> "Field":
         """Keep a closed range `(low, high)`, a list of values or one value of each coordinate.
 
         `time`, `lat`, `lon` and `level` stand for whatever the file calls them. A range of
-        longitudes runs eastward. Steps before a selection in time see the whole record.
+        longitudes runs eastward. `month="DJF"` keeps those months. Steps before a selection see
+        all the data.
         """
         field = self
         for key, wanted in ranges.items():
-            field = field._select(key, wanted)
+            field = selection.selected(field, key, wanted)
         return field
 
-    def anomalies(self, by: str = "month", base: Any = None) -> "Field":
-        """Remove the mean of each "month" or "dayofyear", taken over `base` = (first, last)."""
-        if by not in CLIMATOLOGIES:
-            raise InputError(f"anomalies are by 'month' or 'dayofyear', not {by!r}")
-        base = (base.start, base.stop) if isinstance(base, slice) else base
-        if base is not None and (not isinstance(base, tuple | list) or len(base) != 2):
-            raise InputError(f"base must be a period such as (1991, 2020), not {base!r}")
-        first, last = (None if end is None else str(end) for end in base or (None, None))
-        return self.then(Anomalies(CLIMATOLOGIES[by], (first, last) if base else None))
+    def anomalies(
+        self,
+        by: str = "month",
+        base: Any = None,
+        *,
+        harmonics: int | None = None,
+        per: str | None = None,
+    ) -> "Field":
+        """Remove the mean of each "month", "dayofyear" or "hour".
 
-    def detrend(self) -> "Field":
-        """Remove each cell's least-squares line in time."""
-        return self.then(Detrend())
+        Args:
+            base: the period (first, last) that the climatology is taken over.
+            harmonics: fit only the mean and this many harmonics of the year, or by hour of the day.
+            per: a sample dimension, such as a model or a lead, along which it is fitted separately.
+        """
+        if not isinstance(by, str) or by not in CLIMATOLOGIES:
+            raise InputError(f"anomalies are by 'month', 'dayofyear' or 'hour', not {by!r}")
+        if harmonics is not None:
+            harmonics = _at_most("harmonics", harmonics, MOST_HARMONICS)
+        return self.then(
+            steps.Anomalies(CLIMATOLOGIES[by], _period(base), harmonics, **self._apart(per))
+        )
+
+    def detrend(self, order: int = 1, *, per: str | None = None) -> "Field":
+        """Remove each cell's least-squares polynomial in time. `per` is as for `anomalies`."""
+        return self.then(steps.Detrend(_at_most("order", order, HIGHEST_ORDER), **self._apart(per)))
+
+    def regress_out(self, series: Any) -> "Field":
+        """Remove each cell's mean and its regression on an index, which is read now.
+
+        Args:
+            series: a DataArray, pandas Series, Field, table or array with a value at each of the
+                field's times. With a further dimension, such as `mode`, all are removed together.
+        """
+        from gpupca.results.prepared import regression_on
+
+        return self.then(regression_on(series, self))
+
+    def standardize(self) -> "Field":
+        """Give each cell mean 0 and variance 1. Constant cells contribute nothing."""
+        return self.then(steps.Standardize())
 
     def season(self, months: str | int | Sequence[int]) -> "Field":
         """Average each complete season: a run of months such as "DJF" or [11, 12, 1]."""
-        step = Season.parse(months)
+        step = steps.Season.parse(months)
         field = self.then(step)
         if self.steps:
             return field
         # No other step needs the other months, so they are never read.
-        return field.at_times(np.flatnonzero(step.groups(self.samples.clock)[1] < len(step.months)))
+        return field.at_times(steps.Months(step.months).kept_times(self.samples.clock))
 
-    def standardize(self) -> "Field":
-        """Give each cell mean 0 and variance 1. Constant cells contribute nothing."""
-        return self.then(Standardize())
+    def resample(self, period: str) -> "Field":
+        """Average each complete "day", "month" or "year"."""
+        return self.then(steps.Resample(period))
+
+    def filter(
+        self, periods: tuple[float | None, float | None], window: int | None = None
+    ) -> "Field":
+        """Apply a Lanczos filter. Samples that its window does not cover are dropped.
+
+        Args:
+            periods: the shortest and the longest to keep, in samples. None leaves an end open.
+            window: an odd number of weights; by default one more than twice the longer period.
+        """
+        return self.then(steps.Filter.of(periods, window))
+
+    def remove_mean(
+        self, over: str | Sequence[str] | None = None, *, last: int | None = None
+    ) -> "Field":
+        """Subtract a mean: by default the area-weighted one of each map.
+
+        Args:
+            over: "space", "lat", "lon", "level" or a sample dimension such as "member".
+            last: instead, take the mean of this many samples before each.
+        """
+        if last is not None:
+            if over is not None:
+                raise InputError("remove_mean takes either over or last")
+            return self.then(steps.RemoveRecentMean(whole_number("last", last)))
+        of_samples, of_cells = self._dimensions("space" if over is None else over)
+        if of_samples and of_cells:
+            raise InputError("remove_mean is over the samples or over the cells, not over both")
+        if of_samples:
+            return self.then(steps.RemoveMean(*self._with_time_apart(of_samples)))
+        return cells.without_mean(self, of_cells)
 
     def mean(self, over: str | Sequence[str]) -> "Field":
-        """The weighted mean over "lat", "lon", "level", "space" or a sample dimension, or several.
+        """The mean over "lat", "lon", "level", "space" or a sample dimension, or over several.
 
         Cells count with the field's weights, which by default follow their areas.
         """
-        sources, hows = [], []
-        for source, weighting in zip(self.sources, self.weightings, strict=True):
-            dims = cells.dimensions_named(source, _names(over))
-            counts = weights.cell_weights(source, weighting)
-            sources.append(
-                cells.mapped(source, cells.cell_map("mean", source, dims, counts, self.steps))
-            )
-            hows.append(weights.on_new_cells(source, sources[-1], weighting))
-        return self._on_cells(sources, hows)
-
-    def remove_mean(self, over: str | Sequence[str] = "space") -> "Field":
-        """Subtract the area-weighted mean of each map."""
-        sources = []
-        for source in self.sources:
-            dims, areas = (
-                cells.dimensions_named(source, _names(over)),
-                weights.cell_weights(source, "auto"),
-            )
-            sources.append(
-                cells.mapped(source, cells.cell_map("remove_mean", source, dims, areas, self.steps))
-            )
-        return self._on_cells(sources, self.weightings)
+        of_samples, of_cells = self._dimensions(over)
+        field = cells.mean(self, of_cells) if of_cells else self
+        return field.then(steps.Mean(*self._with_time_apart(of_samples))) if of_samples else field
 
     def regridded(self, like: Any) -> "Field":
         """Area means on the latitude-longitude grid of another field or of a result.
 
         Missing and masked cells do not count, and a new cell without any other is missing.
         """
-        sources, hows = [], []
-        for source, weighting, grid in zip(
-            self.sources, self.weightings, self._grids_of(like), strict=True
-        ):
-            new = cells.regridded(source, grid, self.steps)
-            over = set(new.averaging.over)
-            factors = () if isinstance(weighting, str) else weighting
-            if any(over & set(own.dims) for own in factors if not isinstance(own, str)):
-                raise InputError(f"{self.label}: give your own weights after regridding")
-            sources.append(new)
-            hows.append(weights.on_new_cells(source, new, weighting))
-        return self._on_cells(sources, hows)
+        return cells.regridded(self, like)
 
     def weighted(self, how: Any) -> "Field":
         """Weight by "auto", "coslat", "area", "volume", or an array that multiplies the data.
@@ -159,203 +180,57 @@ class Field(metaclass=_ForUsers):
         """Whether several variables are each scaled to a total variance of 1, as by default."""
         return replace(self, balance=bool(equal_variance))
 
-    def then(self, step: Step) -> "Field":
-        """Add any `Step`, such as one of your own."""
-        with naming(self.label):
-            step.check(self.samples.clock)
-        return replace(self, steps=(*self.steps, step))
+    def to_xarray(self) -> Labelled:
+        """The field after its steps and before its weights: a lazy Dask array if it is large.
+
+        The steps are fitted now, on the observed values, and gaps stay missing.
+        """
+        from gpupca.results.prepared import rendering_of
+
+        return rendering_of(self).labelled()
 
     def __dir__(self) -> list[str]:
         return list(FOR_USERS)
 
-    @property
-    def mixes_times(self) -> bool:
-        """Whether a step needs values at other times, so that gaps must be filled before it."""
-        return any(step.mixes_times for step in self.steps)
+    def _dimensions(self, over: str | Sequence[str]) -> tuple[list[str], list[str]]:
+        """The sample dimensions among some names, and the other names."""
+        names = list(over) if isinstance(over, list | tuple) else [over]
+        if not names or not all(isinstance(name, str) for name in names):
+            raise InputError(f"give the name of a dimension, or a list of them, not {over!r}")
+        found = {str(name): self._sample_dimension(str(name)) for name in names}
+        others = [name for name, dim in found.items() if dim is None]
+        return [dim for dim in self.samples.dims if dim in found.values()], others
 
-    @property
-    def cell_maps(self) -> tuple[tuple[CellMap, ...], ...]:
-        """For each variable, the steps that made its cells. `steps` holds those along time."""
-        return tuple(map(cells.maps_of, self.sources))
-
-    @property
-    def has_steps(self) -> bool:
-        return bool(self.steps) or any(self.cell_maps)
-
-    def before_mixing(self) -> "Field":
-        """The whole record, with only the steps that scale it."""
-        return replace(self, steps=tuple(step for step in self.steps if step.scales_cells)[-1:])
-
-    def as_stored_matrix(self) -> "Field":
-        """A 2-D field without weights, whose samples are its first axis whatever that is called."""
-        (source,) = self.sources
-        if source.repeats is not None:
-            # A matrix keeps all its rows, whatever their dates.
-            rows = source.index[source.time_dim]
-            copies = source.repeats[np.isin(source.repeats[:, 0], rows), 1]
-            index = source.index | {source.time_dim: np.union1d(rows, copies)}
-            source = replace(source, index=index, repeats=None)
-        dims = [dim for dim in source.dims if dim not in source.dropped_dims]
-        if source.time_dim != dims[0] or source.sample_dims[1:]:
-            if self.steps or source.parts[1:] or source.stored_mask is not None:
-                raise InputError(f"{self.label}: svd needs the samples on the first axis")
-            clock = Clock(np.arange(source.stored_sizes[dims[0]], dtype=float))
-            others = tuple(dim for dim in source.dims if dim != dims[0])
-            source = replace(source, sample_dims=(dims[0],), space_dims=others, stored_clock=clock)
-        return Field((source,), ("none",), self.steps)
-
-    @cached_property
-    def input_samples(self) -> Samples:
-        """Before the steps."""
-        return Samples.of(self.sources[0])
-
-    @cached_property
-    def input_times(self) -> np.ndarray:
-        """For each time after the steps, the position before them that gives it its date."""
-        clock = self.input_samples.clock
-        times = np.arange(len(clock))
-        for step in self.steps:
-            if (kept := step.kept_times(clock[times])) is not None:
-                times = times[kept]
-        return times
-
-    @cached_property
-    def samples(self) -> Samples:
-        """After the steps."""
-        if np.array_equal(self.input_times, np.arange(len(self.input_samples.clock))):
-            return self.input_samples
-        return self.input_samples.at(self.input_times)
-
-    def record(self, training: Clock | None = None) -> Record:
-        """What the first step gets. `training` is the record of the fit, if it is another."""
-        clock, members = self.input_samples.clock, self.input_samples.members
-        if training is None:
-            return Record(clock, members, clock)
-        return Record(clock, members, training, fitting=False)
-
-    @cached_property
-    def space(self) -> Space:
-        return Space(tuple(map(Grid.of, self.sources)))
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Samples and cells, masked ones included."""
-        return self.samples.size, sum(source.cell_count for source in self.sources)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.result_type(*(source.dtype for source in self.sources))
-
-    @property
-    def label(self) -> str:
-        return "; ".join(source.label for source in self.sources)
-
-    @property
-    def paths(self) -> tuple[str, ...]:
-        return tuple(path for source in self.sources for path in source.paths)
-
-    @property
-    def weighting(self) -> str:
-        names = map(weights.weighting_name, self.sources, self.weightings)
-        return ", ".join(dict.fromkeys(names))
-
-    @property
-    def level_note(self) -> str:
-        """For summaries: that the levels count equally, if there are several and they do."""
-        return weights.level_note(self.sources, self.weightings)
-
-    @cached_property
-    def weights(self) -> np.ndarray | None:
-        """For each cell."""
-        parts = list(map(weights.cell_weights, self.sources, self.weightings))
-        if all(part is None for part in parts):
+    def _sample_dimension(self, name: str) -> str | None:
+        first, samples = self.sources[0], self.samples
+        own = select.coordinate_for(first, name) or name
+        dims = (first.time_dim,) if own == "time" else select.dims_of(first, own)
+        if name in samples.dims:
+            return name
+        if len(dims) != 1 or dims[0] not in samples.dims:
             return None
-        sizes = (source.cell_count for source in self.sources)
-        return np.concatenate(
-            [np.ones(n) if w is None else w for w, n in zip(parts, sizes, strict=True)]
-        )
-
-    def describe_steps(self) -> list[str]:
-        lines, record = [], self.record()
-        for step in self.steps:
-            lines.append(step.describe(record.clock))
-            record = step.record_after(record)
-        for how in reversed(max(self.cell_maps, key=len)):
-            lines.insert(len(how.earlier), str(how))
-        return lines
-
-    def check_same_samples(self) -> None:
-        check_same_samples(self.sources)
-
-    def __repr__(self) -> str:
-        def axes(sizes: dict[str, int]) -> str:
-            return " x ".join(f"{dim} {size}" for dim, size in sizes.items()) or "1"
-
-        lines = [f"<gpupca.Field {self.label}>", f"  samples  {axes(self.samples.sizes)}"]
-        lines += [f"  cells    {axes(grid.sizes)}" for grid in self.space.grids]
-        lines += [f"  steps    {'; '.join(self.describe_steps())}"] if self.has_steps else []
-        lines.append(f"  weights  {self.weighting}")
-        if self.level_note:
-            lines.append(f"           {self.level_note}")
-        return "\n".join(lines)
-
-    def at_times(self, positions: np.ndarray) -> "Field":
-        check_same_labels(self.sources)
-        return replace(self, sources=tuple(s.take(s.time_dim, positions) for s in self.sources))
-
-    def _on_cells(self, sources: Sequence[Source], hows: Sequence[Weighting]) -> "Field":
-        steps = tuple(step.before_cell_map() for step in self.steps)
-        return replace(self, sources=tuple(sources), weightings=tuple(hows), steps=steps)
-
-    def _grids_of(self, like: Any) -> list[Grid]:
-        """One for each variable: that of the same name, or else the one in the same place."""
-        space = like if isinstance(like, Space) else getattr(like, "space", None)
-        if isinstance(space, Space):
-            grids = space.grids
-        else:
-            grids = tuple(map(Grid.of, open_sources(like, None, None, None, None, Access({}, {}))))
-        by_name = {grid.name: grid for grid in grids}
-        in_place = grids if len(grids) == len(self.sources) else grids[:1] * len(self.sources)
-        return [
-            by_name.get(own.name, grid) for own, grid in zip(self.sources, in_place, strict=True)
-        ]
-
-    def _select(self, key: str, wanted: Any) -> "Field":
-        names = [select.coordinate_for(source, key) for source in self.sources]
-        first = self.sources[0]
-        if key == VALID and key != first.time_dim and self.samples.clock.leads:
-            return self._select_times(wanted, "selecting by valid_time")
-        along_time = key == first.time_dim and named_role(key) not in ("member", "lead")
-        if along_time or (named_role(key) == "time" and key not in first.space_dims):
-            return self._select_times(wanted)
-        if not any(names):
-            known = {*first.dims, *(n for n, c in first.stored_coords.items() if c.dims)}
+        if own in samples.coords and len(set(samples.coords[own].values)) < samples.sizes[dims[0]]:
             raise InputError(
-                f"{self.label} has no {key!r} to select by: {', '.join(sorted(known))}"
+                f"{self.label}: {name} is no dimension, but labels groups of {dims[0]}"
             )
-        on_samples = names[0] in first.sample_dims or (
-            names[0] in first.coords and set(first.coords[names[0]].dims) & set(first.sample_dims)
-        )
-        if on_samples and self.steps:
-            raise InputError(f"select {key} before the other steps, which pool all samples")
-        sources = (
-            select.select_cells(source, name, wanted) if name else source
-            for source, name in zip(self.sources, names, strict=True)
-        )
-        return replace(self, sources=tuple(sources))
+        return dims[0]
 
-    def _select_times(self, wanted: Any, by_valid_time: str = "") -> "Field":
-        def positions(clock: Clock) -> np.ndarray:
-            return select.select_times(
-                clock.by_time(by_valid_time) if by_valid_time else clock, wanted
+    def _with_time_apart(self, dims: list[str]) -> tuple[tuple[str, ...], bool]:
+        time = self.sources[0].time_dim
+        return tuple(dim for dim in dims if dim != time), time in dims
+
+    def _apart(self, per: str | None) -> dict[str, Any]:
+        """The settings of a step that is fitted separately along a dimension."""
+        if per is None:
+            return {}
+        labels = self.samples.labels
+        dim = self._sample_dimension(per) or per if isinstance(per, str) else None
+        if dim not in labels:
+            raise InputError(
+                f"{self.label}: per must be a sample dimension other than time, not {per!r}; it "
+                f"has {', '.join(self.samples.dims[1:]) or 'none'}"
             )
-
-        with naming(self.label):
-            if not self.steps:
-                kept = (s.take(s.time_dim, positions(Samples.of(s).clock)) for s in self.sources)
-                return replace(self, sources=tuple(kept))
-            step = Keep.of(positions(self.samples.clock))
-        return self.then(step)
+        return {"per": dim, "labels": labels[dim]}
 
     def _by_variable(self, value: Any) -> list[tuple[int, Any]]:
         names = [source.name for source in self.sources]
@@ -366,8 +241,17 @@ class Field(metaclass=_ForUsers):
         return [(names.index(name), own) for name, own in value.items()]
 
 
-def _names(over: str | Sequence[str]) -> list[str]:
-    names = list(over) if isinstance(over, list | tuple) else [over]
-    if not names or not all(isinstance(name, str) for name in names):
-        raise InputError(f"a mean is over a dimension's name, or a list of them, not {over!r}")
-    return list(map(str, names))
+def _period(base: Any) -> tuple[str | None, str | None] | None:
+    if base is None:
+        return None
+    ends = (base.start, base.stop) if isinstance(base, slice) else base
+    if not isinstance(ends, tuple | list) or len(ends) != 2:
+        raise InputError(f"base must be a period such as (1991, 2020), not {base!r}")
+    first, last = (None if end is None else str(end) for end in ends)
+    return first, last
+
+
+def _at_most(name: str, value: int, most: int) -> int:
+    if (number := whole_number(name, value, 0)) > most:
+        raise InputError(f"{name} must be at most {most}, not {value}")
+    return number

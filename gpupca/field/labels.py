@@ -87,6 +87,27 @@ class Samples(Axes):
         coords = {n: c.isel({time: times}, missing_dims="ignore") for n, c in self.coords.items()}
         return Samples(self.dims, (len(times), *self.shape[1:]), coords, clock=self.clock[times])
 
+    def without(self, dim: str) -> "Samples":
+        """After a mean over that dimension."""
+        sizes = {own: size for own, size in self.sizes.items() if own != dim}
+        coords = {name: c for name, c in self.coords.items() if dim not in (name, *c.dims)}
+        clock = replace(self.clock, leads=None)
+        return Samples(tuple(sizes), tuple(sizes.values()), coords, clock=clock)
+
+    @cached_property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """Along each dimension after time, as text. A single selected value counts as one."""
+        single = {
+            name: 1 for name, c in self.coords.items() if not c.dims and name not in self.dims
+        }
+        labels = {}
+        for dim, size in (dict(list(self.sizes.items())[1:]) | single).items():
+            values = self.coords[dim].values.reshape(-1) if dim in self.coords else np.arange(size)
+            text = tuple(f"{v:.7g}" if values.dtype.kind == "f" else str(v) for v in values)
+            # Labels that repeat identify nothing.
+            labels[dim] = text if len(set(text)) == size else tuple(map(str, range(size)))
+        return labels
+
     def label(self, values: np.ndarray, name: str, **attrs: Any) -> xr.DataArray:
         """Label samples x modes."""
         coords = {name: c.load() for name, c in self.coords.items()}

@@ -4,10 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gpupca.errors import InputError
+from gpupca.field.cells.sources import plain
 from gpupca.field.field import Field
 from gpupca.sources.describe import SampleDim
 from gpupca.sources.formats.catalogs import Access
+from gpupca.sources.joining.members import Ensemble
 from gpupca.sources.opening import open_sources
 from gpupca.sources.source import Source
 
@@ -44,9 +48,9 @@ def open_field(
     if fields and all(isinstance(field, Field) for field in fields):
         if variable is not None or sample_dim is not None or lat is not None:
             raise InputError("variable, sample_dim and lat cannot be changed on an open Field")
-        if concat is not None or access != Access():
-            raise InputError("concat, storage_options and backend_kwargs are not for open Fields")
-        return _together(fields)
+        if access != Access():
+            raise InputError("storage_options and backend_kwargs are not for open Fields")
+        return _together(fields) if concat is None else _as_members(fields, concat)
     sources = open_sources(source, variable, sample_dim, lat, concat, access)
     return Field(_distinct(sources), ("auto",) * len(sources))
 
@@ -59,6 +63,34 @@ def _together(fields: Sequence[Field]) -> Field:
     sources = [source for field in fields for source in field.sources]
     hows = tuple(how for field in fields for how in field.weightings)
     return Field(_distinct(sources), hows, fields[0].steps)
+
+
+def _as_members(fields: Sequence[Field], dim: str) -> Field:
+    """Such as several models, each regridded to one grid."""
+    first, ensembles = fields[0], [Ensemble(dim) for _ in fields[0].sources]
+    for field in fields:
+        if field.steps or any(how.kind != "regridded" for own in field.cell_maps for how in own):
+            raise InputError(
+                f"{field.label}: only select and regridded can come before concat; call the other "
+                f"steps after it, with per={dim!r} where each needs its own fit"
+            )
+        if len(field.sources) != len(first.sources) or not all(
+            map(_same_cells, field.sources, first.sources)
+        ):
+            raise InputError(
+                f"{field.label} and {first.label} do not have the same variables and cells; regrid "
+                "them to one grid, and select and mask them after concat"
+            )
+        for ensemble, source in zip(ensembles, field.sources, strict=True):
+            ensemble.add(plain(source), source.paths[0] if source.paths else "")
+    return replace(first, sources=tuple(ensemble.source() for ensemble in ensembles))
+
+
+def _same_cells(ours: Source, theirs: Source) -> bool:
+    if ours.dims != theirs.dims or (ours.mask is None) != (theirs.mask is None):
+        return False
+    pairs = [(ours.index[dim], theirs.index[dim]) for dim in ours.dims if dim != ours.time_dim]
+    return all(np.array_equal(*pair) for pair in pairs) and bool(np.all(ours.mask == theirs.mask))
 
 
 def _options(given: Any, name: str) -> Mapping[str, Any]:

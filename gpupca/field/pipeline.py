@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpupca.backend import CPU, Array
+from gpupca.backend.cpu import widened
 from gpupca.field.operations.base import (
     Fitted,
     Known,
@@ -28,8 +29,8 @@ from gpupca.field.working import DeviceConstants, WorkingPanel
 
 ROUND_OFF_MARGIN = 16
 """A cell whose deviation is within this many rounding errors of what was removed is constant."""
-TERMS_AT_A_TIME = 32
-"""Of a regression's basis, which has a row for each sample."""
+BASIS_VALUES = 1 << 20
+"""How much of a regression's basis, which has a row for each sample, is made at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,10 +89,11 @@ class Pipeline:
         rows = destination = np.arange(self.input_rows)
         straddling = np.zeros(self.input_rows + 1, int)
         for op in self.time_maps:
-            if op.destinations is None:
+            if op.destinations is None or op.together is None:
                 return rows == 0
+            groups = np.where(destination < 0, -1, op.together[destination])
             destination = np.where(destination < 0, -1, op.destinations[destination])
-            used, groups = rows[destination >= 0], destination[destination >= 0]
+            used, groups = rows[groups >= 0], groups[groups >= 0]
             first = used[np.unique(groups, return_index=True)[1]]
             last = used[::-1][np.unique(groups[::-1], return_index=True)[1]]
             np.add.at(straddling, first + 1, 1)
@@ -139,10 +141,8 @@ class Pipeline:
                 continue
             if filled is None:
                 break
-            for terms, basis in self._basis_panels(position, np.arange(self.input_rows), filled):
-                for name, moments in self._look_ahead(basis, position + 1).items():
-                    taken = moments.sums @ np.nan_to_num(solved[op.name][terms])
-                    sums[name][moments.terms] -= taken
+            if any(later.regression for later in self.operations[position + 1 :]):
+                self._take_from_later(position, np.nan_to_num(solved[op.name]), sums, filled)
         return solved
 
     def scale(self, fitted: Fitted, dtype: np.dtype) -> Array | None:
@@ -166,7 +166,10 @@ class Pipeline:
         for position, op in enumerate(operation.regression for operation in self.operations):
             if op is None:
                 continue
-            for terms, panel in self._basis_panels(position, sources, None):
+            times = self._times_at(position, sources, None)
+            for terms in _runs(len(fitted[op.name]), len(sources)):
+                basis = op.basis(times.rows, terms)
+                panel = replace(times, values=basis, cells=np.arange(basis.shape[1]))
                 _apply_time_maps(self.operations[position:], panel)
                 basis = panel.values[np.searchsorted(panel.rows, wanted)]
                 parts.append(_evaluated(basis, fitted[op.name][terms], dtype))
@@ -182,24 +185,42 @@ class Pipeline:
                 op.look_ahead(ahead, moments)
         return moments
 
-    def _basis_panels(
-        self, position: int, rows: np.ndarray, filled: np.ndarray | None
-    ) -> Iterator[tuple[slice, WorkingPanel]]:
-        """A regression's basis functions at some input rows, as panels with a cell for each."""
-        op = self.operations[position].regression
+    def _take_from_later(
+        self, position: int, coefficients: np.ndarray, sums: Fitted, filled: np.ndarray
+    ) -> None:
+        """Correct the sums of later regressions for what this one removes.
+
+        It evaluates each of its terms or each cell's fit, whichever are fewer, so this never costs
+        more than a pass.
+        """
+        op, (terms, cells) = self.operations[position].regression, coefficients.shape
         assert op is not None
-        constants = DeviceConstants(CPU, np.dtype(float))
+        by_term = terms < cells
+        columns = np.eye(terms) if by_term else coefficients
+        times = self._times_at(position, np.arange(self.input_rows), filled)
+        for run in _runs(columns.shape[1], self.input_rows):
+            own = columns[:, run]
+            zeros = np.zeros((len(times.rows), own.shape[1]), own.dtype)
+            fit = replace(times, values=zeros, cells=np.arange(own.shape[1]))
+            op.remove(fit, -own)
+            for name, moments in self._look_ahead(fit, position + 1).items():
+                if by_term:
+                    sums[name][moments.terms] -= moments.sums @ coefficients[run]
+                else:
+                    sums[name][moments.terms, run] -= moments.sums
+
+    def _times_at(self, position: int, rows: np.ndarray, filled: np.ndarray | None) -> WorkingPanel:
+        """An empty panel of some input rows, as it reaches an operation."""
         observed = None if filled is None or filled.all() else filled[:, None]
-        times = WorkingPanel(
-            constants, np.zeros((len(rows), 1)), rows, np.arange(1), None, observed
-        )
+        constants, zeros = DeviceConstants(CPU, np.dtype(float)), np.zeros((len(rows), 1))
+        times = WorkingPanel(constants, zeros, rows, np.arange(1), None, observed)
         _apply_time_maps(self.operations[:position], times)
-        for start in range(0, op.terms, TERMS_AT_A_TIME):
-            terms = slice(start, start + TERMS_AT_A_TIME)
-            basis = op.basis(times.rows, terms)
-            panel = replace(times, values=basis, cells=np.arange(basis.shape[1]))
-            panel.zero_missing()
-            yield terms, panel
+        return times
+
+
+def _runs(columns: int, rows: int) -> Iterator[slice]:
+    step = max(1, BASIS_VALUES // rows)
+    return (slice(start, start + step) for start in range(0, columns, step))
 
 
 def _with_distinct_names(operations: list[Operation]) -> Iterator[Operation]:
@@ -224,12 +245,15 @@ def _apply_time_maps(operations: Sequence[Operation], panel: WorkingPanel) -> No
 def _evaluated(basis: np.ndarray, coefficients: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """basis @ coefficients, with NaN only where an unknown coefficient is needed."""
     used = np.flatnonzero(basis.any(axis=0))
-    basis, coefficients = basis[:, used], coefficients[used].astype(dtype)
+    basis = basis[:, used]
+    # Functions that are nearly alike have large coefficients, which cancel.
+    exact = dtype if np.isin(basis, (0, 1)).all() else widened(dtype)
+    coefficients = coefficients[used].astype(exact)
     if (basis == basis[:1]).all():
         basis = basis[:1]
     unknown = np.isnan(coefficients)
     coefficients[unknown] = 0
-    values = basis.astype(dtype) @ coefficients
+    values = (basis.astype(exact) @ coefficients).astype(dtype, copy=False)
     if unknown.any():
         values[(basis != 0).astype(np.float32) @ unknown > 0] = np.nan
     return values

@@ -30,11 +30,6 @@ def brings_steps(field: Field) -> bool:
     return bool(field.steps) or any(map(_is_prepared, field.sources))
 
 
-def standardizes(field: Field) -> bool:
-    in_maps = any(how.standardizes for maps in field.cell_maps for how in maps)
-    return in_maps or any(step.scales_cells for step in field.steps)
-
-
 def on_cells(
     field: Field, space: Space, cell_maps: Sequence[Sequence[CellMap]], placing: Placing
 ) -> Field:
@@ -71,7 +66,8 @@ def _on_grid(source: Source, grid: Grid, fitted: Sequence[CellMap], placing: Pla
     maps = _maps_to_repeat(source, fitted, placing.steps)
     first = maps[0].grid if maps else grid
     if not any(how.standardizes for how in maps_of(source)):
-        source = in_units_of(source, first, placing.differences)
+        lost_its_mean = any(how.kind == "remove_mean" for how in maps_of(source))
+        source = in_units_of(source, first, placing.differences or lost_its_mean)
     if placing.regrid and not (maps and maps[0].kind == "regridded"):
         source = _regridded(source, first)
     return aligned(repeated(source, maps, grid), grid)

@@ -38,12 +38,16 @@ class Preparation:
     """For each cell: weight x standardizing x its variable's factor; NaN where it is masked."""
     cell_maps: tuple[tuple[CellMap, ...], ...] = ()
     """For each variable, the steps that made its cells."""
+    labels: dict[str, tuple[str, ...]] | None = None
+    """Those of the members before the steps: see `Samples.labels`."""
 
     @classmethod
     def of(cls, field: Field, center: bool, fitted: Fitted, scale: np.ndarray) -> "Preparation":
         samples = field.input_samples
         record = samples.clock, samples.members
-        return cls(field.steps, center, *record, fitted, scale, field.cell_maps)
+        return cls(
+            field.steps, center, *record, fitted, scale, field.cell_maps, field.record().labels
+        )
 
     @property
     def cells(self) -> np.ndarray:
@@ -51,7 +55,7 @@ class Preparation:
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        record = Record(self.clock, self.members, self.clock, fitting=False)
+        record = Record(self.clock, self.members, self.clock, False, self.labels or {})
         return Pipeline.of(self.steps, record, self.center)
 
     def in_data_units(self, weighted: np.ndarray) -> np.ndarray:

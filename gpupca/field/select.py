@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from gpupca.errors import InputError
+from gpupca.errors import InputError, naming
 from gpupca.sources.clock import Clock
 from gpupca.sources.dates.time_units import SECONDS, unit_name
 from gpupca.sources.positions import degrees, is_counter
@@ -70,33 +70,58 @@ def select_cells(source: Source, name: str, wanted: Any) -> Source:
     return _along_axis(source, name, np.flatnonzero(inside), wanted)
 
 
+def dims_of(source: Source, name: str) -> tuple[str, ...]:
+    """Of a coordinate, or of a dimension that has none."""
+    if name in source.stored_coords:
+        return tuple(map(str, source.stored_coords[name].dims))
+    return (name,)
+
+
+def counter(dim: str, length: int) -> xr.Variable:
+    return xr.Variable(dim, np.arange(length, dtype=np.int32))
+
+
 def numbered(source: Source, dim: str) -> Source:
     """Give a dimension its positions as a coordinate."""
-    positions = xr.Variable(dim, np.arange(source.stored_sizes[dim], dtype=np.int32))
+    positions = counter(dim, source.stored_sizes[dim])
     return replace(source, stored_coords=source.stored_coords | {dim: positions})
 
 
-def _cells_inside(source: Source, name: str, wanted: Any) -> np.ndarray:
+def is_single(wanted: Any) -> bool:
+    return not _ends(wanted) and np.ndim(wanted) == 0
+
+
+def inside(
+    name: str, coordinate: xr.Variable, wanted: Any, circular: bool = False, slack: float = 0.0
+) -> np.ndarray:
     """Which values of a coordinate are wanted. It is an error if none is."""
-    coordinate, slack = source.coords[name], 0.0
-    if name in (source.lat, source.lon):
-        coordinate, slack = degrees(coordinate), SLACK
     try:
-        values, asked = _in_one_unit(name, coordinate, wanted)
-        inside = _inside(values, asked, name == source.lon, slack)
+        found = _inside(*_in_one_unit(name, coordinate, wanted), circular, slack)
     except (TypeError, ValueError):
         raise InputError(
             f"{name} is selected by a range (low, high), a value or a list, not {wanted!r}"
         ) from None
-    left = inside
-    if source.mask is not None and coordinate.ndim > 1:
-        left = source.flat(xr.Variable(coordinate.dims, inside)) & source.mask
-    if not left.any():
-        raise InputError(
-            f"{source.label}: nothing is selected by {name}={wanted!r}; it holds "
-            f"{_extent(coordinate.values)}"
-        )
-    return inside
+    if not found.any():
+        raise _nothing_selected(name, coordinate, wanted)
+    return found
+
+
+def _cells_inside(source: Source, name: str, wanted: Any) -> np.ndarray:
+    coordinate, slack = source.coords[name], 0.0
+    if name in (source.lat, source.lon):
+        coordinate, slack = degrees(coordinate), SLACK
+    with naming(source.label):
+        found = inside(name, coordinate, wanted, name == source.lon, slack)
+        masks = source.mask is not None and coordinate.ndim > 1
+        if masks and not (source.flat(xr.Variable(coordinate.dims, found)) & source.mask).any():
+            raise _nothing_selected(name, coordinate, wanted)
+    return found
+
+
+def _nothing_selected(name: str, coordinate: xr.Variable, wanted: Any) -> InputError:
+    return InputError(
+        f"nothing is selected by {name}={wanted!r}; it holds {_extent(coordinate.values)}"
+    )
 
 
 def _in_one_unit(name: str, coordinate: xr.Variable, wanted: Any) -> tuple[np.ndarray, Any]:
@@ -132,7 +157,7 @@ def _along_axis(source: Source, name: str, positions: np.ndarray, wanted: Any) -
     dim, ends = str(source.coords[name].dims[0]), _ends(wanted)
     if name == source.lon == dim and ends and ends[0] is not None:
         return _eastward_from(source.take(name, positions), float(ends[0]))
-    if not ends and np.ndim(wanted) == 0 and len(positions) == 1:
+    if is_single(wanted) and len(positions) == 1:
         source = replace(source, dropped_dims=source.dropped_dims | {dim})
     return _identified(source, dim).take(dim, positions)
 

@@ -1,5 +1,6 @@
 """The result file: flat arrays and labels in, one CF NetCDF dataset out, and back."""
 
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -12,13 +13,14 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
+from gpupca.field.cells.maps import CellMap
 from gpupca.field.labels import Axes, Grid, Namespace, Samples, Space, mode_coordinate
 from gpupca.field.preparation import Preparation
 from gpupca.field.steps import Step
 from gpupca.output import PathLike
 from gpupca.results import cdo, checksum, quantities
 from gpupca.results.netcdf import load_netcdf, restored, storable
-from gpupca.sources.clock import Clock
+from gpupca.sources.clock import Clock, Leads
 from gpupca.sources.reader import reading
 
 FORMAT = 1
@@ -117,6 +119,23 @@ class Writer:
             terms = [f"{self.prefix}{name}_term"] if len(values) > 1 else []
             self.array(name, values if terms else values[0], [*terms, space])
             self._fitted.add(self.prefix + name)
+        if preparation.labels:
+            self.value("input_labels", preparation.labels)
+        if preparation.labels and (leads := preparation.clock.leads):
+            self.value("input_leads", [leads.amounts.tolist(), leads.in_months])
+        if any(preparation.cell_maps):
+            self.value("cell_maps", list(map(len, preparation.cell_maps)))
+            maps = (how for own in preparation.cell_maps for how in own)
+            for number, how in enumerate(maps, 1):
+                self.nested(f"before_{number}_")._cell_map(how)
+
+    def _cell_map(self, how: CellMap) -> None:
+        space, earlier = Space((how.grid,)), [step.to_json() for step in how.earlier]
+        self.value("map", [how.kind, how.over, how.weights.shape, earlier])
+        self.space("space", space)
+        self.array("weights", how.weights.reshape(-1), [f"{self.prefix}weight"])
+        if how.standardizing is not None:
+            self.array("standardizing", how.standardizing, [f"{self.prefix}term", space])
 
     def expand(self, dims: Sequence[Any], lengths: Sequence[int]) -> tuple[list[str], list[int]]:
         """The file's dimensions and their lengths."""
@@ -305,7 +324,25 @@ class Reader:
             fitted[name] = np.atleast_2d(self.array(name, [space] if plain else ["term", space]))
         steps = tuple(map(Step.from_json, self.value("steps")))
         clock, scale = self._clock("input_clock"), self.array("scale", [space])
-        return Preparation(steps, center, clock, members, fitted, scale)
+        if self.has("input_leads"):
+            amounts, in_months = self.value("input_leads")
+            clock = replace(clock, leads=Leads(np.array(amounts), in_months))
+        labels = self.layout.get(f"{self.prefix}input_labels", {})
+        labels = {dim: tuple(own) for dim, own in labels.items()}
+        numbers = itertools.count(1)
+        cell_maps = tuple(
+            tuple(self.nested(f"before_{next(numbers)}_")._cell_map() for _ in range(count))
+            for count in self.layout.get(f"{self.prefix}cell_maps", ())
+        )
+        return Preparation(steps, center, clock, members, fitted, scale, cell_maps, labels)
+
+    def _cell_map(self) -> CellMap:
+        (kind, over, shape, earlier), space = self.value("map"), self.space("space")
+        weights, standardizing = self.array("weights", ["weight"]).reshape(shape), None
+        if self.has("standardizing"):
+            standardizing = self.array("standardizing", ["term", space])
+        steps = tuple(map(Step.from_json, earlier))
+        return CellMap(kind, space.grids[0], tuple(over), weights, steps, standardizing)
 
     def _axes(self, stored: dict[str, Any]) -> Axes:
         renamed = stored["renamed"]

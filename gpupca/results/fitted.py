@@ -31,8 +31,8 @@ class FittedModes(Result):
     total: float
 
     def __post_init__(self) -> None:
-        # A file holds a forecast's leads once, among the coordinates of the samples.
-        if leads := self.samples.clock.leads:
+        # A file holds a forecast's leads among the coordinates of the samples, if no step took any.
+        if not self.preparation.clock.leads and (leads := self.samples.clock.leads):
             clock = replace(self.preparation.clock, leads=leads)
             object.__setattr__(self, "preparation", replace(self.preparation, clock=clock))
         super().__post_init__()

@@ -13,7 +13,7 @@ from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.operations.base import Operation
 from gpupca.field.operations.fitted import GroupMeans
-from gpupca.field.placing import Placing, brings_steps, on_cells, standardizes, weighted_by
+from gpupca.field.placing import Placing, brings_steps, on_cells, weighted_by
 from gpupca.field.preparation import Preparation, open_like
 from gpupca.field.steps import Record, Step, without_selections
 from gpupca.results import suitability
@@ -160,7 +160,7 @@ class _Projection:
             for step in field.steps:
                 step.check(record.clock)
                 record = step.record_after(record)
-        scale = preparation.weights() if standardizes(field) else preparation.scale
+        scale = preparation.weights() if field.scales_cells else preparation.scale
         field = weighted_by(field, self.fit.space, scale)
         settings = {"center": False}
         return _swept(field, settings, self.patterns, preparation.cells, gap_model, self.regress_on)

@@ -26,8 +26,7 @@ def from_gram(matrix: Matrix) -> HeldOutPcs | None:
     None where that is not exact (a scale or gaps fitted on the data), or is the slower way.
     """
     field, (samples, cells) = matrix.field, matrix.field.shape
-    scaled = any(step.scales_cells for step in field.steps)
-    if scaled or (field.balance and len(field.sources) > 1):
+    if field.scales_cells or (field.balance and len(field.sources) > 1):
         return None
     if samples > min(MOST_SAMPLES_FOR_GRAM, max(1000, cells)):
         return None
@@ -58,7 +57,7 @@ def from_gram(matrix: Matrix) -> HeldOutPcs | None:
 
 def from_refits(matrix: Matrix) -> HeldOutPcs:
     """From a fit of all steps and of the modes to the training times alone."""
-    field, members = matrix.field, matrix.field.samples.members
+    field, members = matrix.field, matrix.field.input_samples.members
     field = replace(field, steps=tuple(step.for_part_of_record() for step in field.steps))
 
     def pcs(training: np.ndarray, modes: int) -> np.ndarray:

@@ -149,8 +149,13 @@ class TimeMap(Operation):
 
     @property
     def destinations(self) -> np.ndarray | None:
-        """For each row, the one new row that it enters, or -1; None if it may enter several."""
+        """For each row, the one new row that it becomes, or -1; None if it may enter any."""
         return None
+
+    @property
+    def together(self) -> np.ndarray | None:
+        """Given with `destinations`: rows with one number, other than -1, must share a panel."""
+        return self.destinations
 
     @abstractmethod
     def apply(self, panel: WorkingPanel) -> None:

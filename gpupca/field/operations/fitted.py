@@ -1,4 +1,4 @@
-"""Operations that are fitted to each cell: means of groups, a trend, and the variance."""
+"""Operations that are fitted to each cell: means of groups, and the variance."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,8 +19,6 @@ from gpupca.field.working import WorkingPanel
 VARIANCE = "cell_variance"
 """What is measured last: each cell's variance after the steps, before any scaling."""
 STANDARDIZING = "standardizing_variance"
-LEAST_SPREAD = 1e-5
-"""Times whose variance is under this share of their mean square are one time, and give no slope."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,54 +92,6 @@ class GroupMeans(Regression):
     @cached_property
     def _is_plain_mean(self) -> bool:
         return not self.fitted_on.any()
-
-
-@dataclass(frozen=True, eq=False)
-class Trend(Regression):
-    """Removes the least-squares line. It sums by 1, t and t², and fits a level and a slope."""
-
-    times: np.ndarray
-    terms = 3
-
-    def measure(self, panel: WorkingPanel) -> Moments:
-        powers = self._powers(panel)
-        if panel.observed is None:
-            counts = powers.sum(axis=1, keepdims=True, dtype=np.float64)
-        else:
-            counts = (powers @ panel.observed.astype(powers.dtype)).astype(np.float64)
-        return Moments.of(panel, np.arange(self.terms), powers @ panel.values, counts)
-
-    def solve(self, sums: Array, counts: Array) -> Array:
-        mean_time = counts[1] / counts[0]
-        spread = counts[2] - counts[1] * mean_time
-        determined = spread > LEAST_SPREAD * counts[2]
-        divisor = spread + ~determined * (1 + counts[2])
-        line = sums[:2] / counts[0]
-        line[1] = (sums[1] - sums[0] * mean_time) * determined / divisor
-        line[0] -= line[1] * mean_time
-        return line
-
-    def remove(self, panel: WorkingPanel, coefficients: Array) -> None:
-        change = -panel.device.xp.nan_to_num(coefficients)
-        if panel.offset is not None:
-            change[0] += panel.offset
-        values = panel.writable()
-        panel.device.add_product(values, self._powers(panel)[:2].T, change.astype(values.dtype))
-        panel.offset = None
-        panel.zero_missing()
-
-    def basis(self, rows: np.ndarray, terms: slice) -> np.ndarray:
-        return (self.times[rows, None] ** np.arange(2))[:, terms]
-
-    def level_and_swing(self, coefficients: Array) -> tuple[Array, Array]:
-        return abs(coefficients[0]), abs(coefficients[1]) * float(abs(self.times).max())
-
-    def _powers(self, panel: WorkingPanel) -> Array:
-        def make() -> Array:
-            powers = self.times[panel.rows] ** np.arange(self.terms)[:, None]
-            return panel.device.put(powers, panel.constants.real)
-
-        return self.shared(panel, len(self.times), "powers", make)
 
 
 @dataclass(frozen=True, eq=False)

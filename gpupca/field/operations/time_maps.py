@@ -59,6 +59,38 @@ class AverageRows(KeepRows):
 
 
 @dataclass(frozen=True, eq=False)
+class SubtractMeans(TimeMap):
+    """Each row loses the mean of those that have its label."""
+
+    labels: np.ndarray
+
+    @property
+    def destinations(self) -> np.ndarray:
+        return np.arange(len(self.labels))
+
+    @property
+    def together(self) -> np.ndarray:
+        return self.labels
+
+    def sources(self, new_rows: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.labels, self.labels[new_rows]))
+
+    def apply(self, panel: WorkingPanel) -> None:
+        def make() -> tuple[GroupSums, Array]:
+            labels = self.labels[panel.rows]
+            places = np.unique(labels, return_inverse=True)[1]
+            return GroupSums(labels, panel.constants), panel.device.put(places)
+
+        sums, places = self.shared(panel, len(self.labels), "sums", make)
+        counts = sums.counts(panel.observed).clip(1, None).astype(panel.constants.real)
+        values = (sums(panel.values) / counts)[places]
+        panel.device.xp.subtract(panel.values, values, out=values)
+        panel.offset = None
+        panel.replace_rows(values, panel.rows, panel.observed)
+        panel.zero_missing()
+
+
+@dataclass(frozen=True, eq=False)
 class SlidingWindow(TimeMap):
     """new[t] = Σ weights[j] old[t + j] in each member, wherever the window is full of values."""
 

@@ -8,46 +8,110 @@ import numpy as np
 from gpupca.errors import InputError
 from gpupca.field.labels import Samples
 from gpupca.field.operations.base import Fitted, Operation
-from gpupca.field.operations.fitted import STANDARDIZING, GroupMeans, Trend, Variance
+from gpupca.field.operations.fitted import STANDARDIZING, GroupMeans, Variance
+from gpupca.field.operations.least_squares import LeastSquares
 from gpupca.field.steps.base import Record, Step
 from gpupca.sources.clock import DAY, MONTH_DAYS, Clock, year_of
 
 MONTH_LENGTHS = np.array(MONTH_DAYS["noleap"])
-ONCE_A_YEAR = 300 * DAY
+ONCE_A_YEAR, ONCE_A_DAY = 300 * DAY, 0.99 * DAY
 
 
-@dataclass(frozen=True)
-class Anomalies(Step):
-    by: str
-    base: tuple[str | None, str | None] | None
+@dataclass(frozen=True, kw_only=True)
+class FittedApart(Step):
+    """It may be fitted separately for each label of a sample dimension."""
+
+    per: str | None = None
+    labels: tuple[str, ...] = ()
+    """Those that it was asked for on, in the order of their coefficients."""
 
     only_subtracts = True
 
+    @property
+    def apart(self) -> str:
+        return f" per {self.per}" if self.per else ""
+
+    def sets(self, record: Record) -> tuple[np.ndarray, int]:
+        """Which set of coefficients each row has, and how many there are."""
+        dim = record.dimension(self.per) if self.per else None
+        if self.per is None or (dim is None and record.fitting):
+            return np.zeros(record.rows, int), 1
+        own, known = record.labels[dim] if dim else (), self.labels
+        if record.fitting and not set(own) <= set(known):
+            known = own
+        if dim is None or not set(own) <= set(known):
+            has = f"{self.per} {min(set(own) - set(known))}" if dim else f"no {self.per}"
+            raise InputError(
+                f"the step '{self}' was fitted for {', '.join(known)}, and this data has {has}"
+            )
+        numbers = {label: number for number, label in enumerate(known)}
+        sets = np.array([numbers[label] for label in own])[record.places_along(dim)]
+        return np.tile(sets, len(record.clock)), len(known)
+
+    def least_squares(
+        self, name: str, functions: np.ndarray, record: Record, in_base: np.ndarray | bool = True
+    ) -> LeastSquares:
+        sets, count = self.sets(record)
+        fitted_on = np.where(in_base, sets, -1)
+        samples = np.bincount(fitted_on[fitted_on >= 0], minlength=1).max()
+        if record.fitting and samples <= functions.shape[1] + 1:
+            call = type(self).__name__.lower()
+            raise InputError(f"{call} leaves nothing of a record of {samples} samples")
+        return LeastSquares(name, functions, sets, fitted_on, count)
+
+    def with_terms(
+        self, earlier: np.ndarray, functions: np.ndarray, samples: Samples
+    ) -> np.ndarray:
+        """`earlier`, and a constant and the `functions` for each set."""
+        sets = self.sets(Record.of(samples))[0]
+        in_set = sets[:, None] == np.unique(sets)
+        return np.column_stack(
+            [earlier, in_set[:, 1:], *(functions * own[:, None] for own in in_set.T)]
+        )
+
+
+@dataclass(frozen=True)
+class Anomalies(FittedApart):
+    by: str
+    base: tuple[str | None, str | None] | None
+    harmonics: int | None = None
+    """Of the year, or by hour of the day. With None, each group has its own mean."""
+
     def __str__(self) -> str:
         base = f", base {self.base[0] or ''} to {self.base[1] or ''}" if self.base else ""
-        return f"anomalies by {self.by}{base}"
+        return f"{self._title}{base}"
+
+    @property
+    def _title(self) -> str:
+        harmonics = "" if self.harmonics is None else f" with {self.harmonics} harmonics"
+        return f"anomalies by {self.by}{harmonics}{self.apart}"
 
     def operations(self, record: Record) -> list[Operation]:
-        labels, groups = self.groups(record.dates, record.training)
-        if not record.fitting:
-            return [GroupMeans("climatology", labels, labels, groups)]
-        if np.bincount(labels).max() == 1:
+        dates = record.dates
+        in_base = self.in_base(dates) if record.fitting else np.True_
+        if self.harmonics is not None:
+            return [self.least_squares("harmonics", self.waves(dates), record, in_base)]
+        (labels, groups), (sets, count) = self.groups(dates, record.training), self.sets(record)
+        labels = labels + groups * sets
+        if record.fitting and np.bincount(labels).max() == 1:
             raise InputError(
                 f"{self} leave nothing, since the record has each {self.by} only once: use a "
                 "longer record, or no anomalies"
             )
-        in_base = np.where(self.in_base(record.dates), labels, -1)
-        return [GroupMeans("climatology", labels, in_base, groups)]
+        return [GroupMeans("climatology", labels, np.where(in_base, labels, -1), groups * count)]
 
     def check(self, clock: Clock) -> None:
         self.in_base(clock)
 
     def check_other_data(self, samples: Samples, training: Clock, fitted: Fitted) -> None:
-        dates, known = samples.dates, ~np.isnan(fitted["climatology"]).all(axis=1)
-        unknown = np.flatnonzero(~known[self.groups(dates, training)[0]])
-        if unknown.size:
+        dates, places = samples.dates, self._coarse_groups(samples.dates, training)
+        if self.harmonics is None and self.per is None and "climatology_2" not in fitted:
+            known = ~np.isnan(fitted["climatology"]).all(axis=1)[places]
+        else:
+            known = np.isin(places, self._coarse_groups(training.valid, training))
+        if not known.all():
             raise InputError(
-                f"the climatology was fitted on no date like {dates.describe(unknown[0])}"
+                f"the climatology was fitted on no date like {dates.describe(int(known.argmin()))}"
             )
 
     def for_part_of_record(self) -> Self:
@@ -56,10 +120,14 @@ class Anomalies(Step):
 
     def removed_terms(self, earlier: np.ndarray, samples: Samples) -> np.ndarray:
         dates = samples.dates
-        if np.diff(np.unique(dates.values)).min(initial=np.inf) > ONCE_A_YEAR:
+        once_a_cycle = ONCE_A_DAY if self.by == "hour" else ONCE_A_YEAR
+        if np.diff(np.unique(dates.values)).min(initial=np.inf) > once_a_cycle:
             # A season's mean of the climatology is the same in every year.
-            return earlier
-        labels = self.groups(dates, dates)[0]
+            return self.with_terms(earlier, np.empty((samples.size, 0)), samples)
+        if self.harmonics is not None:
+            return self.with_terms(earlier, self.waves(dates), samples)
+        labels, groups = self.groups(dates, dates)
+        labels = labels + groups * self.sets(Record.of(samples))[0]
         return np.column_stack([earlier, labels[:, None] == np.unique(labels)[1:]])
 
     def describe(self, clock: Clock) -> str:
@@ -71,7 +139,7 @@ class Anomalies(Step):
         ends = [used.describe(i).split()[0] for i in (0, -1)]
         if np.diff(used.values).min(initial=np.inf) > 27 * DAY:
             ends = [end.rpartition("-")[0] for end in ends]
-        text = f"anomalies by {self.by}, base {ends[0]} to {ends[1]}"
+        text = f"{self._title}, base {ends[0]} to {ends[1]}"
         years = np.unique(used.fields[0])
         first, last = (
             year_of(asked) if asked else year
@@ -84,7 +152,9 @@ class Anomalies(Step):
     def groups(self, clock: Clock, training: Clock) -> tuple[np.ndarray, int]:
         """Each time's place in the climatology, and the climatology's length."""
         clock.require_dates("anomalies")
-        _, month, day, _ = clock.fields
+        _, month, day, second = clock.fields
+        if self.by == "hour":
+            return second // 3600, 24
         if self.by == "month":
             return month - 1, 12
         # By date, so that March 1 is the same day in every year. February 29 goes with the 28th.
@@ -92,12 +162,25 @@ class Anomalies(Step):
         starts = np.cumsum(lengths) - lengths
         return starts[month - 1] + np.minimum(day, lengths[month - 1]) - 1, int(lengths.sum())
 
+    def waves(self, clock: Clock) -> np.ndarray:
+        """times x (cosine and sine of each harmonic). A year is the calendar's mean one."""
+        clock.require_dates("anomalies")
+        cycles = clock.values / DAY if self.by == "hour" else clock.years_since(2000)
+        angles = 2 * np.pi * np.outer(cycles % 1, np.arange(1, (self.harmonics or 0) + 1))
+        return np.stack([np.cos(angles), np.sin(angles)], axis=2).reshape(len(clock), -1)
+
+    def _coarse_groups(self, clock: Clock, training: Clock) -> np.ndarray:
+        """What a fit must have seen of a time. Annual harmonics bridge the days of a month."""
+        if self.harmonics is not None and self.by != "hour":
+            return replace(self, by="month").groups(clock, training)[0]
+        return self.groups(clock, training)[0]
+
     def in_base(self, clock: Clock) -> np.ndarray:
         """Which of `clock.valid` lie in the base period."""
         clock = clock.valid
         clock.require_dates("anomalies")
         _require_advance(clock, "anomalies")
-        labels, _ = self.groups(clock, clock)
+        labels = self._coarse_groups(clock, clock)
         inside = clock.between(*(self.base or (None, None)))
         uncovered = np.flatnonzero(~np.isin(labels, labels[inside]))
         if uncovered.size:
@@ -110,21 +193,25 @@ class Anomalies(Step):
 
 
 @dataclass(frozen=True)
-class Detrend(Step):
-    only_subtracts = removes_trend = True
+class Detrend(FittedApart):
+    order: int = 1
+
+    removes_trend = True
 
     def __str__(self) -> str:
-        return "detrended"
+        order = f" to order {self.order}" if self.order != 1 else ""
+        return f"detrended{order}{self.apart}"
 
     def operations(self, record: Record) -> list[Operation]:
         times = self.times(record.dates, record.training.valid)
-        if record.fitting and record.rows < 3:
-            raise InputError("detrend leaves nothing of a record of two samples")
-        return [Trend("trend", times)]
+        return [self.least_squares("trend", self._powers(times), record)]
 
     def removed_terms(self, earlier: np.ndarray, samples: Samples) -> np.ndarray:
         centred = samples.dates.values - samples.dates.values.mean()
-        return np.column_stack([earlier, centred / (abs(centred).max() or 1)])
+        return self.with_terms(earlier, self._powers(centred / (abs(centred).max() or 1)), samples)
+
+    def _powers(self, times: np.ndarray) -> np.ndarray:
+        return times[:, None] ** np.arange(1, self.order + 1)
 
     def times(self, clock: Clock, training: Clock) -> np.ndarray:
         """Years, or the axis' own units, from the middle of the training record."""
