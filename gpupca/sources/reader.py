@@ -62,6 +62,7 @@ class Reader:
         """For a wrapper. It leaves out `in_memory`, which promises that a read costs no memory."""
         self.storage, self.seekable = inner.storage, inner.seekable
         self.bytes_per_second, self.portable = inner.bytes_per_second, inner.portable
+        self.working_bytes = inner.working_bytes
 
     def chunk_numbers(self, axis: int, indices: np.ndarray) -> np.ndarray:
         lengths = self.chunks[axis]

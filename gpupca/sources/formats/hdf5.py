@@ -123,7 +123,10 @@ class _Inventory:
         labels: list[str | None] = [None] * dataset.ndim
         attrs = dataset.attrs
         if "DIMENSION_LIST" in attrs:
-            scales = [self.scales.get(dim[0].id) if len(dim) else None for dim in dataset.dims]
+            # Through `dataset.dims`, HDF5 would read this list twice for each axis.
+            for axis, attached in enumerate(attrs["DIMENSION_LIST"][: dataset.ndim]):
+                if len(attached):
+                    scales[axis] = self.scales.get(h5py.h5r.dereference(attached[0], dataset.id))
         if "DIMENSION_LABELS" in attrs:
             labels = [dim.label or None for dim in dataset.dims]
         if dataset.id in self.scales and scales:
