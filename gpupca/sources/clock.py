@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,9 @@ MONTH_DAYS = {
 """In the models' calendars, whose years are all alike."""
 YEAR_DAYS = {name: sum(days) for name, days in MONTH_DAYS.items()} | {"julian": 365.25}
 GREGORIAN_REFORM = -12219292800.0
+GREGORIAN = {"standard", "proleptic_gregorian"}
+NANOSECOND_REACH = 9e9
+"""The seconds on either side of 1970 that NumPy's dates in nanoseconds can hold."""
 WITH_YEAR_ZERO = "proleptic_gregorian"
 """The standard calendar has no year 0, from which climatologies often count."""
 ROUNDED_MONTHS = 0.1
@@ -255,6 +259,10 @@ def decode_time(variable: xr.Variable, use_cftime: bool | None = None) -> xr.Var
     if calendar == "standard" and re.match("0+-", units[1]):
         calendar = WITH_YEAR_ZERO
     attrs = {k: v for k, v in variable.attrs.items() if k not in ("actual_range", "calendar")}
+    if (dates := _usual_dates(variable.values, *units, calendar)) is not None:
+        del attrs["units"]
+        encoding = {"units": " since ".join(units), "calendar": calendar, "dtype": np.dtype(float)}
+        return xr.Variable(variable.dims, dates, attrs, encoding, fastpath=True)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -277,6 +285,18 @@ def holds_dates(variable: xr.Variable) -> bool:
     if "calendar" in variable.encoding:
         return True
     return hasattr(variable[(0,) * variable.ndim].values[()], "calendar")
+
+
+def _usual_dates(numbers: np.ndarray, unit: str, origin: str, calendar: str) -> np.ndarray | None:
+    """Whole seconds in recent centuries. xarray would take a tenth of a small file's analysis."""
+    recent = re.fullmatch(r"(1[89]|2[01])\d\d-\d\d-\d\d( 00:00(:00)?)?", origin)
+    if not recent or calendar not in GREGORIAN or not 1 <= SECONDS.get(unit, 0) <= DAY:
+        return None
+    with suppress(ValueError):
+        seconds = np.datetime64(origin, "s").astype(int) + numbers.astype(float) * SECONDS[unit]
+        if not (seconds % 1).any() and (abs(seconds) < NANOSECOND_REACH).all():
+            return np.asarray(seconds.astype("M8[s]").astype("M8[ns]"))
+    return None
 
 
 def _in_cf_units(

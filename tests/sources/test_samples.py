@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import gpupca
 from gpupca import GpupcaError, open_field
+from gpupca.sources.clock import decode_time
 
 MONTHS = np.arange(30)
 FIRSTS = pd.date_range("1991-01", periods=30, freq="MS")
@@ -223,3 +224,17 @@ def test_files_in_another_zone_or_a_cell_apart_are_not_joined(meridian, north, c
         data.assign_attrs(grid_mapping="crs").to_netcdf(tmp_path / f"{i}.nc")
     with pytest.raises(GpupcaError, match=cause):
         open_field(tmp_path)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    unit=st.sampled_from(["seconds", "hours", "days"]),
+    origin=st.sampled_from(["1800-01-01", "1950-03-31 00:00:00", "2199-12-01", "1979-01-01 06:00"]),
+    numbers=st.lists(st.integers(-40_000, 40_000), min_size=1, max_size=5),
+    divisor=st.sampled_from([1, 2, 64]),
+)
+def test_usual_times_decode_as_in_xarray(unit, origin, numbers, divisor):
+    attrs = {"units": f"{unit} since {origin}", "calendar": "standard", "axis": "T"}
+    stored = xr.Variable("time", np.array(numbers) / divisor, attrs)
+    ours, theirs = decode_time(stored), xr.coders.CFDatetimeCoder().decode(stored)
+    assert ours.identical(theirs) and ours.encoding.items() >= theirs.encoding.items()

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from gpupca.errors import InputError
-from gpupca.sources.clock import DAY, EPOCH, Clock, decode_time
+from gpupca.sources.clock import DAY, EPOCH, GREGORIAN, Clock, decode_time
 from gpupca.sources.dates.time_axis import time_coordinate
 from gpupca.sources.source import Source
 
@@ -13,7 +13,6 @@ SHORTEST_DAY = 0.95 * DAY
 """Both with room for stamps that are rounded, or that lie at the middles of months."""
 LIKE_STEPS = 1.2
 """Time steps within this ratio are the same step. Months differ by 31 to 28."""
-GREGORIAN = {"standard", "proleptic_gregorian"}
 
 
 def common_times(records: list[Source]) -> tuple[Clock, dict[str, xr.Variable], list[np.ndarray]]:
