@@ -26,7 +26,7 @@ STILL = 1e-5
 RING_GRIDS = ("reduced_gg", "reduced_ll", "gaussian_reduced", "healpix")
 """As cfgrib and CDO call them."""
 STATIONS = re.compile(r"n?_?(station|site|stn)s?(_?id)?", re.IGNORECASE)
-"""The names of dimensions whose latitudes are no axis, even if they are in order."""
+"""The names of dimensions whose points are no grid, however regularly they lie."""
 SNAPSHOTS = 24
 """Times over which the areas of a moving nest are averaged. Their ratios change slowly."""
 Pair = tuple[xr.Variable, xr.Variable]
@@ -182,9 +182,9 @@ class Geometry:
 
     @cached_property
     def rings(self) -> Rings | None:
-        if self.positions is None or self.positions[0].ndim != 1 or self.moves:
+        if self._points is None:
             return None
-        rings = Rings.of(*(position.values for position in self.positions))
+        rings = Rings.of(*self._points)
         declared = any(
             self.source.attrs.get(key) in RING_GRIDS for key in ("GRIB_gridType", "CDI_grid_type")
         )
@@ -193,9 +193,7 @@ class Geometry:
     @cached_property
     def lattice_steps(self) -> tuple[float, float] | None:
         """In degrees, if the cells are a list of an even grid's points, such as those at sea."""
-        if self.positions is None or self.positions[0].ndim != 1 or self.moves:
-            return None
-        return lattice_steps(*(position.values for position in self.positions))
+        return None if self._points is None else lattice_steps(*self._points)
 
     @property
     def is_healpix(self) -> bool:
@@ -219,6 +217,14 @@ class Geometry:
         if not self._gathered:
             return values
         return geometry.gather(values, self.source.stored_extras, self._gathered)
+
+    @property
+    def _points(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The latitudes and longitudes of a list of cells that may be a grid's."""
+        if self.positions is None or self.positions[0].ndim != 1 or self.moves:
+            return None
+        lat, lon = self.positions
+        return None if STATIONS.fullmatch(str(lat.dims[0])) else (lat.values, lon.values)
 
     @cached_property
     def _gathered(self) -> str | None:
