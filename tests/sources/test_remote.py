@@ -79,7 +79,7 @@ def test_a_region_fetches_only_its_chunks_and_several_at_once(server, name):
     region = gpupca.open_field(url).select(lat=(41, 80), lon=(0, 179))
     assert server.sent < 0.05 * whole
     server.reset()
-    server.latency = 0.03
+    server.latency = 0.1
     with gpupca.options(threads=1):
         result = gpupca.eof(region, 3)
     expected = field.sel(lat=slice(41, 80), lon=slice(0, 179))
