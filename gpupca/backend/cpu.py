@@ -58,11 +58,12 @@ class Device:
     out_of_memory: tuple[type[BaseException], ...] = ()
     """What leaves `active`, `sweeping` and `lane` when the device's own memory has run out."""
 
-    panel_bytes = 4 << 20
-    """A panel this large stays in cache between its two products."""
+    panel_bytes = 8 << 20
+    """A panel this large stays in the last cache between its two products. With smaller ones,
+    the Python around the products holds the GIL long enough to limit a large node."""
     batch_bytes = 16 << 20
     """How much a lane loads before it works on the panels in it."""
-    box_bytes = 2 << 20
+    box_bytes = 4 << 20
     """The size of one read."""
     span_bytes = 2 << 20
     """The size of the temporaries of an operation that works through an array in `spans`."""

@@ -37,7 +37,7 @@ ROUGH_SPEEDUP, FREE_ROUGH_WIDTH = 4, 16
 
 SKETCH_COLUMNS, SKETCH_VALUES = 2048, 2**24
 """The largest sketch, whose own eigenvectors still cost little beside a pass."""
-SKETCH_COMPRESSION, SKETCH_COLUMNS_PER_PANEL = 16, 12
+SKETCH_COMPRESSION, SKETCH_COLUMNS_PER_PANEL = 16, 24
 SKETCH_OVERSAMPLING = 8
 """A sketch that is not this many times wider than the block saves less than its pass costs."""
 SKETCH_FLOPS = 24

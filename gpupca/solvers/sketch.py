@@ -21,7 +21,7 @@ from gpupca.solvers.problem import Gaps
 from gpupca.solvers.scaling import Scaled
 
 COMBINATIONS = 16
-"""Of one panel's columns."""
+"""Of each half of a panel's columns."""
 OFFSETS, SCRAMBLER = 32_749, 2_654_435_761
 """Two primes, by which panels take their random numbers from different places in one sequence."""
 PROBED_ROWS = 8
@@ -73,18 +73,20 @@ def sketched(matrix: Scaled, start: np.ndarray, demand: Demand, seed: int) -> Sk
 def _sketch_of_panel(panel: Panel, width: int, length: int, seed: int) -> tuple[Any, ...]:
     """Random combinations of the panel's columns, and how much neighbouring columns differ."""
     values, first = panel.values, int(panel.cells[0])
-    count = min(COMBINATIONS, values.shape[1])
-    size, offset = values.shape[1] * count, first * SCRAMBLER % OFFSETS
-    mixing = _random(seed, 1 << (OFFSETS + size).bit_length())[offset : offset + size]
-    mixing = (mixing * count**-0.5).astype(values.dtype, copy=False).reshape(-1, count)
-    places = width * first // length + np.arange(count)
+    middle, mixed = values.shape[1] // 2, []
+    for start, half in ((first, values[:, :middle]), (first + middle, values[:, middle:])):
+        size, offset = half.shape[1] * COMBINATIONS, start * SCRAMBLER % OFFSETS
+        mixing = _random(seed, 1 << (OFFSETS + size).bit_length())[offset : offset + size]
+        mixing = (mixing * COMBINATIONS**-0.5).astype(values.dtype, copy=False)
+        mixed.append(thin.product(half, mixing.reshape(-1, COMBINATIONS)))
+    places = width * first // length + np.arange(2 * COMBINATIONS)
 
     stride = math.ceil(len(values) / PROBED_ROWS)
     probed = values[first % PROBED_ROWS * stride // PROBED_ROWS :: stride]
     probed = probed.astype(widened(values.dtype))
     steps = np.diff(probed, axis=1)
     texture = np.array([np.vdot(steps, steps).real / 2, np.vdot(probed, probed).real])
-    return Into(width + COMBINATIONS, places, thin.product(values, mixing).T), texture
+    return Into(width + 2 * COMBINATIONS, places, np.hstack(mixed).T), texture
 
 
 @lru_cache(maxsize=2)

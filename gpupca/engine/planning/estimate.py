@@ -38,6 +38,8 @@ FEW_BATCHES_FOR_A_LANE = 4
 """From this many on, sharing a batch among the lanes gains nothing."""
 CHUNK_COPIES = 2.5
 """The stored chunk, the inflated one and the unshuffled one."""
+SMALLEST_BOX, BOXES_IN_A_BUDGET = 2 << 20, 128
+"""Each lane's reads are smaller where memory is short, down to a size that is still fast."""
 BOX_COPIES = 3
 """The box as read, its wanted cells, and those unpacked."""
 BYTES_FOR_A_LINE, BYTES_FOR_A_TERM = 64, 16
@@ -86,6 +88,9 @@ class Cut:
             along, self.chunk_across, self.fewest = work.chunk_cells, work.chunk_rows, 1
         self.chunk = min(self.length, along)
         self.passes = self.demand.passes + work.extra_passes(self.cells_are_split)
+        spare = self.capacity.budget - self.capacity.fixed_bytes
+        affordable = max(SMALLEST_BOX, spare // (BOXES_IN_A_BUDGET * self.lanes))
+        self.usual_box = min(self.capacity.box_bytes, affordable)
         prepared = self.share * self.line_bytes * work.pipeline.rows // work.rows
         self.prepared_bytes = 0 if self.borrow else with_mask(prepared)
 
@@ -113,9 +118,7 @@ class Cut:
             cells_are_split=self.cells_are_split,
             panel_length=panel,
             batch_length=batch,
-            box_values=max(
-                1, int(capacity.box_bytes / self.work.dtype.itemsize / self.work.spread)
-            ),
+            box_values=max(1, int(self.usual_box / self.work.dtype.itemsize / self.work.spread)),
             cut_chunks=batch < self.chunk,
             lanes=self.lanes,
             together=self.together,
@@ -199,7 +202,7 @@ class Cut:
         work = self.work
         least = min(self.chunk, batch) * (work.members if work.seekable else self.chunk_across)
         needed = int(least * work.dtype.itemsize * work.spread)
-        return min(work.data_bytes, max(self.capacity.box_bytes, needed))
+        return min(work.data_bytes, max(self.usual_box, needed))
 
     def _host_and_spare_bytes(self, box: int) -> tuple[int, int]:
         """What the host holds apart from batches, and what the device has left for them."""
