@@ -10,13 +10,18 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 Row = dict[str, Any]
+READ_AHEAD = 64e6
 SLOW_BLAS_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
@@ -46,11 +51,18 @@ class Bench:
                     pass
 
     def measure(
-        self, case: str, name: str, contender: Callable[..., Any], *arguments: Any, runs: int = 0
+        self,
+        case: str,
+        name: str,
+        contender: Callable[..., Any],
+        *arguments: Any,
+        runs: int = 0,
+        storage: tuple[Path, float] | None = None,
     ) -> Row | None:
         """The fastest of some runs, added to the report. None if the contender is not installed.
 
-        Keys of the row that start with "_" are for the suite, and are not reported.
+        Keys of the row that start with "_" are for the suite, and are not reported. `storage` is
+        a file to keep out of the page cache, and the bytes a second that reading is held to.
         """
         if not self.wants(case) or not re.search(self.only.partition(" ")[2], name):
             return None
@@ -59,9 +71,7 @@ class Bench:
         environment = {k: v for k, v in os.environ.items() if k not in SLOW_BLAS_SETTINGS}
         environment["GPUPCA_DEVICE"] = self.device
         try:
-            done = subprocess.run(
-                command, env=environment, capture_output=True, text=True, timeout=self.timeout
-            )
+            done = _run(command, environment, self.timeout, storage)
         except subprocess.TimeoutExpired:
             outcome: Row | None = {"note": f"stopped after {self.timeout:g} s"}
         else:
@@ -85,6 +95,37 @@ class Bench:
             if "seconds" in row:
                 row["ratio"] = row["seconds"] / firsts.setdefault(row["case"], row["seconds"])
         return rows
+
+
+def _run(
+    command: list[str], environment: dict[str, str], timeout: float, storage: Any
+) -> subprocess.CompletedProcess[str]:
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+        if storage:
+            threading.Thread(target=_hold_reading, args=(process, *storage), daemon=True).start()
+        try:
+            outputs = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(command, process.returncode, *outputs)
+
+
+def _hold_reading(process: subprocess.Popen[str], path: Path, rate: float) -> None:
+    """Pause a process whenever it has read further ahead of `rate` than a file system would."""
+    watched, credit, read, then = psutil.Process(process.pid), 0.0, 0, time.perf_counter()
+    with path.open("rb") as file, suppress(psutil.Error):
+        while process.poll() is None:
+            total, now = watched.io_counters().read_chars, time.perf_counter()
+            credit = min(credit + rate * (now - then), READ_AHEAD) - (total - read)
+            if total // path.stat().st_size != read // path.stat().st_size or not read:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            read, then = total, now
+            if credit < 0:
+                watched.suspend()
+                time.sleep(-credit / rate)
+                watched.resume()
+            time.sleep(0.01)
 
 
 def table(rows: list[Row]) -> str:
