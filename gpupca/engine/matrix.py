@@ -74,8 +74,12 @@ class Matrix:
         self, passes: Passes, complete_for: str | None, edits: tuple[Edit, ...] = ()
     ) -> None:
         self.passes, self.complete_for, self.edits = passes, complete_for, edits
-        self.field, self.center = passes.field, passes.center
+        self.center = passes.center
         self.device, self.dtype, self.pipeline = passes.device, passes.dtype, passes.pipeline
+
+    @property
+    def field(self) -> Field:
+        return self.passes.field
 
     @property
     def has_gaps(self) -> bool:

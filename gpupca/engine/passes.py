@@ -31,6 +31,7 @@ from gpupca.errors import InputError, naming
 from gpupca.field.cells.averaging import GapsMove
 from gpupca.field.cells.fitting import Fit, watching_gaps, with_fitted_maps
 from gpupca.field.field import Field
+from gpupca.field.operations.base import Fitted
 from gpupca.field.pipeline import Pipeline
 from gpupca.field.preparation import Preparation
 
@@ -76,6 +77,7 @@ class Passes:
         if preparation:
             scale = preparation.scale
             self.given = CellStatistics(preparation.fitted, preparation.cells, scale=scale)
+            self.work.precise = self._needs_precision(preparation.fitted, scale)
         self.count = self.resumed = self.foreseen_budget = 0
         self._checkpoint = None
         if self.options.checkpoint:
@@ -128,8 +130,9 @@ class Passes:
 
     def fit_steps(self, until_gaps: bool = False) -> None:
         """Make the passes that must come before the first product."""
-        surveyor = self.surveyor
-        while not (self.given or surveyor.survey or (until_gaps and surveyor.has_gaps)):
+        while not (self.given or (surveyor := self.surveyor).survey):
+            if until_gaps and surveyor.has_gaps:
+                break
             fitted = self.plan.cells_are_split or surveyor.steps_are_fitted
             if fitted and not surveyor.balances:
                 break
@@ -161,12 +164,36 @@ class Passes:
             self.surveyor.learn_from_cells(Report.take_from(outputs))
         elif surveying:
             self.surveyor.learn_from_samples(Report.take_from(outputs), self.panel_cells())
+        survey, spread = self.surveyor.survey, self.surveyor.input_variance
+        if surveying and survey and self._needs_precision(survey.fitted, survey.scale, spread):
+            del outputs
+            self._start_again_precisely()
+            return self.run(function, arguments, coarse)
         return outputs
 
     def release(self) -> None:
         """Free the panels. A later pass would read them again."""
         self.executor.close()
         self._job = None
+
+    def _needs_precision(self, fitted: Fitted, scale: np.ndarray, spread: float = 0) -> bool:
+        is_single = np.finfo(self.dtype).bits == 32 and not self.work.precise
+        return (
+            is_single
+            and not self.work.only_centres
+            and self.pipeline.dwarfs_the_rest(fitted, scale, spread)
+        )
+
+    def _start_again_precisely(self) -> None:
+        """The panels keep their cut and their type, so a solver that has begun can go on."""
+        plan, present = self.plan, self.surveyor.for_samples.present
+        self.release()
+        self.work.precise = True
+        self.surveyor = Surveyor(self.field, self.pipeline, self.dtype, self.center)
+        if not plan.cells_are_split:
+            self.surveyor.assume_present(present, guessed=False)
+        self._follow(self.planned(on_side(lambda shape: [plan.demand], plan.cells_are_split)))
+        self.fit_steps()
 
     def _guess(self) -> None:
         """Where panels of samples wait for a fit, they need not hold the land meanwhile."""
@@ -205,7 +232,7 @@ class Passes:
             if not self._gaps_move:
                 field = replace(field, sources=tuple(map(watching_gaps, field.sources)))
             cut = field.sources, self.pipeline, self.dtype, self.plan, wanted
-            job = Job(*cut, field.infill, self.options.scratch)
+            job = Job(*cut, field.infill, self.options.scratch, self.work.precise)
             if not job.batches or not job.batches[0].boxes:
                 raise InputError(f"{field.label}: the mask leaves no cell")
             self.executor.open(job)
@@ -217,7 +244,13 @@ class Passes:
         if checkpoint is None:
             return self._run(task)
         order = None if self.plan.cells_are_split else self.panel_cells()
-        stage = order, task.surveying, task.coarse, sorted(surveyor.for_samples.fitted)
+        stage = (
+            order,
+            task.surveying,
+            task.coarse,
+            self.work.precise,
+            sorted(surveyor.for_samples.fitted),
+        )
         if (path := checkpoint.path(stage, task.function, task.arguments)) is None:
             return self._run(task)
         if (saved := checkpoint.load(path)) is not None:

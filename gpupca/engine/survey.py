@@ -63,6 +63,8 @@ class Surveyor:
         self.survey: Survey | None = None
         self.has_gaps = False
         """Before or after the steps, as far as the passes have shown."""
+        self.input_variance = 0.0
+        """Roughly, and only where the steps make new times."""
         self.balances = field.balance and len(field.sources) > 1
 
     @property
@@ -78,6 +80,7 @@ class Surveyor:
 
     def learn_from_cells(self, report: Report) -> None:
         """From panels of whole series, which have fitted everything."""
+        self._note_input(report)
         if not report.fitted:
             raise self._no_data()
         if report.input_cells is not None:
@@ -88,6 +91,7 @@ class Surveyor:
 
     def learn_from_samples(self, report: Report, cells: np.ndarray) -> None:
         """From the moments of panels of samples, whose columns are `cells`."""
+        self._note_input(report)
         count, places = self.field.shape[1], as_slice(cells)
         filled, present = None, self.for_samples.present
         if report.input_cell_counts is not None:
@@ -111,6 +115,10 @@ class Surveyor:
             cell_counts = np.zeros(count)
             cell_counts[places] = report.counts[VARIANCE]
             self._conclude(report, cell_counts)
+
+    def _note_input(self, report: Report) -> None:
+        if report.input_squares is not None:
+            self.input_variance = float(report.input_squares) / self.pipeline.input_rows
 
     def _know(self, fitted: Fitted, present: np.ndarray | None) -> None:
         scale = _product(self.field.weights, self.pipeline.scale(fitted, self.dtype))

@@ -29,7 +29,9 @@ from gpupca.field.working import DeviceConstants, WorkingPanel
 
 ROUND_OFF_MARGIN = 16
 """A cell whose deviation is within this many rounding errors of what was removed is constant."""
-BASIS_VALUES = 1 << 20
+DWARFING = 100
+"""Rounding what is this many times larger changes the rest by about 1e-5 of its own size."""
+BASIS_VALUES = 1 << 19
 """How much of a regression's basis, which has a row for each sample, is made at once."""
 
 
@@ -159,6 +161,19 @@ class Pipeline:
         deviation[~varies] = np.inf
         return 1 / deviation
 
+    def dwarfs_the_rest(self, fitted: Fitted, scale: np.ndarray, input_variance: float = 0) -> bool:
+        """Whether the steps remove so much that single precision loses the fifth digit of the rest.
+
+        `input_variance` is the total before the steps, if that is known.
+        """
+        variances = fitted[VARIANCE][0]
+        if input_variance > DWARFING**2 * np.nansum(variances):
+            return True
+        swings = sum(op.level_and_swing(fitted[op.name])[1] for op in self.regressions)
+        return bool(
+            np.nansum((swings * scale) ** 2) > DWARFING**2 * np.nansum(variances * scale**2)
+        )
+
     def removed(self, fitted: Fitted, rows: slice, dtype: DTypeLike) -> np.ndarray | float:
         """What the regressions took from some output rows: a single row if all lost the same."""
         wanted = np.arange(*rows.indices(self.rows))
@@ -197,17 +212,24 @@ class Pipeline:
         assert op is not None
         by_term = terms < cells
         columns = np.eye(terms) if by_term else coefficients
-        times = self._times_at(position, np.arange(self.input_rows), filled)
-        for run in _runs(columns.shape[1], self.input_rows):
-            own = columns[:, run]
-            zeros = np.zeros((len(times.rows), own.shape[1]), own.dtype)
-            fit = replace(times, values=zeros, cells=np.arange(own.shape[1]))
-            op.remove(fit, -own)
-            for name, moments in self._look_ahead(fit, position + 1).items():
-                if by_term:
-                    sums[name][moments.terms] -= moments.sums @ coefficients[run]
-                else:
-                    sums[name][moments.terms, run] -= moments.sums
+        for rows in self._uncut_runs(BASIS_VALUES // columns.shape[1]):
+            times = self._times_at(position, rows, filled[rows])
+            for run in _runs(columns.shape[1], len(rows)) if len(times.rows) else ():
+                own = columns[:, run]
+                zeros = np.zeros((len(times.rows), own.shape[1]), own.dtype)
+                fit = replace(times, values=zeros, cells=np.arange(own.shape[1]))
+                op.remove(fit, -own)
+                for name, moments in self._look_ahead(fit, position + 1).items():
+                    if by_term:
+                        sums[name][moments.terms] -= moments.sums @ coefficients[run]
+                    else:
+                        sums[name][moments.terms, run] -= moments.sums
+
+    def _uncut_runs(self, length: int) -> list[np.ndarray]:
+        """The input rows, in runs of about that length that could each be a panel."""
+        starts = np.flatnonzero(self.allowed_cuts)
+        is_first = np.diff(starts // max(1, length), prepend=0) > 0
+        return np.split(np.arange(self.input_rows), starts[is_first])
 
     def _times_at(self, position: int, rows: np.ndarray, filled: np.ndarray | None) -> WorkingPanel:
         """An empty panel of some input rows, as it reaches an operation."""

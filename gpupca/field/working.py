@@ -1,7 +1,8 @@
 """A panel while it is being prepared."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ class DeviceConstants:
     @property
     def real(self) -> np.dtype:
         return np.finfo(self.dtype).dtype
+
+    @cached_property
+    def wide(self) -> "DeviceConstants":
+        return DeviceConstants(self.device, widened(self.dtype))
 
     def shared(self, key: Hashable | None, make: Callable[[], Any]) -> Any:
         """What `make` returns, made once for each key. None is no key."""
@@ -127,6 +132,21 @@ class WorkingPanel:
         self.zero_missing()
         wide = first.astype(widened(first.dtype))
         self.offset = wide if self.offset is None else wide + self.offset
+
+    def widened(self) -> "WorkingPanel":
+        """A copy in double precision."""
+        wide = self.constants.wide
+        return replace(self, constants=wide, values=self.values.astype(wide.dtype), borrowed=False)
+
+    def take_over(self, wide: "WorkingPanel", in_place: bool) -> None:
+        """Become what a `widened` copy has become."""
+        if in_place:
+            values = self.writable().reshape(-1)[: wide.values.size].reshape(wide.values.shape)
+            values[...] = wide.values
+        else:
+            values = wide.values.astype(self.constants.dtype)
+        vars(self).update(vars(wide), constants=self.constants, values=values)
+        self.forget_sums()
 
     def replace_rows(self, values: Array, rows: np.ndarray, observed: Array | None) -> None:
         """Take new values, in memory of their own, for other rows."""

@@ -37,7 +37,7 @@ def rendering_of(field: Field) -> Rendering:
         pipeline = matrix.pipeline
         if pipeline.regressions or any(how.earlier for own in field.cell_maps for how in own):
             fitted = matrix.surveyed().fitted
-        sources = matrix.passes.field.sources
+        sources = matrix.field.sources
     scale, members = pipeline.scale(fitted, field.dtype), field.input_samples.members
     dtype = field.dtype
 

@@ -23,6 +23,9 @@ from gpupca.field.operations.base import Progress
 from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.working import DeviceConstants, WorkingPanel
 
+ROWS_FOR_A_SPREAD = 11
+"""Enough to tell its order of magnitude."""
+
 
 class Preparer:
     """Prepares panels for one pass."""
@@ -35,6 +38,18 @@ class Preparer:
 
     def prepare(self, cached: CachedPanel) -> Report:
         """Take a panel as far as what is known allows, and return what the survey wants of it."""
+        if not self.job.precise or cached.state > State.IN_STEPS:
+            return self._prepare(cached)
+        # Until it can go through all the steps at once, the panel stays as it was loaded.
+        wide = CachedPanel(cached.panel.widened())
+        self._drop_empty_cells(wide.panel)
+        report = Preparer(self.job, self.constants.wide, self.task, self.known)._prepare(wide)
+        if wide.state > State.IN_STEPS or not wide.panel.values.size:
+            cached.panel.take_over(wide.panel, in_place=not self.pipeline.resamples)
+        cached.state, cached.place = wide.state, wide.place
+        return report
+
+    def _prepare(self, cached: CachedPanel) -> Report:
         panel, report, own_scale = cached.panel, Report(), None
         if cached.state == State.LOADED:
             self._mark_gaps(panel)
@@ -152,6 +167,11 @@ class Preparer:
 
     def _count_input(self, panel: WorkingPanel, report: Report) -> None:
         report.input_sample_counts = Into(self.pipeline.input_rows, panel.rows, panel.row_counts())
+        if self.pipeline.resamples and panel.values.size:
+            some = panel.values[:: -(-len(panel.rows) // ROWS_FOR_A_SPREAD)]
+            report.input_squares = (
+                self.device.column_squares(some).sum() * len(panel.rows) / len(some)
+            )
         if self.job.plan.cells_are_split:
             report.input_cells = len(panel.cells)
         else:

@@ -22,6 +22,8 @@ class Report:
     """Both before the steps, which may hide gaps. Panels of samples give the second."""
     input_cells: Any = None
     """How many cells hold data, from panels of cells."""
+    input_squares: Any = None
+    """Roughly, the sum of squares that enters a map of the times."""
     sums: dict[str, Any] = field(default_factory=dict)
     counts: dict[str, Any] = field(default_factory=dict)
     """The moments of each operation that panels of samples wait for: terms x cells."""

@@ -234,6 +234,8 @@ class Cut:
         preparing = 3 * mask_bytes
         if work.pipeline.resamples or terms > MANY_TERMS or work.fills:
             preparing += panel_bytes
+        if work.precise:
+            preparing = 2 * (preparing + panel_bytes)
         fitting = (
             2 * BYTES_FOR_A_TERM * terms * (self.panel if self.cells_are_split else work.cells)
         )

@@ -35,6 +35,8 @@ class Job:
     """Given with coefficients from an earlier fit, which no sweep then changes."""
     infill: Infill | None = None
     scratch: Path | None = None
+    precise: bool = False
+    """Whether the steps run on a copy of each panel in double precision."""
 
     @property
     def panels_fit_themselves(self) -> bool:

@@ -22,6 +22,8 @@ class Workload:
         self.cells = max(1, sum(map(_unmasked_cells, self.sources)))
         self.present_cells: int | None = None
         """How many hold data, once a pass has found that out."""
+        self.precise = False
+        """Whether the steps run in double precision, on a copy of each panel."""
         self.rows = pipeline.input_rows
         self.members = self.rows // len(self.sources[0].clock)
         self.data_bytes = self.rows * self.cells * dtype.itemsize

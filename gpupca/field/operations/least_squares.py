@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,38 +12,78 @@ from gpupca.backend.cpu import widened
 from gpupca.field.operations.base import Moments, Regression
 from gpupca.field.working import WorkingPanel
 
+ROWS_AT_A_TIME = 1 << 14
 LEAST_INDEPENDENCE = 1e-8
 """A function is left out where the others make up all but this share of it."""
 
 
-class Orthonormal(NamedTuple):
-    """[1, functions] = columns @ from_given, with uncorrelated columns of mean square 1.
+class Functions(Protocol):
+    """rows x functions. A long record is never held with all of them."""
 
-    Sums with these keep their digits where the given functions are nearly alike, as annual
-    harmonics are within one season. The first column is exactly 1, so it can take a panel's offset.
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Powers:
+    times: np.ndarray
+    order: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.times), self.order
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.vander(self.times[rows], self.order + 1, increasing=True)[:, 1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Waves:
+    """The cosine and the sine of each harmonic."""
+
+    cycles: np.ndarray
+    harmonics: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.cycles), 2 * self.harmonics
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        turns = np.exp(2j * np.pi * (self.cycles[rows] % 1))
+        return np.vander(turns, self.harmonics + 1, increasing=True)[:, 1:].copy().view(float)
+
+
+class Orthonormal(NamedTuple):
+    """The change from [1, functions] to uncorrelated columns of mean square 1, and back.
+
+    Sums with those keep their digits where the given functions are nearly alike, as annual
+    harmonics are within one season. The first column stays 1, so it can take a panel's offset.
     """
 
-    columns: np.ndarray
     from_given: np.ndarray
     to_given: np.ndarray
+    """columns = [1, functions] @ to_given, and their coefficients = from_given @ the given's."""
 
     @classmethod
-    def of(cls, functions: np.ndarray) -> "Orthonormal":
+    def of(cls, functions: Functions) -> "Orthonormal":
         rows, count = functions.shape
-        means, sizes = functions.mean(axis=0), abs(functions).max(axis=0)
+        triangle = np.zeros((count + 1, count + 1))
+        for start in range(0, rows, ROWS_AT_A_TIME):
+            given = _with_ones(functions[start : start + ROWS_AT_A_TIME]) / np.sqrt(rows)
+            triangle = np.linalg.qr(np.vstack([triangle, given]), "r")
+        means, sizes = triangle[0, 1:] / triangle[0, 0], np.linalg.norm(triangle[:, 1:], axis=0)
         sizes[sizes == 0] = 1
-        left, singular, right = np.linalg.svd((functions - means) / sizes, full_matrices=False)
-        spreads = singular / np.sqrt(rows)
+        _, spreads, right = np.linalg.svd(triangle[1:, 1:] / sizes)
         rank = int(np.count_nonzero(spreads > LEAST_INDEPENDENCE))
-        columns = np.zeros((rows, count + 1))
         from_given, to_given = np.zeros((2, count + 1, count + 1))
-        columns[:, 0] = from_given[0, 0] = to_given[0, 0] = 1
-        columns[:, 1 : rank + 1] = left[:, :rank] * np.sqrt(rows)
+        from_given[0, 0] = to_given[0, 0] = 1
         from_given[0, 1:] = means
         from_given[1 : rank + 1, 1:] = spreads[:rank, None] * right[:rank] * sizes
         to_given[1:, 1 : rank + 1] = (right[:rank] / spreads[:rank, None] / sizes).T
         to_given[0, 1:] = -means @ to_given[1:, 1:]
-        return cls(columns, from_given, to_given)
+        return cls(from_given, to_given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +94,7 @@ class LeastSquares(Regression):
     `counts`, and the right-hand side in the first rows of `sums`.
     """
 
-    functions: np.ndarray
-    """rows x functions."""
+    functions: Functions
     labels: np.ndarray
     fitted_on: np.ndarray
     """`labels`, with -1 outside the base period."""
@@ -123,7 +162,7 @@ class LeastSquares(Regression):
 
     def basis(self, rows: np.ndarray, terms: slice) -> np.ndarray:
         groups, functions = np.divmod(np.arange(self.groups * self.size)[terms], self.size)
-        given = np.column_stack([np.ones(len(rows)), self.functions[rows]])
+        given = _with_ones(self.functions[rows])
         return given[:, functions] * (self.labels[rows, None] == groups)
 
     def level_and_swing(self, coefficients: Array) -> tuple[Array, Array]:
@@ -140,15 +179,18 @@ class LeastSquares(Regression):
         """Each group's rows in the panel, and the orthonormal functions there, on the device."""
         put, labels = panel.device.put, self.fitted_on if fitting else self.labels
 
+        def columns(rows: np.ndarray) -> Array:
+            given = _with_ones(self.functions[rows])
+            return put(given @ self.orthonormal.to_given, panel.constants.real)
+
         def make() -> list[tuple[int, Array, Array]]:
-            own, columns = labels[panel.rows], self.orthonormal.columns
+            own = labels[panel.rows]
             if self.groups == 1 and not own.any():
-                return [(0, slice(None), put(columns[panel.rows], panel.constants.real))]
-            rows = {int(group): np.flatnonzero(own == group) for group in np.unique(own[own >= 0])}
-            return [
-                (group, put(places), put(columns[panel.rows[places]], panel.constants.real))
-                for group, places in rows.items()
-            ]
+                return [(0, slice(None), columns(panel.rows))]
+            places = {
+                int(group): np.flatnonzero(own == group) for group in np.unique(own[own >= 0])
+            }
+            return [(group, put(rows), columns(panel.rows[rows])) for group, rows in places.items()]
 
         return iter(self.shared(panel, len(labels), f"columns {fitting}", make))
 
@@ -161,6 +203,10 @@ class LeastSquares(Regression):
         return xp.concatenate(
             [(columns[:, i:].T * columns[:, i]) @ observed for i in range(self.size)]
         )
+
+
+def _with_ones(functions: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(functions)), functions])
 
 
 def _eliminated(upper: np.ndarray, right: np.ndarray) -> np.ndarray:

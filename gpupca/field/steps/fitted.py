@@ -1,5 +1,6 @@
 """Steps that are fitted to each cell, and leave the times as they are."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,11 +10,12 @@ from gpupca.errors import InputError
 from gpupca.field.labels import Samples
 from gpupca.field.operations.base import Fitted, Operation
 from gpupca.field.operations.fitted import STANDARDIZING, GroupMeans, Variance
-from gpupca.field.operations.least_squares import LeastSquares
+from gpupca.field.operations.least_squares import Functions, LeastSquares, Powers, Waves
 from gpupca.field.steps.base import Record, Step
 from gpupca.sources.clock import DAY, MONTH_DAYS, Clock, year_of
 
 MONTH_LENGTHS = np.array(MONTH_DAYS["noleap"])
+DATES_AT_A_TIME = 1 << 15
 ONCE_A_YEAR, ONCE_A_DAY = 300 * DAY, 0.99 * DAY
 
 
@@ -35,7 +37,7 @@ class FittedApart(Step):
         """Which set of coefficients each row has, and how many there are."""
         dim = record.dimension(self.per) if self.per else None
         if self.per is None or (dim is None and record.fitting):
-            return np.zeros(record.rows, int), 1
+            return np.zeros(record.rows, np.int32), 1
         own, known = record.labels[dim] if dim else (), self.labels
         if record.fitting and not set(own) <= set(known):
             known = own
@@ -49,10 +51,10 @@ class FittedApart(Step):
         return np.tile(sets, len(record.clock)), len(known)
 
     def least_squares(
-        self, name: str, functions: np.ndarray, record: Record, in_base: np.ndarray | bool = True
+        self, name: str, functions: Functions, record: Record, in_base: np.ndarray | bool = True
     ) -> LeastSquares:
         sets, count = self.sets(record)
-        fitted_on = np.where(in_base, sets, -1)
+        fitted_on = _only(sets, in_base)
         samples = np.bincount(fitted_on[fitted_on >= 0], minlength=1).max()
         if record.fitting and samples <= functions.shape[1] + 1:
             call = type(self).__name__.lower()
@@ -88,7 +90,7 @@ class Anomalies(FittedApart):
 
     def operations(self, record: Record) -> list[Operation]:
         dates = record.dates
-        in_base = self.in_base(dates) if record.fitting else np.True_
+        in_base = self.in_base(dates) if record.fitting else True
         if self.harmonics is not None:
             return [self.least_squares("harmonics", self.waves(dates), record, in_base)]
         (labels, groups), (sets, count) = self.groups(dates, record.training), self.sets(record)
@@ -98,7 +100,7 @@ class Anomalies(FittedApart):
                 f"{self} leave nothing, since the record has each {self.by} only once: use a "
                 "longer record, or no anomalies"
             )
-        return [GroupMeans("climatology", labels, np.where(in_base, labels, -1), groups * count)]
+        return [GroupMeans("climatology", labels, _only(labels, in_base), groups * count)]
 
     def check(self, clock: Clock) -> None:
         self.in_base(clock)
@@ -125,7 +127,7 @@ class Anomalies(FittedApart):
             # A season's mean of the climatology is the same in every year.
             return self.with_terms(earlier, np.empty((samples.size, 0)), samples)
         if self.harmonics is not None:
-            return self.with_terms(earlier, self.waves(dates), samples)
+            return self.with_terms(earlier, self.waves(dates)[:], samples)
         labels, groups = self.groups(dates, dates)
         labels = labels + groups * self.sets(Record.of(samples))[0]
         return np.column_stack([earlier, labels[:, None] == np.unique(labels)[1:]])
@@ -152,22 +154,26 @@ class Anomalies(FittedApart):
     def groups(self, clock: Clock, training: Clock) -> tuple[np.ndarray, int]:
         """Each time's place in the climatology, and the climatology's length."""
         clock.require_dates("anomalies")
-        _, month, day, second = clock.fields
-        if self.by == "hour":
-            return second // 3600, 24
-        if self.by == "month":
-            return month - 1, 12
-        # By date, so that March 1 is the same day in every year. February 29 goes with the 28th.
         lengths = np.full(12, 30) if training.calendar == "360_day" else MONTH_LENGTHS
         starts = np.cumsum(lengths) - lengths
-        return starts[month - 1] + np.minimum(day, lengths[month - 1]) - 1, int(lengths.sum())
 
-    def waves(self, clock: Clock) -> np.ndarray:
-        """times x (cosine and sine of each harmonic). A year is the calendar's mean one."""
+        def places(part: Clock) -> np.ndarray:
+            _, month, day, second = part.fields
+            if self.by == "hour":
+                return second // 3600
+            if self.by == "month":
+                return month - 1
+            # By date, so that March 1 is one day in all years. February 29 goes with the 28th.
+            return starts[month - 1] + np.minimum(day, lengths[month - 1]) - 1
+
+        count = {"hour": 24, "month": 12, "day": int(lengths.sum())}[self.by]
+        return _in_parts(places, clock, np.int32), count
+
+    def waves(self, clock: Clock) -> Waves:
+        """A year is the calendar's mean one."""
         clock.require_dates("anomalies")
         cycles = clock.values / DAY if self.by == "hour" else clock.years_since(2000)
-        angles = 2 * np.pi * np.outer(cycles % 1, np.arange(1, (self.harmonics or 0) + 1))
-        return np.stack([np.cos(angles), np.sin(angles)], axis=2).reshape(len(clock), -1)
+        return Waves(cycles, self.harmonics or 0)
 
     def _coarse_groups(self, clock: Clock, training: Clock) -> np.ndarray:
         """What a fit must have seen of a time. Annual harmonics bridge the days of a month."""
@@ -180,8 +186,10 @@ class Anomalies(FittedApart):
         clock = clock.valid
         clock.require_dates("anomalies")
         _require_advance(clock, "anomalies")
+        if (base := self.base) is None:
+            return np.ones(len(clock), bool)
         labels = self._coarse_groups(clock, clock)
-        inside = clock.between(*(self.base or (None, None)))
+        inside = _in_parts(lambda part: part.between(*base), clock, bool)
         uncovered = np.flatnonzero(~np.isin(labels, labels[inside]))
         if uncovered.size:
             raise InputError(
@@ -204,14 +212,13 @@ class Detrend(FittedApart):
 
     def operations(self, record: Record) -> list[Operation]:
         times = self.times(record.dates, record.training.valid)
-        return [self.least_squares("trend", self._powers(times), record)]
+        return [self.least_squares("trend", Powers(times, self.order), record)]
 
     def removed_terms(self, earlier: np.ndarray, samples: Samples) -> np.ndarray:
         centred = samples.dates.values - samples.dates.values.mean()
-        return self.with_terms(earlier, self._powers(centred / (abs(centred).max() or 1)), samples)
-
-    def _powers(self, times: np.ndarray) -> np.ndarray:
-        return times[:, None] ** np.arange(1, self.order + 1)
+        return self.with_terms(
+            earlier, Powers(centred / (abs(centred).max() or 1), self.order)[:], samples
+        )
 
     def times(self, clock: Clock, training: Clock) -> np.ndarray:
         """Years, or the axis' own units, from the middle of the training record."""
@@ -251,6 +258,18 @@ class StandardizeOldCells(Standardize):
 
     def operations(self, record: Record) -> list[Operation]:
         return [GroupMeans.of_all(record.rows)]
+
+
+def _only(labels: np.ndarray, in_base: np.ndarray | bool) -> np.ndarray:
+    return labels if np.all(in_base) else np.where(in_base, labels, -1)
+
+
+def _in_parts(function: Callable[[Clock], np.ndarray], clock: Clock, dtype: type) -> np.ndarray:
+    """A clock keeps its dates' fields, which take 32 bytes for each time."""
+    parts = (
+        clock[start : start + DATES_AT_A_TIME] for start in range(0, len(clock), DATES_AT_A_TIME)
+    )
+    return np.concatenate([function(part).astype(dtype) for part in parts])
 
 
 def _require_advance(clock: Clock, step: str) -> None:
