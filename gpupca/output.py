@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 FIGURE_FORMATS = ("png", "pdf", "svg", "eps", "jpg", "jpeg", "tif", "tiff", "webp")
+OTHER_FORMATS = (
+    *("tsv", "txt", "dat", "json", "xls", "xlsx", "ods", "parquet", "feather", "html"),
+    *("zarr", "grib", "grib2", "grb", "grb2", "npy", "npz", "mat", "pkl", "pickle", "h5ad"),
+    *("gz", "bz2", "xz", "zst", "zip", "tar", *FIGURE_FORMATS),
+)
+"""A NetCDF file under such a name would deceive. Other endings, such as .nc4 or .v2, are free."""
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
@@ -63,6 +70,25 @@ def atomic(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
             elif "HDF error" in cause:
                 cause += "; the disk, your quota or the limit on file size may be exhausted"
             raise OutputError(f"cannot write {path}: {cause}") from error
+
+
+def writes_csv(path: PathLike, is_table: bool = True) -> bool:
+    """Whether the name asks for CSV and not NetCDF. One that asks for neither is refused."""
+    suffix = Path(path).suffix.lower().lstrip(".")
+    if suffix == "csv" and not is_table:
+        raise OutputError(
+            f"cannot write {path}: this output is no table, so its name must end in .nc; the "
+            "commands index and project write a result's series as CSV"
+        )
+    if suffix in OTHER_FORMATS:
+        formats = "NetCDF (.nc) or CSV (.csv)" if is_table else "NetCDF (.nc)"
+        raise OutputError(f"cannot write {path}: this output is {formats}, and not .{suffix}")
+    return suffix == "csv"
+
+
+def as_text_cell(label: str) -> str:
+    """A label that a spreadsheet will show as text, and not run as a formula."""
+    return f"'{label}" if label.lstrip("'").lstrip().startswith(FORMULA_STARTS) else label
 
 
 def figure_format(path: PathLike) -> str:

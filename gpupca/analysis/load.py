@@ -1,17 +1,17 @@
 """Reads back any saved result."""
 
-from pathlib import Path
 from typing import Any
 
 from gpupca.errors import InputError
 from gpupca.output import PathLike
 from gpupca.registry import saved_kinds
 from gpupca.results.archive import read_archive
+from gpupca.results.indices import local_path
 
 
 def load(path: PathLike) -> Any:
     """The result that `save` wrote to `path`."""
-    reader = read_archive(Path(path).expanduser())
+    reader = read_archive(local_path(path, "a result"))
     kind = str(reader.attrs.get("gpupca_kind"))
     # A file can only choose among the registered classes; nothing in it is imported or evaluated.
     entry = saved_kinds().get(kind)

@@ -23,6 +23,8 @@ TOOLS = {
     "info": ("info", "show variables, axes, chunks, and the plan that eof would follow"),
     "check": ("check", "test every solver on this machine, and measure its rates"),
     "project": ("apply", "project other data on a result's modes"),
+    "index": ("apply", "write a result's standardized series, or those of other data"),
+    "evaluate": ("apply", "give a model's variance fraction and pattern correlation for each mode"),
     "reconstruct": ("apply", "write the field that a result's modes stand for"),
     "maps": ("maps", "write scaled patterns, and regression, correlation and trend maps"),
     "plot": ("plot", "draw a result on one sheet"),

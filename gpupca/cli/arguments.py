@@ -11,11 +11,13 @@ from gpupca.cli import step_arguments
 from gpupca.cli.step_arguments import WEIGHTS, map_in, wanted
 from gpupca.cli.step_arguments import file_and_variable as file_and_variable
 from gpupca.errors import InputError
-from gpupca.output import check_output
+from gpupca.output import check_output, writes_csv
 
 if TYPE_CHECKING:
     from gpupca.field.field import Field
 
+TABLE_COMMANDS = ("project", "index", "evaluate", "reconstruct", "fill", "pc_regression")
+"""Their output may be a table."""
 SETTINGS = {
     "--storage-options": "for URLs, as in anon=true; repeatable, or a JSON object",
     "--backend-kwargs": "for the format's xarray backend; repeatable, or a JSON object",
@@ -174,12 +176,18 @@ def check_paths(args: argparse.Namespace, *inputs: str) -> None:
     named = [file_and_variable(text)[0] for text in given]
     files = expand_paths(inputs, members=bool(getattr(args, "concat", None)))
     check_output(args.output, [*files, *filter(None, named)])
+    if args.command != "plot":
+        writes_csv(args.output, is_table=args.command in TABLE_COMMANDS)
 
 
 def field_from(args: argparse.Namespace, inputs: Sequence[str] | None = None) -> "Field":
     """The Field that `add_input` describes, or the same steps on other `inputs`."""
     names = args.var[0] if args.var and len(args.var) == 1 else args.var
-    field = selected(_opened(args, inputs or args.inputs, names), args.select)
+    return _prepared(_opened(args, inputs or args.inputs, names), args)
+
+
+def _prepared(field: "Field", args: argparse.Namespace) -> "Field":
+    field = selected(field, args.select)
     if not hasattr(args, "anomalies"):
         return step_arguments.with_steps(field, args.then)
     if args.base and not args.anomalies:
@@ -201,15 +209,24 @@ def field_like(args: argparse.Namespace, result: Any) -> "Field":
     from gpupca.field.preparation import open_like
     from gpupca.sources.variables import NoSuchVariable
 
-    if args.var or args.sample_dim or args.lat or args.then or not hasattr(result, "space"):
+    if args.var or args.sample_dim or args.lat or not hasattr(result, "space"):
         return field_from(args)
     if not args.concat and not any(access_options(args).values()):
-        return selected(open_like(args.inputs, result.space), args.select)
+        return _prepared(open_like(args.inputs, result.space), args)
     try:
         field = _opened(args, args.inputs, [grid.name for grid in result.space.grids])
     except NoSuchVariable:
         field = _opened(args, args.inputs, None)
-    return selected(field, args.select)
+    return _prepared(field, args)
+
+
+def refuse_field_options(args: argparse.Namespace, missing: str) -> None:
+    """For a command whose field is optional, and was not given."""
+    parser = argparse.ArgumentParser()
+    add_field_options(parser)
+    for name, default in vars(parser.parse_args([])).items():
+        if getattr(args, name) != default:
+            raise InputError(f"--{name.replace('_', '-')} is for {missing}, which was not given")
 
 
 def _opened(args: argparse.Namespace, inputs: Sequence[Any], names: Any) -> "Field":

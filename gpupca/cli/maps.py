@@ -7,6 +7,8 @@ from gpupca.cli import arguments, choices
 from gpupca.errors import InputError
 from gpupca.output import atomic
 
+Maps = dict[str, Any]
+
 
 def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     choices.add_result(parser, "all")
@@ -27,50 +29,115 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     add("--trend", action="store_true", help="add the trend map of these modes, and test it")
     add("--index", metavar="FILE[:VARIABLE]", help="NetCDF or CSV: add tested maps against it")
     add("--index-season", metavar="MONTHS", help="average the index first (default: as the field)")
+    add("--filtered", action="store_true", help="correlate the index with the modes' sum alone")
+    add(
+        "--data",
+        nargs="+",
+        dest="inputs",
+        metavar="INPUT",
+        help="write only this field's maps: against the PCs, or the exact ones against --index",
+    )
+    add("--significance", action="store_true", help="test the maps of --data against the PCs")
+    arguments.add_field_options(parser)
     choices.add_draws(parser, 1000)
     choices.add_anchor(parser)
     arguments.add_running(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from gpupca.results.archive import Writer
-    from gpupca.results.indices import open_series
-    from gpupca.results.modes import some_modes
-    from gpupca.results.netcdf import write_netcdf
-
-    if args.index_season and not args.index:
-        raise InputError("--index-season is the season of --index, which was not given")
+    _check(args)
+    arguments.check_paths(args, *args.inputs or ())
     result = choices.with_maps(choices.load_result(args, args.index), "maps")
-    result, tested = choices.anchored(result, args), {}
-    chosen, how = some_modes(args.modes, result.modes), {"draws": args.draws, "seed": args.seed}
-    with arguments.running(args), arguments.season_options("eof --season", "--index-season"):
-        if args.trend:
-            tested["trend"] = result.trend_map(args.modes, **how)
-        if args.index:
-            index = open_series(*choices.file_and_variable(args.index))
-            index = index.season(args.index_season) if args.index_season else index
-            tested["index_correlation"] = result.correlation_with(index, args.modes, **how)
-            tested["index_regression"] = result.regression_on(index, args.modes, **how)
+    result = choices.anchored(result, args)
     eofs, pcs = result.scaled(args.scaling, args.modes, pcs=args.pcs)
-    maps = {"eofs": eofs, "regression": result.regression_maps(args.modes)}
-    maps["correlation"] = result.correlation_maps(args.modes)
-    maps["local_variance"] = result.local_variance(args.modes)
+    with arguments.running(args), arguments.season_options("eof --season", "--index-season"):
+        if args.inputs:
+            space, maps, tested = _of_data(result, args)
+        else:
+            space, (maps, tested) = result.space, _of_modes(result, args)
+            maps = {"eofs": eofs, **maps}
     for name, found in tested.items():
         maps |= {name: found.values, f"{name}_p_value": found.p_value, f"{name}_limit": found.limit}
+    _write(args.output, result, pcs, space, maps)
+    summary = {"output": args.output, "modes": pcs.sizes["mode"], "variables": ["pcs", *maps]}
+    return summary | {
+        f"{name}_field_p_value": _plain(own.field_p_value) for name, own in tested.items()
+    }
 
-    writer = Writer()
+
+def _check(args: argparse.Namespace) -> None:
+    if (args.index_season or args.filtered) and not args.index:
+        flag = "--filtered is a choice" if args.filtered else "--index-season is the season"
+        raise InputError(f"{flag} of --index, which was not given")
+    if args.inputs and args.trend:
+        raise InputError("--trend is that of the modes, and takes no --data")
+    if not args.inputs:
+        arguments.refuse_field_options(args, "--data")
+    if args.significance and not args.inputs:
+        raise InputError("--significance is that of --data, which was not given")
+
+
+def _of_modes(result: Any, args: argparse.Namespace) -> tuple[Maps, Maps]:
+    """The plain maps, and the tested ones."""
+    maps = {
+        "regression": result.regression_maps(args.modes),
+        "correlation": result.correlation_maps(args.modes),
+        "local_variance": result.local_variance(args.modes),
+    }
+    tested = {}
+    if args.trend:
+        tested["trend"] = result.trend_map(args.modes, draws=args.draws, seed=args.seed)
+    if args.index:
+        tested |= _against_index(result, args, modes=args.modes)
+    return maps, tested
+
+
+def _of_data(result: Any, args: argparse.Namespace) -> tuple[Any, Maps, Maps]:
+    """The cells that the maps are on, the plain maps, and the tested ones."""
+    if args.index:
+        tested = _against_index(result, args, data=arguments.field_like(args, result))
+        return tested["index_correlation"].space, {}, tested
+    field = arguments.field_from(args)
+    how = {"significance": args.significance, "draws": args.draws, "seed": args.seed}
+    maps = {
+        "regression": result.regression_maps(args.modes, field, **how),
+        "correlation": result.correlation_maps(args.modes, field, **how),
+    }
+    return (field.space, {}, maps) if args.significance else (field.space, maps, {})
+
+
+def _against_index(result: Any, args: argparse.Namespace, **how: Any) -> Maps:
+    from gpupca.results.indices import open_series
+
+    index = open_series(*choices.file_and_variable(args.index))
+    if args.index_season:
+        index = index.season(args.index_season)
+    how |= {"draws": args.draws, "seed": args.seed}
+    return {
+        "index_correlation": result.correlation_with(index, filtered=args.filtered, **how),
+        "index_regression": result.regression_on(index, **how),
+    }
+
+
+def _plain(p_value: Any) -> Any:
+    return p_value if isinstance(p_value, float) else p_value.values.tolist()
+
+
+def _write(path: str, result: Any, pcs: Any, space: Any, maps: Maps) -> None:
+    from gpupca.results.archive import Writer
+    from gpupca.results.netcdf import write_netcdf
+
+    writer, scores = Writer(), pcs.values.reshape(-1, pcs.sizes["mode"])
     writer.samples("samples", result.samples, with_clock=False)
-    writer.space("space", result.space)
-    writer.array("pcs", pcs.values.reshape(-1, len(chosen)), [result.samples, "mode"], **pcs.attrs)
+    writer.space("space", space)
+    writer.array("pcs", scores, [result.samples, "mode"], **pcs.attrs)
     for name, labelled in maps.items():
-        _add_map(writer, result.space, name, labelled)
+        _add_map(writer, space, name, labelled)
     writer.attrs["history"] = f"{result.run.history}, maps"
     dataset = writer.dataset()
     numbers = dataset["mode"].variable.copy(data=pcs["mode"].values)
-    with atomic(args.output) as temporary:
+    with atomic(path) as temporary:
         write_netcdf(dataset.assign_coords(mode=numbers), temporary)
-    summary = {"output": args.output, "modes": len(chosen), "variables": ["pcs", *maps]}
-    return summary | {f"{name}_field_p_value": own.field_p_value for name, own in tested.items()}
 
 
 def _add_map(writer: Any, space: Any, name: str, labelled: Any) -> None:

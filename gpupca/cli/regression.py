@@ -4,19 +4,20 @@ import argparse
 from typing import Any
 
 import gpupca
-from gpupca.cli import arguments, choices, step_arguments
+from gpupca.cli import apply, arguments, choices, step_arguments
 from gpupca.errors import InputError
+from gpupca.output import writes_csv
 
 SETTINGS = ("lead", "modes", "max_modes", "folds", "gap")
 STEPS = (
     *("weights", "mask", "no_balance", "anomalies", "base", "detrend", "season", "standardize"),
     *(
+        "then",
         "target_select",
         "target_anomalies",
         "target_detrend",
         "target_season",
         "target_then",
-        "then",
     ),
 )
 
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     add("--max-modes", type=int, metavar="K", help="that auto tries (default: 20)")
     add("--folds", type=int, metavar="N", help="blocks of time (default: 5)")
     add("--gap", type=int, metavar="N", help="times left out on each side of a block")
+    apply.add_projecting(parser, "fitted; only with --model")
     arguments.add_running(parser)
 
 
@@ -51,6 +53,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     with arguments.running(args), arguments.season_options("--season", "--target-season"):
         if args.model:
             return _predict(args)
+        if apply.projecting(args):
+            raise InputError(
+                "--steps, --regrid and --no-check are for --model, and not for fitting"
+            )
+        writes_csv(args.output, is_table=False)
         target = arguments.selected(open_series(path, variable), args.target_select)
         target = target.anomalies(args.target_anomalies) if args.target_anomalies else target
         target = target.detrend() if args.target_detrend else target
@@ -71,7 +78,7 @@ def _predict(args: argparse.Namespace) -> dict[str, Any]:
     if model.kind != "pc_regression":
         raise InputError(f"{args.model} holds a result of {model.kind}, not of pc_regression")
     field = arguments.field_like(args, model)
-    prediction = model.prediction(field)
+    prediction = model.prediction(field, **apply.projecting(args))
     prediction.save(args.output, f"{model.run.history}, predicted")
     return {"output": args.output, "input": field.label, "samples": prediction.samples.size}
 

@@ -13,6 +13,7 @@ from gpupca.field.cells.maps import CellMap
 from gpupca.field.cells.sources import maps_of, regridded, repeated
 from gpupca.field.field import Field
 from gpupca.field.labels import Grid, Space
+from gpupca.field.steps import Step
 from gpupca.sources.source import Source
 
 
@@ -25,9 +26,13 @@ class Placing:
     """Whether the values are anomalies, whose units convert without an offset."""
 
 
+def only_picks(step: Step) -> bool:
+    return not step.mixes_times and not step.scales_cells
+
+
 def brings_steps(field: Field) -> bool:
-    """Whether it has steps that take the place of a fit's. Regridding alone leaves it raw."""
-    return bool(field.steps) or any(map(_is_prepared, field.sources))
+    """Whether it has steps that take the place of a fit's. Selecting and regridding do not."""
+    return not all(map(only_picks, field.steps)) or any(map(_is_prepared, field.sources))
 
 
 def on_cells(
@@ -59,7 +64,7 @@ def weighted_by(field: Field, space: Space, weights: np.ndarray) -> Field:
 
 
 def _is_prepared(source: Source) -> bool:
-    return any(how.kind != "regridded" for how in maps_of(source))
+    return any(how.kind != "regridded" or how.standardizes for how in maps_of(source))
 
 
 def _on_grid(source: Source, grid: Grid, fitted: Sequence[CellMap], placing: Placing) -> Source:

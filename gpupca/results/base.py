@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpupca.engine.matrix import Matrix
-from gpupca.output import PathLike, atomic
+from gpupca.output import PathLike, atomic, writes_csv
 from gpupca.results import checksum
 from gpupca.results.archive import FORMAT, LAYOUT, Reader, Writer
 from gpupca.results.netcdf import with_chunk_checksums, write_netcdf
@@ -124,6 +124,7 @@ class Result:
         writer.attrs |= {"gpupca_format": np.int32(FORMAT), "gpupca_kind": self.kind}
         writer.attrs[LAYOUT] = json.dumps(writer.layout)
         with atomic(path, self.run.paths) as temporary:
+            writes_csv(path, is_table=False)
             write_netcdf(with_chunk_checksums(writer.dataset()), temporary)
             checksum.seal(temporary)
 

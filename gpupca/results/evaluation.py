@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gpupca.field.labels import Labelled, Space
+from gpupca.field.labels import Axes, Labelled, Space
+from gpupca.output import PathLike, writes_csv
+from gpupca.results.tables import save_netcdf, write_csv
 from gpupca.results.text import as_text
+from gpupca.version import __version__
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +26,8 @@ class Evaluation:
     regression_maps: Labelled
     """The model's anomaly for one standard deviation of its projection, on the observed grid."""
     numbers: xr.Dataset
+    paths: tuple[str, ...]
+    """The model's files, which `save` will not overwrite."""
 
     @property
     def variance_fraction(self) -> xr.DataArray:
@@ -42,6 +47,23 @@ class Evaluation:
     def summary(self) -> dict[str, Any]:
         numbers = {str(name): own.values.tolist() for name, own in self.numbers.items()}
         return {"input": self.input, "modes": self.numbers["mode"].values.tolist(), **numbers}
+
+    def save(self, path: PathLike) -> None:
+        """As CSV, the numbers; as NetCDF, the projections and maps too."""
+        if writes_csv(path):
+            modes = Axes(
+                ("mode",), self.numbers["mode"].shape, {"mode": self.numbers["mode"].variable}
+            )
+            table = self.numbers.to_dataarray().values.T
+            write_csv(path, modes, list(map(str, self.numbers)), [table], self.paths)
+            return
+        maps = self.regression_maps
+        if isinstance(maps, xr.Dataset):
+            maps = maps.rename({name: f"regression_{name}" for name in maps})
+        dataset = xr.merge(
+            [self.pcs, maps, self.numbers], compat="override", combine_attrs="drop_conflicts"
+        )
+        save_netcdf(path, dataset, f"gpupca {__version__}, projected", self.pcs.dims[0], self.paths)
 
     def __repr__(self) -> str:
         return f"<gpupca evaluation>\n{as_text(self.summary())}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,26 +151,32 @@ def _rows_among(samples: Samples, fitted: Samples) -> np.ndarray | None:
         return None
     order = np.argsort(ours.values, kind="stable")
     times = order[np.searchsorted(ours.values, theirs.values, sorter=order)]
-    return (times[:, None] * fitted.members + np.arange(fitted.members)).ravel()
+    return _rows_of(times, fitted.members)
+
+
+def _rows_of(times: np.ndarray, members: int) -> np.ndarray:
+    return (times[:, None] * members + np.arange(members)).ravel()
 
 
 def _at_new_dates(samples: Samples, preparation: Preparation) -> Removed:
     check_trend(samples.clock, preparation)
-    steps, training = without_selections(preparation.steps), preparation.clock
-    wanted = samples.dates
-    clock = Clock(np.unique(wanted.values), wanted.calendar)
-    if preparation.pipeline.resamples and any(
-        s.mixes_times and not s.only_subtracts for s in steps
-    ):
-        clock = _record_behind(clock, preparation)
-    record = after = Record(clock, 1, training, fitting=False)
+    steps, wanted = without_selections(preparation.steps), samples.clock
+    clock = replace(wanted, values=np.unique(wanted.values))
+    if any(step.mixes_times and not step.only_subtracts for step in steps):
+        clock = replace(_record_behind(clock, preparation), leads=clock.leads)
+    record = after = replace(
+        Record.of(samples), clock=clock, training=preparation.clock, fitting=False
+    )
     for step in steps:
         after = step.record_after(after)
-    rows = np.searchsorted(after.clock.values, wanted.values).clip(max=len(after.clock) - 1)
-    if (unmade := after.clock.values[rows] != wanted.values).any():
-        raise InputError(f"the steps make no sample dated {wanted.describe(int(unmade.argmax()))}")
+    times = np.searchsorted(after.clock.values, wanted.values).clip(max=len(after.clock) - 1)
+    unmade = after.clock.values[times] != wanted.values
+    if unmade.any() or after.members != samples.members:
+        raise InputError(
+            f"the steps make no such sample as {wanted.describe(int(unmade.argmax()))}"
+        )
     pipeline = Pipeline.of(steps, record, preparation.center)
-    return _of_rows(lambda own, dtype: pipeline.removed(preparation.fitted, own, dtype), rows)
+    return _of_rows(partial(pipeline.removed, preparation.fitted), _rows_of(times, samples.members))
 
 
 def _record_behind(clock: Clock, preparation: Preparation) -> Clock:

@@ -13,10 +13,12 @@ from gpupca.engine.matrix import open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.opening import open_field
+from gpupca.output import PathLike
 from gpupca.results.times import TABLE_TIMES
 from gpupca.sources.arrays import xarray_catalog
 from gpupca.sources.dates.index_table import read_index
 from gpupca.sources.describe import describe
+from gpupca.sources.formats.remote import is_url, public_name
 from gpupca.sources.variables import choose_variable
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -26,10 +28,16 @@ def is_table(data: Any) -> bool:
     return isinstance(data, str | Path) and Path(data).suffix.lower() in TABLE_SUFFIXES
 
 
+def local_path(path: PathLike, what: str) -> Path:
+    if is_url(path):
+        raise InputError(f"{public_name(str(path))}: {what} is read from disk; download it first")
+    return Path(path).expanduser()
+
+
 def open_series(data: Any, variable: str | None = None) -> Field:
     """What `open_field` takes; and a list of numbers, a pandas Series, or a table."""
     if is_table(data):
-        return _table_field(Path(data).expanduser(), variable)
+        return _table_field(local_path(data, "a table"), variable)
     if isinstance(data, pd.Series):
         return _series_field(data, variable)
     if isinstance(data, list | tuple) and data and isinstance(data[0], int | float | np.number):

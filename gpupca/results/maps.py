@@ -107,9 +107,15 @@ class ModeMaps(FittedModes, Projecting):
             "pattern_correlation": pattern_correlations(maps, observed, weights, self.space),
             "amplitude_ratio": deviations / np.sqrt(self.variances[chosen]),
         }
-        table = xr.Dataset({name: ("mode", own) for name, own in numbers.items()}, numbered(chosen))
+        table = xr.Dataset(
+            {
+                name: ("mode", own, {"long_name": name.replace("_", " "), "units": "1"})
+                for name, own in numbers.items()
+            },
+            numbered(chosen),
+        )
         in_units = self._regression_maps(self.in_data_units(maps), chosen)
-        return Evaluation(found.field.label, pcs, in_units, table)
+        return Evaluation(found.field.label, pcs, in_units, table, found.field.paths)
 
     def score_correlations(self) -> np.ndarray:
         return np.eye(len(self.variances))

@@ -1,9 +1,9 @@
 """Other data, prepared in one of the ways that `project` offers, and its scores on a fit."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import filterfalse, product
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.operations.base import Operation
 from gpupca.field.operations.fitted import GroupMeans
-from gpupca.field.placing import Placing, brings_steps, on_cells, weighted_by
+from gpupca.field.placing import Placing, brings_steps, on_cells, only_picks, weighted_by
 from gpupca.field.preparation import Preparation, open_like
 from gpupca.field.steps import Record, Step, without_selections
 from gpupca.results import suitability
@@ -128,8 +128,8 @@ class _Projection:
         fitted, own_steps = how.repeats_the_fit(field), brings_steps(field)
         placing = Placing("none" if own_steps else how.steps, how.regrid, differences)
         field = on_cells(field, fit.space, fit.preparation.cell_maps, placing)
-        if how.steps == "own" and not own_steps:
-            field = replace(field, steps=without_selections(fit.preparation.steps))
+        if how.steps != "none" and not own_steps:
+            field = replace(field, steps=field.steps + without_selections(fit.preparation.steps))
         found = self._with_fitted_steps(field) if fitted else self._with_own_steps(field)
         if self.how.check:
             suitability.check_values(found, self.fit.preparation, fitted)
@@ -184,12 +184,12 @@ def _centred(
     steps: tuple[Step, ...], fits: tuple[Step, ...], base: Period | None
 ) -> tuple[Step, ...]:
     """With the data's own mean removed, unless other steps than the fit's set another zero."""
-    like_the_fit = without_selections(steps) == without_selections(fits)
+    like_the_fit = [*filterfalse(only_picks, steps)] == [*filterfalse(only_picks, fits)]
     if not like_the_fit and any(step.only_subtracts for step in steps):
         return steps
-    # A period that is picked afterwards keeps the anomalies that it has in the whole record.
+    # Samples that are picked afterwards keep the anomalies that they have in the whole record.
     end = len(steps)
-    while end and steps[end - 1].is_selection and steps != fits:
+    while end and only_picks(steps[end - 1]) and steps[end - 1] not in fits:
         end -= 1
     return (*steps[:end], Centred(base), *steps[end:])
 
@@ -215,7 +215,7 @@ def _swept(
 def _converts_with_offset(field: Field, fit: FittedModes) -> bool:
     ours = [grid.attrs.get("units", "") for grid in fit.space.grids]
     theirs = [str(source.attrs.get("units", "")) for source in field.sources]
-    conversions = [conversion(*pair) for pair in itertools.product(theirs, ours)]
+    conversions = [conversion(*pair) for pair in product(theirs, ours)]
     return any(found and found[1] for found in conversions)
 
 

@@ -98,11 +98,11 @@ def field_behind(fit: FittedModes, data: Any) -> Field:
     field = on_cells(
         open_like(data, fit.space), fit.space, fit.preparation.cell_maps, Placing("own")
     )
-    of_fit = field.at_times(fit.preparation.times_in(field))
-    if len(of_fit.samples.clock) == len(fit.preparation.clock):
-        field = replace(of_fit, steps=fit.preparation.steps)
+    times = fit.preparation.times_in(field)
+    if not field.steps and len(times) == len(fit.preparation.clock):
+        field = replace(field.at_times(times), steps=fit.preparation.steps)
     else:
-        field = replace(field, steps=without_selections(fit.preparation.steps))
+        field = replace(field, steps=field.steps + without_selections(fit.preparation.steps))
     return weighted_by(field, fit.space, fit.preparation.weights())
 
 

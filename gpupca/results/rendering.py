@@ -10,9 +10,10 @@ from gpupca import settings
 from gpupca.backend import resources
 from gpupca.errors import BudgetError
 from gpupca.field.labels import KEPT_ATTRIBUTES, Labelled, Samples, Space
-from gpupca.output import PathLike, atomic
+from gpupca.output import PathLike, atomic, writes_csv
 from gpupca.results.archive import Writer
 from gpupca.results.netcdf import new_netcdf
+from gpupca.results.tables import labels_along, write_csv
 
 BYTES_PER_VALUE = 48
 """What computing a block takes, with its double-precision temporaries."""
@@ -81,6 +82,24 @@ class Rendering:
                 replace(own, suffix=f"{own.suffix}_imag", dtype=real),
             ]
             return replace(self, layers=layers, compute=parts).save(path, history, inputs)
+        if writes_csv(path, is_table=all(len(grid.dims) < 2 for grid in self.space.grids)):
+            return self._save_table(path, inputs)
+        return self._save_netcdf(path, history, inputs)
+
+    def _save_table(self, path: PathLike, inputs: Sequence[PathLike]) -> None:
+        """A row for each sample, and a column for each station."""
+        names = []
+        for grid in self.space.grids:
+            labels = labels_along(grid, grid.dims[0]) if grid.dims else [grid.name]
+            if grid.dims and self.space.grids[1:]:
+                labels = [f"{grid.name}_{label}" for label in labels]
+            names += labels
+        titles = [name + layer.suffix for layer in self.layers for name in names]
+        layers = range(len(self.layers))
+        blocks = (np.hstack(self.compute(rows, layers)) for rows in self._blocks(_room()))
+        write_csv(path, self.samples, titles, blocks, inputs)
+
+    def _save_netcdf(self, path: PathLike, history: str, inputs: Sequence[PathLike]) -> None:
         writer = Writer(
             [grid.name + layer.suffix for grid in self.space.grids for layer in self.layers]
         )
@@ -100,7 +119,6 @@ class Rendering:
                         dated = bool(self.samples.dims)
                         shape = (-1, *target.shape[1:]) if dated else target.shape
                         target[times if dated else ...] = values[:, cells].reshape(shape)
-        return None
 
     def _create(self, file: Any, writer: Writer, layer: Layer) -> list[Any]:
         variables = []

@@ -84,8 +84,7 @@ def _needs_another_step(theirs: Clock, ours: Clock, steps: tuple[Step, ...]) -> 
     for step in steps:
         if _is_climatology(step):
             # Every third month is as good as any, but a month's mean is not one of its days.
-            months_for_days = usual_step(ours.values) < MONTHLY < usual_step(theirs.values)
-            if ratio < 1 or months_for_days:
+            if ratio < 1 or usual_step(ours.values) < MONTHLY:
                 return True
         elif step.averages_times:
             return False  # The steps after it get the time step that it makes.

@@ -77,3 +77,21 @@ def test_windows_at_new_dates():
 def test_bad_scores(fit, pcs, modes, message):
     with pytest.raises(InputError, match=message):
         fit.reconstruct(modes, pcs=pcs(fit))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda f: f.anomalies(per="member").detrend(2, per="member"),
+        lambda f: f.anomalies(harmonics=2).resample("year"),
+        lambda f: f.anomalies().filter((4, None), 7),
+        lambda f: f.anomalies().select(month="JJA"),
+    ],
+)
+def test_other_steps_at_new_dates(steps):
+    members = xr.concat([FIELD, 2 * FIELD[::-1].assign_coords(time=FIELD.time)], "member")
+    fit = gpupca.eof(steps(open_field(members[:, :72])), 4)
+    found = fit.reconstruct(pcs=fit.project(members))
+    kept = [step for step in fit.preparation.steps if not step.only_subtracts]
+    expected = open_field(members).then(*kept).to_xarray() if kept else members
+    np.testing.assert_allclose(found.transpose(*expected.dims), expected)

@@ -58,6 +58,11 @@ def test_a_selection_after_own_steps_keeps_its_anomalies(fit):
     close(one, fit.pcs.sel(time="1985-06"))
 
 
+def test_a_field_that_is_only_selected_is_raw(fit):
+    winter = fit.project(open_field(OBSERVED).select(month="DJF"))
+    close(winter, fit.pcs[fit.pcs.time.dt.season == "DJF"])
+
+
 def test_own_steps_keep_the_zero_of_their_base(fit):
     field = open_field(MODEL).anomalies(base=(2031, 2033))
     close(fit.project(field), on(fit, anomalies(MODEL, base=slice("2031", "2033"))))
