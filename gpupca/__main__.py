@@ -15,7 +15,7 @@ def run() -> None:
 
     # Searching the libraries' objects for cycles, as they load and at exit, is a fifth of a job.
     gc.set_threshold(100_000)
-    status = main(before_work=_import_dask_arrays_on_demand)
+    status = main(before_work=_import_array_libraries_on_demand)
     gc.freeze()
     sys.exit(status)
 
@@ -28,10 +28,10 @@ def _end_on_signals() -> None:
         atexit.register(signal.signal, number, signal.SIG_IGN)
 
 
-def _import_dask_arrays_on_demand() -> None:
-    """xarray imports dask.array just to test whether an array is one: a third of a small job.
+def _import_array_libraries_on_demand() -> None:
+    """xarray imports each just to test whether an array is its kind: half a second, and 100 MB.
 
-    No array can be one until something else has imported it, so the test can wait until then.
+    No array can be one until something else has imported the library, so the test can wait.
     """
     from xarray.namedarray import pycompat
 
@@ -39,13 +39,18 @@ def _import_dask_arrays_on_demand() -> None:
     known: dict[Any, Any] = getattr(pycompat, "_cached_duck_array_modules", {})
 
     class Postponed:
-        def __getattr__(self, name: str) -> Any:
-            if name == "type" and "dask.array" not in sys.modules:
-                return ()
-            known["dask"] = pycompat.DuckArrayModule("dask")
-            return getattr(known["dask"], name)
+        def __init__(self, library: Any, module: str) -> None:
+            self._library, self._module = library, module
 
-    known.setdefault("dask", Postponed())
+        def __getattr__(self, name: str) -> Any:
+            if name == "type" and self._module not in sys.modules:
+                return ()
+            known[self._library] = pycompat.DuckArrayModule(self._library)
+            return getattr(known[self._library], name)
+
+    for module in ("dask.array", "cupy", "pint", "sparse"):
+        library = module.partition(".")[0]
+        known.setdefault(library, Postponed(library, module))
 
 
 if __name__ == "__main__":

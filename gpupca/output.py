@@ -23,6 +23,7 @@ OTHER_FORMATS = (
 )
 """A NetCDF file under such a name would deceive. Other endings, such as .nc4 or .v2, are free."""
 FORMULA_STARTS = ("=", "+", "-", "@")
+MOST_DPI = 1200
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
@@ -102,8 +103,8 @@ def figure_format(path: PathLike) -> str:
 def save_figure(figure: "Figure", path: PathLike, dpi: float = 200) -> None:
     """Write a figure whole or not at all, in the format that its name ends in."""
     kind = figure_format(path)
-    if not 20 <= dpi <= 1200:
-        raise InputError(f"dpi must be from 20 to 1200, not {dpi:g}")
+    if not 20 <= dpi <= MOST_DPI:
+        raise InputError(f"dpi must be from 20 to {MOST_DPI}, not {dpi:g}")
     with atomic(path) as temporary:
         figure.savefig(temporary, format=kind, dpi=dpi)
 

@@ -23,6 +23,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="run the suite there")
+    parser.addoption("--budget-draws", type=int, default=3, help="jobs to hold against a budget")
 
 
 def pytest_configure(config):

@@ -15,6 +15,7 @@ from typing import NoReturn
 from gpupca.errors import GpupcaError
 from gpupca.registry import ANALYSES
 from gpupca.results.text import as_text
+from gpupca.settings import options
 from gpupca.version import __version__
 
 # The commands that are not analyses: the module and the purpose of each.
@@ -70,7 +71,9 @@ def main(argv: Sequence[str] | None = None, before_work: Callable[[], None] = la
     args = parser.parse_args(argv)
     before_work()
     try:
-        summary = command.run(args)
+        # The budget also holds while a result is loaded or saved.
+        with options(memory=getattr(args, "memory", None)):
+            summary = command.run(args)
     except (GpupcaError, MemoryError) as error:
         print(f"gpupca: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1

@@ -23,6 +23,11 @@ def add_anchor(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--negative", action="store_true", help="anchor to the opposite sign")
 
 
+def add_memory(parser: argparse.ArgumentParser) -> None:
+    """For a command that takes nothing else of `arguments.add_running`."""
+    parser.add_argument("--memory", metavar="SIZE", help="bound on peak resident memory, as in 8GB")
+
+
 def add_draws(parser: argparse.ArgumentParser, default: int) -> None:
     add = parser.add_argument
     add("--draws", type=int, default=default, metavar="N", help=f"random ones (default: {default})")

@@ -45,10 +45,20 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    from gpupca.backend.budget import reserving
+    from gpupca.results.footprint import EOFS, MAPS, TESTED_MAPS
+
     _check(args)
     arguments.check_paths(args, *args.inputs or ())
     result = choices.with_maps(choices.load_result(args, args.index), "maps")
-    result = choices.anchored(result, args)
+    # The maps that are made stay, while the next ones are.
+    largest = TESTED_MAPS if args.trend or args.index else MAPS
+    size = sum(footprint.beside(result, result.modes) for footprint in (EOFS, largest))
+    with reserving(size, f"{args.result}: making the maps"):
+        return _run_on(choices.anchored(result, args), args)
+
+
+def _run_on(result: Any, args: argparse.Namespace) -> dict[str, Any]:
     eofs, pcs = result.scaled(args.scaling, args.modes, pcs=args.pcs)
     with arguments.running(args), arguments.season_options("eof --season", "--index-season"):
         if args.inputs:

@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     add("--title", metavar="TEXT", help="default: the variable and the steps")
     add("--dpi", type=float, default=200, help="default: 200")
     choices.add_anchor(parser)
+    choices.add_memory(parser)
 
 
 def numbers(text: str) -> float | list[float]:

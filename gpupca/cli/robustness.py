@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     if name == "congruence":
         choices.add_result(parser, "all")
         add("other", metavar="OTHER", help="a result of another period or domain")
+        choices.add_memory(parser)
         return
     choices.add_result(parser)
     add("-o", "--output", metavar="OUT.nc", help="write the intervals, those of the patterns too")

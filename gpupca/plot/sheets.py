@@ -8,11 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gpupca.backend.budget import reserving
 from gpupca.errors import InputError
 from gpupca.field.labels import Space
-from gpupca.output import PathLike, check_output, figure_format, save_figure
+from gpupca.output import MOST_DPI, PathLike, check_output, figure_format, save_figure
 from gpupca.plot import relatives, spectrum, style
 from gpupca.plot.colours import Contours, Limit
+from gpupca.plot.memory import sheet_bytes
 from gpupca.plot.page import Look, Panel, Row, draw_page, letter_panels, modes_for_page
 from gpupca.plot.series import draw_series
 from gpupca.plot.style import BLUE, DOTS, FONT, INK, RED, dress, heading, name_of
@@ -50,13 +52,14 @@ def sheet(
     if not isinstance(result, Result):
         raise InputError(f"sheet draws a result of gpupca, not {type(result).__name__}")
     look = Look(at or {}, projection, contours, limit)
-    if isinstance(result, ModeMaps):
-        figure = _modes(result, modes, maps or "regression", look)
-    elif maps is not None:
+    if maps is not None and not isinstance(result, ModeMaps):
         raise InputError(f"maps is a choice for results of eof and rotate, not of {result.kind}")
-    else:
-        own = {"bootstrap": _bootstrap, "pc_regression": _regression}
-        figure = own.get(result.kind, relatives.sheet)(result, modes, look)
+    with reserving(sheet_bytes(result, modes, dpi=0), "the figure"):
+        if isinstance(result, ModeMaps):
+            figure = _modes(result, modes, maps or "regression", look)
+        else:
+            own = {"bootstrap": _bootstrap, "pc_regression": _regression}
+            figure = own.get(result.kind, relatives.sheet)(result, modes, look)
     if title is not None:
         style.set_title(figure, title)
     return figure
@@ -66,7 +69,8 @@ def save_sheet(result: Any, path: PathLike, *, dpi: float = 200, **choices: Any)
     """Write `sheet(result, **choices)` in the format that the name ends in, such as png or pdf."""
     figure_format(path)
     check_output(path, result.run.paths if isinstance(result, Result) else ())
-    save_figure(sheet(result, **choices), path, dpi)
+    with reserving(sheet_bytes(result, choices.get("modes"), min(dpi, MOST_DPI)), "the figure"):
+        save_figure(sheet(result, **choices), path, dpi)
 
 
 def _modes(result: Any, modes: Modes, maps: str, look: Look) -> Figure:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from gpupca.backend.budget import require_room_to_load
 from gpupca.errors import InputError
 from gpupca.field.cells.maps import CellMap
 from gpupca.field.labels import Axes, Grid, Namespace, Samples, Space, mode_coordinate
@@ -26,6 +27,11 @@ from gpupca.sources.reader import reading
 FORMAT = 1
 LAYOUT = "gpupca_layout"
 """The global attribute that holds, as JSON, all that is not an array."""
+
+LOADING_COPIES = 2
+"""Of a file's arrays: as they are read, with their missing values marked, and put together."""
+AMPLE_COPIES, AMPLE_BYTES, AMPLE_BYTES_FOR_A_TIME = 4, 400_000_000, 1000
+"""Enough for any command on a result: its maps, a figure, and dates as Python objects."""
 
 USE_ORIGINAL = "use the result that it was made from"
 PLAIN_FILES = {
@@ -373,12 +379,18 @@ def read_archive(path: PathLike) -> Reader:
         if signature == b"\x89HDF":
             with open_hdf5(str(path)) as handle:
                 version, history = handle.attrs.get("gpupca_format"), handle.attrs.get("history")
+                longest = max(
+                    (max(getattr(v, "shape", 0) or [0]) for v in handle.values()), default=0
+                )
         if version is None:
             raise InputError(_not_a_result(path, signature, str(history)))
         if int(np.ravel(version)[0]) > FORMAT:
             raise InputError(
                 f"{path} has the format {np.ravel(version)[0]}: upgrade gpupca to read it"
             )
+        size = LOADING_COPIES * Path(path).stat().st_size
+        ample = AMPLE_COPIES * size + AMPLE_BYTES + AMPLE_BYTES_FOR_A_TIME * longest
+        require_room_to_load(size, f"{path}: the result", ample)
         return Reader(load_netcdf(path))
 
 

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.backend.budget import require_memory
 from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, Samples, Space
 from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results.base import Result
+from gpupca.results.footprint import RENDERED
 from gpupca.results.given import Removed, given_scores, removed_at
 from gpupca.results.modes import Modes, mode_positions
-from gpupca.results.rendering import Layer, Rendering
+from gpupca.results.rendering import Layer, Rendering, one_time_bytes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,6 +78,8 @@ class FittedModes(Result):
         """scores @ patterns in the data's units, at the fit's samples or at others."""
         if scores.dtype.kind == "c" and patterns.dtype.kind != "c":
             raise InputError("pcs is complex, and the patterns are real")
+        size = RENDERED.beside(self, len(patterns)) + one_time_bytes(self.samples, self.space)
+        require_memory(size, "the reconstruction")
         preparation, scores = self.preparation, scores.astype(patterns.dtype, copy=False)
         maps = preparation.in_data_units(patterns).astype(patterns.dtype)
         maps[:, ~preparation.cells] = np.nan

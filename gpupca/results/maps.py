@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xarray as xr
 
+from gpupca.backend.budget import require_memory
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, label_modes
@@ -15,6 +16,7 @@ from gpupca.field.operations.fitted import VARIANCE
 from gpupca.results import cells, significance
 from gpupca.results.evaluation import Evaluation, pattern_correlations
 from gpupca.results.fitted import FittedModes
+from gpupca.results.footprint import EOFS, MAPS
 from gpupca.results.indices import index_values, open_series
 from gpupca.results.modes import Modes, numbered, some_modes
 from gpupca.results.projecting import OwnSeries, Projecting
@@ -140,6 +142,7 @@ class ModeMaps(FittedModes, Projecting):
         if pcs not in ("projections", "amplitudes"):
             raise InputError(f"pcs must be 'projections' or 'amplitudes', not {pcs!r}")
         chosen = some_modes(modes, self.modes)
+        require_memory(EOFS.beside(self, len(chosen)), "scaling these modes")
         patterns, variances = self.patterns[chosen], self.variances[chosen]
         divides = scaling == "inverse" or (scaling, pcs) == ("sqrt", "amplitudes")
         if divides and not variances.all():
@@ -289,6 +292,7 @@ class ModeMaps(FittedModes, Projecting):
         """modes x cells, for modes given by position."""
         mixture = self.score_correlations()[chosen] * np.sqrt(self.variances)
         used = np.flatnonzero(mixture.any(axis=0) | np.isin(np.arange(len(mixture.T)), chosen))
+        require_memory(MAPS.beside(self, len(used)), "making these maps")
         return self.in_data_units(mixture[:, used] @ self.patterns[used])
 
     def correlation_values(self, chosen: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ import numpy as np
 
 from gpupca import settings
 from gpupca.backend import resources
-from gpupca.errors import BudgetError
 from gpupca.field.labels import KEPT_ATTRIBUTES, Labelled, Samples, Space
 from gpupca.output import PathLike, atomic, writes_csv
 from gpupca.results.archive import Writer
@@ -148,10 +147,7 @@ class Rendering:
     def _blocks(self, room: int) -> Iterator[slice]:
         members = self.samples.members
         one_time = members * self.space.size
-        affordable = room // (BYTES_PER_VALUE * one_time)
-        if not affordable and settings.current().memory:
-            needed = (resources.resident_bytes() + 2 * BYTES_PER_VALUE * one_time) / 1e6 + 60
-            raise BudgetError(f"writing one time needs a memory budget of at least {needed:.0f}MB")
+        affordable = room // one_time_bytes(self.samples, self.space)
         wanted = max(1, BLOCK_VALUES // one_time // self.preferred_times) * self.preferred_times
         step = max(1, min(wanted, affordable)) * members
         return (
@@ -160,5 +156,10 @@ class Rendering:
         )
 
 
+def one_time_bytes(samples: Samples, space: Space) -> int:
+    """The least that rendering a field takes."""
+    return BYTES_PER_VALUE * samples.members * space.size
+
+
 def _room() -> int:
-    return max(0, resources.free_bytes(settings.current().memory) - (48 << 20))
+    return max(0, resources.free_bytes(settings.current().memory) - resources.LIBRARY_BYTES)

@@ -11,6 +11,7 @@ from gpupca.engine import products
 from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
+from gpupca.results.footprint import SCORES
 from gpupca.results.gap_model import GapModel, gappy_scores
 
 
@@ -69,6 +70,7 @@ def scores_of(
 
 
 def plan_scores(matrix: Matrix, modes: int, passes: int = 1) -> None:
+    matrix.foresee(SCORES.bytes(matrix, modes))
     # The cells' counts and sums are as large as two more patterns.
     matrix.adopt(products.thin_products(modes + 2, passes))
 

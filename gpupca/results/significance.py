@@ -11,12 +11,14 @@ import numpy as np
 
 from gpupca import settings
 from gpupca.backend import select_device
+from gpupca.backend.budget import require_memory
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.labels import Labelled, Space
 from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.steps import Step
 from gpupca.results.fitted import FittedModes
+from gpupca.results.footprint import TESTED_MAPS
 from gpupca.results.indices import index_values, open_series
 from gpupca.results.modes import numbered
 from gpupca.results.times import clock_of, lag_one, paired_rows, pairing, successive
@@ -75,6 +77,7 @@ def trend_map(result: FittedModes, chosen: np.ndarray, draws: int, seed: int) ->
     generator, samples = _generator(result, draws, seed), result.samples
     if any(step.removes_trend for step in result.preparation.steps):
         raise InputError("this result was detrended, so it has no trend: fit again without that")
+    require_memory(TESTED_MAPS.beside(result, len(chosen)), "the trend map")
     clock = clock_of(samples)
     by_member = result.scores[:, chosen].astype(float).reshape(len(clock), samples.members, -1)
     scores = np.ma.masked_invalid(by_member).mean(axis=1).filled(np.nan)
@@ -102,6 +105,7 @@ def index_map(
 ) -> TestedMap:
     """`kind` is "regression", "correlation", or "filtered" for that of the modes' sum."""
     generator = _generator(result, draws, seed)
+    require_memory(TESTED_MAPS.beside(result, len(chosen)), "the map against an index")
     field = averaged_like(open_series(index), result.preparation.steps)
     with pairing(result.run.input, field.label):
         left, right, _ = paired_rows(result.samples, field.samples)

@@ -52,6 +52,13 @@ def rotation_matrix(
         return _oblique(rows, gram, turn, power or 4) if method == "promax" else turn
 
 
+def working_bytes(modes: int, dtype: np.dtype) -> int:
+    """What `rotation_matrix` takes beside the loadings: the moments, a block's, and their sum."""
+    summed = min(modes, MOST_MODES_FOR_MOMENTS)
+    pairs = summed * (summed + 1) // 2 * widened(dtype).itemsize // 8
+    return 3 * 8 * pairs**2
+
+
 def check_method(method: str, power: float | None) -> None:
     if method not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")

@@ -1,5 +1,6 @@
 """The coordinates around a variable."""
 
+import math
 import re
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from gpupca.backend import CPU
 from gpupca.errors import InputError
 from gpupca.sources import packing
 from gpupca.sources.positions import is_counter
-from gpupca.sources.reader import Catalog, Stored, whole_box
+from gpupca.sources.reader import Catalog, Stored, require_room_for_labels, whole_box
 from gpupca.sources.roles import marked_role, named_role, role_of
 from gpupca.sources.variables import neighbour
 
@@ -23,6 +24,7 @@ MAPPING_MARKS = {"grid_mapping_name", "crs_wkt", "spatial_ref"}
 
 def read_coordinate(stored: Stored, dims: Sequence[str]) -> xr.Variable:
     """Unpacked, but with times still as numbers."""
+    require_room_for_labels(math.prod(stored.shape), f"the values of {stored.name}")
     values = stored.load()
     attrs = {key: v for key, v in stored.attrs.items() if key not in packing.ATTRIBUTES}
     attrs.pop("coordinates", None)

@@ -1,5 +1,6 @@
 """From a variable in a catalog to a Source."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import xarray as xr
 from gpupca.errors import InputError
 from gpupca.sources import coordinates, packing
 from gpupca.sources.geometry import with_geometry
-from gpupca.sources.reader import Catalog, Stored
+from gpupca.sources.reader import Catalog, Stored, require_room_for_labels
 from gpupca.sources.samples import with_samples
 from gpupca.sources.source import Part, Source
 from gpupca.sources.variables import find_variable
@@ -21,6 +22,7 @@ def describe(catalog: Catalog, variable: Stored, sample_dim: SampleDim, lat: Any
     label = f"{catalog.origin}: {variable.name}"
     if not variable.shape or not all(variable.shape):
         raise InputError(f"{label} has the shape {variable.shape}, so there is nothing to analyse")
+    require_room_for_labels(sum(variable.shape), f"{label}: its coordinates")
     dims, matched, lat_doubt = coordinates.name_dimensions(catalog, variable)
     coords = coordinates.gather_coordinates(catalog, variable, dims, matched)
     extras = coordinates.gather_extras(catalog, variable, coords)
@@ -34,6 +36,8 @@ def describe(catalog: Catalog, variable: Stored, sample_dim: SampleDim, lat: Any
         raise InputError(f"{label}: {error}") from None
     part = Part(reader, how, catalog.origin)
     source = with_samples(catalog, variable, part, dims, coords, extras, sample_dim)
+    samples = math.prod(variable.shape) // source.cell_count
+    require_room_for_labels(samples + source.cell_count, f"{label}: its samples' and cells' labels")
     coords = dict(source.stored_coords)
     space = {dim: source.stored_sizes[dim] for dim in source.space_dims}
     lat_name = coordinates.find_coordinate(coords, "lat", list(space))

@@ -18,7 +18,7 @@ from gpupca.sources.formats.fetching import each_at_once
 from gpupca.sources.formats.remote import Remote, is_url, public_name
 from gpupca.sources.joining import series
 from gpupca.sources.joining.members import Ensemble, with_members_as_samples
-from gpupca.sources.reader import Catalog
+from gpupca.sources.reader import Catalog, require_room_for_labels
 from gpupca.sources.source import Source
 from gpupca.sources.variables import choose_variable, find_variable
 
@@ -148,6 +148,8 @@ class Opener:
                 with catalog_of((used or items)[0], access) as catalog:
                     choose_variable(catalog, name)
                 raise InputError("the inputs hold only cell areas")
+        times = sum(len(source.clock) for source in found[0])
+        require_room_for_labels(times, f"joining the times of {len(used)} files")
         return [replace(series.join(sources), paths=_paths(used)) for sources in found]
 
     def _add(self, catalog: Catalog, found: list[list[Source]]) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.backend import CPU, Array
+from gpupca.backend.budget import require_room_to_load
 from gpupca.backend.cpu import Scratch
 from gpupca.errors import GpupcaError, InputError
 
@@ -25,6 +26,10 @@ BAD_ADDRESS = (errno.EINVAL, errno.EOVERFLOW)
 """How the system answers a library that follows a damaged offset."""
 CHUNKS_AT_ONCE = 256
 """HDF5 and Zarr take some kilobytes of memory for each chunk of a read, however small it is."""
+BYTES_FOR_A_LABEL = 48
+"""A coordinate's value, with the dates, weights or areas that are made of it before any plan."""
+AMPLE_BYTES_FOR_A_LINE = 4000
+"""For each sample and cell, enough for any analysis with its usual number of modes."""
 
 
 class Reader:
@@ -215,6 +220,11 @@ def _system_errors(origin: str) -> Iterator[None]:
         if error.errno not in errno.errorcode or error.errno in BAD_ADDRESS:
             raise
         raise InputError(f"{origin}: {error.strerror}") from error
+
+
+def require_room_for_labels(count: int, what: str) -> None:
+    """Refuse the coordinates of that many samples or cells before they break the budget."""
+    require_room_to_load(BYTES_FOR_A_LABEL * count, what, AMPLE_BYTES_FOR_A_LINE * count)
 
 
 def readable(dtype: np.dtype) -> np.dtype:

@@ -11,7 +11,7 @@ import sys, gpupca.__main__
 try:
     gpupca.__main__.run()
 except SystemExit as end:
-    assert not end.code and "dask.array" not in sys.modules
+    assert not end.code and not {"dask.array", "cupy", "sparse"} & sys.modules.keys()
 """
 PROBE = """
 import dask.array, numpy as np, xarray as xr

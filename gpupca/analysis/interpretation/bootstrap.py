@@ -7,14 +7,20 @@ import numpy as np
 from gpupca import settings
 from gpupca.analysis.interpretation.retention import Spectrum
 from gpupca.backend import select_device
+from gpupca.backend.budget import require_memory
 from gpupca.errors import InputError
 from gpupca.results.bootstrap import BootstrapResult
 from gpupca.results.eof import EofResult, require_eof
+from gpupca.results.footprint import Footprint
 from gpupca.results.modes import mode_positions
 from gpupca.results.significance import generator_for
 from gpupca.results.times import lag_one
 
 MOST_BY_DEFAULT = 20
+FOOTPRINT = Footprint(series=12, patterns=8)
+"""The PCs and a resample of them in double precision; the patterns' errors and their intervals."""
+RESAMPLE_COPIES = 5
+"""Of all the resamples' eigenvectors."""
 
 
 def bootstrap(
@@ -45,6 +51,8 @@ def bootstrap(
     mode_positions(count, rank)
     if result.patterns.dtype.kind == "c":
         raise InputError("bootstrap needs a real field: use the rule 'north' on a complex one")
+    resamples = RESAMPLE_COPIES * 8 * draws * rank * count
+    require_memory(FOOTPRINT.beside(result, rank) + resamples, "the bootstrap")
     fit = result if rank == result.modes else result.truncated(rank)
     memory, members = lag_one(fit.samples, fit.scores), fit.samples.members
     scores = fit.scores.astype(float).reshape(-1, members, rank)

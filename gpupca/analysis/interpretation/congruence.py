@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from gpupca.backend.budget import require_memory
 from gpupca.backend.cpu import adjoint
 from gpupca.errors import InputError
 from gpupca.field.labels import label_modes
+from gpupca.results.footprint import MAPS, Footprint
 from gpupca.results.maps import ModeMaps
 from gpupca.results.modes import Modes, some_modes
 from gpupca.results.text import as_text
+
+FOOTPRINT = Footprint(series=0, patterns=5)
+"""Both sets of patterns on their common cells, and again in double precision."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +71,11 @@ def congruence(first: Any, second: Any, modes: Modes = None) -> Congruence:
         if not isinstance(side, ModeMaps):
             kind = getattr(side, "kind", type(side).__name__)
             raise InputError(f"congruence compares results of eof or rotate, not {kind!r}")
+    counts = first.modes, getattr(second, "modes", 1)
+    size = FOOTPRINT.beside(first, sum(counts))
+    if isinstance(second, ModeMaps):
+        size += MAPS.beside(second, second.modes)
+    require_memory(size, "comparing these patterns")
     sides = [first.patterns, first.weighted_like(second)]
     chosen = [some_modes(modes, len(side)) for side in sides]
     common = np.isfinite(sides[0][0]) & np.isfinite(sides[1][chosen[1]]).all(axis=0)

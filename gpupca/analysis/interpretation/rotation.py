@@ -7,12 +7,17 @@ import numpy as np
 
 from gpupca import settings
 from gpupca.backend import CPU, select_device
+from gpupca.backend.budget import require_memory
 from gpupca.errors import InputError
 from gpupca.results.eof import require_eof
+from gpupca.results.footprint import Footprint
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rotated import RotatedResult
 from gpupca.solvers.conventions import positive_turns
-from gpupca.solvers.rotation import check_method, rotation_matrix
+from gpupca.solvers.rotation import check_method, rotation_matrix, working_bytes
+
+FOOTPRINT = Footprint(series=6, patterns=4)
+"""The chosen modes, their loadings and the rotated ones, with PCs in double precision."""
 
 
 def rotate(result: Any, modes: Modes = None, method: str = "varimax", **how: Any) -> Any:
@@ -38,6 +43,8 @@ def rotate(result: Any, modes: Modes = None, method: str = "varimax", **how: Any
         raise InputError(f"a rotation needs at least 2 modes, not {len(chosen)}: fit or name more")
     if chosen.max() >= rank:
         raise InputError(f"only the first {rank} modes have any variance: rotate those")
+    size = FOOTPRINT.beside(fit, len(chosen)) + working_bytes(len(chosen), fit.patterns.dtype)
+    require_memory(size, f"rotating {len(chosen)} modes")
     fit = fit if len(chosen) == fit.modes else fit.truncated((chosen + 1).tolist())
     device, relative = select_device(settings.current().device), fit.variances / fit.variances[0]
     loadings = fit.patterns * np.sqrt(relative).astype(fit.patterns.real.dtype)[:, None]
@@ -49,4 +56,5 @@ def rotate(result: Any, modes: Modes = None, method: str = "varimax", **how: Any
     name += "" if how.get("normalize", True) else ", not normalised"
     run = replace(fit.run, device=device.description)
     turns = positive_turns(CPU, rotated).astype(turn.dtype)
+    del loadings, rotated
     return RotatedResult.of(run, fit, turn * np.sign(turns), name)

@@ -20,6 +20,7 @@ from gpupca.analysis.relatives.checks import (
 )
 from gpupca.analysis.relatives.combination import Combination, WaveResult, rotation_of, to_rotate
 from gpupca.backend import CPU, Array, Device
+from gpupca.backend.budget import require_memory
 from gpupca.engine import products
 from gpupca.engine.derived.filtered import Filter, Filtered
 from gpupca.engine.matrix import Matrix, open_matrix
@@ -186,6 +187,7 @@ class HilbertEofResult(WaveResult):
         """What `gpupca.rotate` returns for this result."""
         variances = self.eigenvalues.values
         chosen = to_rotate(modes, variances, self.rotation)
+        require_memory(WAVES.beside(self.combination.basis, self.modes), "rotating these modes")
         loaded = self.combination[chosen].scaled(np.sqrt(variances[chosen] / variances[0]))
         turned = loaded.mixed(rotation_of(loaded.patterns, method, **settings))
         turned = turned.scaled(turned.positive_turns() / turned.lengths)

@@ -21,6 +21,7 @@ from gpupca.analysis.relatives.paired import (
 )
 from gpupca.analysis.request import Request
 from gpupca.backend import CPU
+from gpupca.backend.budget import require_memory
 from gpupca.contracts.costs import Demand, Pricing, Shape
 from gpupca.engine import products
 from gpupca.engine.derived.filtered import Filtered
@@ -44,7 +45,7 @@ MAPS = {
 }
 FINISHING_COPIES = 6
 """In double precision: a side's own modes, both sides' side by side, and what is made of those."""
-FOOTPRINT = Footprint(series=10, patterns=6)
+FOOTPRINT = Footprint(series=10, patterns=8)
 """Of each side: its modes twice, its maps, and the series' correlations in double precision."""
 
 
@@ -100,6 +101,8 @@ class McaResult(PairedResult):
     def rotated(self, modes: Modes = None, method: str = "varimax", **settings: Any) -> Self:
         """What `gpupca.rotate` returns: both sides' patterns, turned together as one."""
         chosen = to_rotate(modes, self.covariances, self.rotation)
+        size = sum(FOOTPRINT.beside(side.basis, self.modes) for side in (self.left, self.right))
+        require_memory(size, f"rotating {len(chosen)} modes")
         roots = np.sqrt(self.covariances[chosen] / self.covariances[0])
         sides = [side[chosen].scaled(roots) for side in (self.left, self.right)]
         mixing = rotation_of(np.hstack([side.patterns for side in sides]), method, **settings)

@@ -9,18 +9,18 @@ import numpy as np
 import xarray as xr
 from scipy.fft import next_fast_len
 
-from gpupca import settings
 from gpupca.analysis.decompose import derived_modes
 from gpupca.analysis.relatives.bases import spanned
 from gpupca.analysis.relatives.checks import real_field, request_for, require_unbroken
 from gpupca.analysis.relatives.delays import Delays, check_record
 from gpupca.analysis.relatives.lagged import LaggedResult
-from gpupca.backend import CPU, resources
+from gpupca.backend import CPU
+from gpupca.backend.budget import require_memory
 from gpupca.contracts.operator import Operator
 from gpupca.engine.derived.filtered import Filtered
 from gpupca.engine.derived.trajectory import Trajectory
 from gpupca.engine.matrix import open_matrix
-from gpupca.errors import BudgetError, InputError
+from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, label_modes, mode_coordinate
 from gpupca.results.archive import Writer
 from gpupca.results.footprint import Footprint
@@ -145,12 +145,8 @@ class SsaResult(LaggedResult):
         """groups x samples x cells, in the data's units. Here modes count from 0."""
         shape, dtype = (len(groups), self.samples.size, self.space.size), self.patterns.dtype
         size = int(np.prod(shape, dtype=float)) * dtype.itemsize
-        if size > resources.free_bytes(settings.current().memory):
-            needed = resources.resident_bytes() + size
-            raise BudgetError(
-                f"{len(groups)} components of this field need a memory budget of "
-                f"{needed / 1e6:.0f}MB; reconstruct([mode]) gives them one at a time"
-            )
+        what = f"holding {len(groups)} components, which reconstruct([mode]) gives one at a time,"
+        require_memory(size, what)
         sums = np.empty(shape, dtype)
         for chosen, total in zip(groups, sums, strict=True):
             weights, rows = self._spanned(self.patterns[chosen])
@@ -194,7 +190,7 @@ def ssa(
     with open_matrix(field, dtype=dtype, complete_for=METHOD) as matrix:
         # The components of a few series are saved too, each as long as the record.
         components = field.shape[1] if field.shape[1] <= FEW_SERIES else 0
-        footprint = Footprint(series=12 + 4 * components, patterns=3, lags=window)
+        footprint = Footprint(series=12 + 2 * components, patterns=3, lags=window)
         matrix.foresee(footprint.bytes(matrix, request.problem.modes))
         check = partial(require_unbroken, matrix, METHOD)
         trajectory: Operator

@@ -8,12 +8,15 @@ import deflate
 import h5py
 import numpy as np
 
+from gpupca.backend.budget import has_room
 from gpupca.backend.cpu import Scratch
 from gpupca.sources.reader import Box, readable
 
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 SMALL_CHUNK_BYTES = 4 << 10
 """Below this, Python's cost for each chunk outweighs what working in parallel gains."""
+BYTES_FOR_A_CHUNK = 200
+"""While the index is made. Where that would break the budget, h5py finds each chunk itself."""
 
 
 def filters_of(dataset: h5py.Dataset) -> list[int]:
@@ -44,13 +47,15 @@ def chunk_index(dataset: h5py.Dataset) -> np.ndarray | None:
     misplaced = dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None
     if chunk_bytes < SMALL_CHUNK_BYTES or misplaced or not hasattr(dataset.id, "chunk_iter"):
         return None
+    grid = [-(-size // chunk) for size, chunk in zip(dataset.shape, chunks, strict=True)]
+    if not has_room(BYTES_FOR_A_CHUNK * math.prod(grid)):
+        return None
     listed = array("Q")
     dataset.id.chunk_iter(
         lambda c: listed.extend((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask))
     )
     table = np.asarray(listed).reshape(-1, len(chunks) + 3).view(np.int64)
     places, (offsets, sizes, skipped_filters) = table[:, :-3] // chunks, table[:, -3:].T
-    grid = [-(-size // chunk) for size, chunk in zip(dataset.shape, chunks, strict=True)]
     if (table < 0).any() or (places >= grid).any():
         return None
     usual = (skipped_filters == 0) & (offsets + sizes <= dataset.file.id.get_filesize())
