@@ -2,8 +2,9 @@
 
 `randomized` is made for few passes. This solver is for the two cases where that is not the aim.
 
-- Products whose cost grows with the number of vectors, as a sparse matrix's does. A narrow block
-  and a deep basis need about half as many vectors as a wide block.
+- Products whose cost grows with the number of vectors, as those of a sparse matrix or of
+  an array in the CPU's cache do. A narrow block and a deep basis need about half as many vectors
+  as a wide block.
 - More digits than A Aᴴ shows at once: vectors to round-off, or singular values far below the
   first. The modes are found in stages of three decades. Each stage works on P A Aᴴ P, where P
   projects out the modes of the stages before (deflation: Saad, Numerical Methods for Large
@@ -103,6 +104,7 @@ def _demand(problem: Problem, shape: Shape, width: int) -> Demand:
         passes=math.ceil(vectors / width) + 1,
         flops=PRODUCT_FLOPS * (vectors + modes),
         shared_bytes=(basis * shape.whole + 3 * max(modes, width) * shape.split) * shape.itemsize,
+        lane_bytes=2 * max(modes, width) * shape.whole * shape.itemsize,
         # Each block is made orthogonal to the basis three times.
         serial_flops=3 * PRODUCT_FLOPS * vectors * basis * shape.whole,
         block=width,
@@ -139,7 +141,7 @@ class _Stage:
         self.matrix, self.problem, self.settled, self.first = matrix, problem, settled, first
 
     def vectors(self, width: int, depth: int, start: Array | None) -> Array | None:
-        """The leading eigenvectors. None if nothing that is left can be told from round-off."""
+        """The leading eigenvectors, of any length. None if all that is left is round-off."""
         matrix = self.matrix
         block = matrix.device.put(matrix.draw(min(width, matrix.size)), matrix.dtype)
         if start is not None:
@@ -151,7 +153,11 @@ class _Stage:
             return None
         if _may_hide_repeats(lanczos.values[:count], lanczos.width):
             return self.vectors(padded(count), 2 * (1 + SPARE_BLOCKS), None)
-        return lanczos.vectors(count)
+        if count == self.problem.modes and not self.settled:
+            return lanczos.vectors(count)
+        # Each Ritz vector has the round-off of the stage's first. What that leaves of its mode
+        # would pass for a small one in a later stage, and a product of its own clears it.
+        return self._normal(lanczos.vectors(count))
 
     def _normal(self, block: Array) -> Array:
         if self.settled:
@@ -203,7 +209,10 @@ class _Stage:
             return False
         last = min(padded(count), len(excess) - 1)
         values, excess = lanczos.values[: last + 1], excess[: last + 1]
-        errors = accuracy.estimated_errors(values, excess, values[last] + excess[last], count)
+        beyond = values[last] + excess[last]
+        errors = accuracy.estimated_errors(values, excess, beyond, count)
+        # The Ritz vectors get a power step for free, which is two products with A.
+        errors *= accuracy.half_step_factor(values, beyond)[:count] ** 2
         return bool(errors.max() <= target)
 
 

@@ -107,6 +107,24 @@ def test_hard_tall_float32(kind, samples, cells, no_engine):
     check(values.astype("f4"), 10, True, scores=False)
 
 
+@pytest.mark.parametrize("kind", ["plain", "correlated", "on a grid", "outlier", "equal"])
+def test_all_modes_of_tall_float32(kind, no_engine):
+    generator = np.random.default_rng(2)
+    noise = generator.normal(size=(20_000, 130))
+    common = generator.normal(size=(20_000, 3)) @ generator.normal(size=(3, 130))
+    values = {
+        "plain": lambda: noise,
+        "correlated": lambda: noise + 2 * common + 10,
+        "on a grid": lambda: noise + 2 * common + 1e5,
+        "outlier": lambda: noise + 600 * (np.arange(20_000) == 5)[:, None],
+        "equal": lambda: matrix_with([45.0] + [1] * 129, *noise.shape),
+    }[kind]().astype("f4")
+    found = routes.leading_modes(values, Request.of(130, "auto", None, 0), True, scores=False)
+    anomalies = values - values.mean(axis=0, dtype=float)
+    expected = np.linalg.eigvalsh(anomalies.T @ anomalies)[::-1]
+    np.testing.assert_allclose(found.singular**2, expected, 1e-5)
+
+
 @pytest.mark.parametrize("shape", [(600, 10), (10, 600), (60, 60)])
 @pytest.mark.parametrize(("dtype", "scale"), [("f4", 1e-30), ("f4", 1e25), ("f8", 1e-120)])
 def test_extreme_magnitudes(shape, dtype, scale):

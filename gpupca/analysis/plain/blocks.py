@@ -12,6 +12,8 @@ from gpupca.backend.cpu import adjoint, widened
 from gpupca.backend.parallel import shares, side_by_side
 
 BLOCK_VALUES = 1 << 18
+SMALL_MEAN = 0.1
+"""A mean whose square is under this share of the variance costs no digit, and so no copy."""
 
 
 class Summed(NamedTuple):
@@ -63,7 +65,9 @@ def gram_of_columns(values: np.ndarray, center: bool, dtype: np.dtype) -> Summed
     if center:
         # An estimate of the mean is enough to keep the digits, and is put right afterwards.
         few = np.random.default_rng(0).integers(length, size=256) if length > 256 else slice(None)
-        shift = centred(values[few], wide)[1].astype(dtype)
+        rows, mean = centred(values[few], wide)
+        if (len(rows) * abs(mean) ** 2 > SMALL_MEAN * CPU.column_squares(rows)).any():
+            shift = mean.astype(dtype)
 
     # Sums in single precision must be short, and a Gram product must be long beside its result.
     step = max(1024, BLOCK_VALUES // size) if dtype == wide and size < 300 else 4096
@@ -82,10 +86,9 @@ def gram_of_columns(values: np.ndarray, center: bool, dtype: np.dtype) -> Summed
     parts = shares(length, values.nbytes if length >= 8 * size else 0)
     grams, totals, powers = zip(*side_by_side(sums, parts), strict=True)
     gram, rest = reduce(iadd, grams), sum(totals) / length
-    if shift is None:
-        return Summed(gram, rest, max(powers))
-    gram -= np.outer(length * rest, rest.conj())
-    return Summed(gram, shift + rest, max(powers))
+    if center:
+        gram -= np.outer(length * rest, rest.conj())
+    return Summed(gram, rest if shift is None else shift + rest, max(powers))
 
 
 def projected(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ BATCH_VALUES = 1 << 22
 
 def opened(source: Any) -> Any:
     """An array as it is, another library's as a view, and AnnData's file as its matrix X."""
+    if isinstance(source, list) and source and all(isinstance(row, list) for row in source):
+        with suppress(ValueError):
+            return np.array(source)
     if not isinstance(source, str | os.PathLike):
         return borrowed(source)
     path = Path(source).expanduser()

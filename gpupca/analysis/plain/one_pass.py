@@ -23,8 +23,11 @@ from gpupca.sources.packing import float_type
 SINGLE_ROUND_OFF = 8e-6
 """The relative error of a float32 Gram entry. Two-valued data, whose errors all lean the same way,
 reach 6e-6."""
-RANDOM_ROUND_OFF = 2e-7
-"""The same where the errors have random signs. Normal, uniform and skewed data stay under 1e-7."""
+RANDOM_ROUND_OFF, AVERAGED_ROWS = 3e-7, 20_000
+"""The same where the errors have random signs, over that many rows. Correlated cells reach 2e-7."""
+PROBED_ROWS = 64
+LOW_BITS = 0x3FF
+"""Where these bits of the anomalies are 0, their squares are mostly rounded down."""
 DOUBLE_ROUND_OFF = 1e-15
 """The error of an eigenvalue from float64 products, as a share of the first."""
 STEEPEST = 1e-9
@@ -64,7 +67,7 @@ def _single_may_do(values: np.ndarray, problem: Problem, center: bool) -> bool:
     few = problem.fraction is None and cells > 8 * problem.modes
     if cells > 128 and few:
         return True
-    length = max(TRIAL_ROWS, 3 * cells)
+    length = TRIAL_ROWS if cells <= 128 else 2 * cells
     if samples < TRIAL_SHARE * length:
         return False
     rows, dtype = values[:: samples // length], float_type(values.dtype)
@@ -84,11 +87,15 @@ def _single_may_do(values: np.ndarray, problem: Problem, center: bool) -> bool:
 
 
 def _round_off_of(values: np.ndarray) -> float:
-    """Rounding errors lean one way only where the same terms come again and again."""
-    rows = np.sort(values[:: max(1, len(values) // 64)], axis=0)
-    repeats = (rows[1:] == rows[:-1]).sum(axis=0)
-    varied = len(values) >= TRIAL_ROWS and (repeats < len(rows) // 4).all()
-    return RANDOM_ROUND_OFF if varied else SINGLE_ROUND_OFF
+    """Rounding errors lean one way where a cell has few values, or values on a coarse grid."""
+    if len(values) < AVERAGED_ROWS or values.dtype != np.float32:
+        return SINGLE_ROUND_OFF
+    rows = np.sort(values[:: len(values) // PROBED_ROWS], axis=0)
+    repeated = rows[1:] == rows[:-1]
+    coarse = (rows[1:] - rows[0]).view(np.uint32) & LOW_BITS == 0
+    if ((repeated | coarse).mean(axis=0) > 0.25).any():
+        return SINGLE_ROUND_OFF
+    return RANDOM_ROUND_OFF
 
 
 def _attempt(
@@ -139,10 +146,15 @@ def _errors(
     if dtype == widened(dtype):
         return np.full(len(found), DOUBLE_ROUND_OFF * found[0])
     diagonal = summed.gram.diagonal().real
-    round_off = SINGLE_ROUND_OFF
-    if summed.strongest < UNEVEN * diagonal.sum() / len(values):
-        round_off = _round_off_of(values)
-    return round_off * abs(short) ** 2 @ diagonal
+    along = abs(short) ** 2 @ diagonal
+    if summed.strongest > UNEVEN * diagonal.sum() / len(values):
+        return SINGLE_ROUND_OFF * along
+    errors = _round_off_of(values) * along
+    # Random errors spread n equal eigenvalues √n times as far as they move one.
+    equal = abs(found - found[:, None]) < errors * np.sqrt(len(diagonal))
+    counts = equal.sum(axis=0)
+    counts[(counts > 1) & equal[-1]] += len(diagonal) - len(found)
+    return np.minimum(errors * (np.sqrt(counts) / 2).clip(1), SINGLE_ROUND_OFF * along)
 
 
 def _is_too_steep(found: np.ndarray, singular: np.ndarray, given: np.dtype) -> bool:

@@ -24,9 +24,9 @@ from gpupca.backend.threads import blas_threads
 from gpupca.contracts.operator import in_range
 from gpupca.engine.operators.arrays import DenseOperator, ProductOperator
 from gpupca.errors import InputError
-from gpupca.solvers import auto, restarted
+from gpupca.solvers import restarted
 from gpupca.solvers.conventions import conventional
-from gpupca.solvers.problem import DEFAULT_TOLERANCE
+from gpupca.solvers.problem import DEFAULT_TOLERANCE, Problem
 from gpupca.sources.packing import float_type
 from gpupca.sources.sparse import sparse_rows
 
@@ -97,9 +97,7 @@ def _of_array(values: np.ndarray, request: Request, center: bool, scores: bool) 
     (samples, cells), problem = values.shape, request.problem
     if request.solver == "als" or samples == center or _is_worth_a_gpu(values):
         return None
-    narrow = cells <= min(samples, NARROW)
-    if scores:
-        narrow = cells <= min(samples // 10, NARROW_WITH_SCORES)
+    narrow = cells <= min(samples // 10, NARROW_WITH_SCORES if scores else NARROW)
     most = problem.fraction is None and 4 * problem.modes >= min(samples, cells)
     modes = None
     if request.solver != "randomized" and (narrow or most):
@@ -126,26 +124,36 @@ def _in_one_pass(
         problem = replace(problem, tolerance=min(promised, request.tol or 1))
     # The factors of most modes are as large as the array, and so are their temporaries.
     may_copy = values.size <= ONE_PANEL_VALUES or 12 * values.size * dtype.itemsize < _free_bytes()
-    if not may_copy and (scores or len(values) < values.shape[1]) and most:
+    tall = len(values) >= 10 * values.shape[1]
+    if most and not may_copy and (scores or not tall):
         return None
-    modes = from_gram(values, problem, center, scores)
+    modes = None
+    if tall or not _is_beyond_a_gram(values, problem):
+        modes = from_gram(values, problem, center, scores)
     if modes is None and most and may_copy:
         return from_lapack(values, center)
     return modes
 
 
+def _is_beyond_a_gram(values: np.ndarray, problem: Problem) -> bool:
+    """It seldom has all digits of many modes, or any of a square matrix's last, which is tiny."""
+    double = np.finfo(float_type(values.dtype)).bits == 64
+    return double and (
+        problem.tolerance <= restarted.ALL_DIGITS or problem.modes == max(values.shape)
+    )
+
+
 def _of_small_array(values: np.ndarray, request: Request, center: bool) -> Modes | None:
     least = float if values.size <= DOUBLE_VALUES else request.dtype
-    given, mean = float_type(values.dtype), np.zeros(values.shape[1])
-    dtype = np.result_type(given, least)
+    dtype, mean = np.result_type(float_type(values.dtype), least), np.zeros(values.shape[1])
     if center:
         values, mean = centred(values, dtype)
     operator = DenseOperator(values.astype(dtype, copy=False), center)
+    if not operator.squared_norm() and not values.any():
+        return Modes.of_zeros(values.shape, mean)
     if not in_range(operator.squared_norm(), dtype):
         return None
-    found = auto.solve_complete(operator, request.problem, request.solver)
-    if given == dtype:
-        found = restarted.refined(operator, request.problem, found)
+    found = restarted.solve(operator, request.problem, request.solver)
     return Modes.on_host(found, mean, operator.squared_norm())
 
 

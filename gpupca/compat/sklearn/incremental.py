@@ -5,11 +5,13 @@ from functools import reduce
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import assert_all_finite
 
 from gpupca.analysis.plain.inputs import dense_batches
 from gpupca.analysis.plain.routes import leading_modes
 from gpupca.analysis.request import Request
 from gpupca.compat.requests import to_ten_digits
+from gpupca.compat.sklearn.base import as_input_error
 from gpupca.compat.sklearn.model import PrincipalModel
 from gpupca.compat.sklearn.stream import WHOLE_SKETCH, Seen, directions_to_keep
 from gpupca.errors import InputError
@@ -85,6 +87,13 @@ class IncrementalPCA(PrincipalModel):
             )
         self._add(matrix, count, min(matrix.shape), first)
         return self
+
+    def _new_matrix(self, X: Any) -> Any:
+        matrix = super()._new_matrix(X)
+        if isinstance(matrix, np.ndarray):
+            with as_input_error():
+                assert_all_finite(matrix, input_name="X")
+        return matrix
 
     def _first_count(self, samples: int, features: int) -> int:
         self._check_whiten()

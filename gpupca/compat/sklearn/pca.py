@@ -5,22 +5,23 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
-from gpupca.analysis.plain.inputs import dense_batches, is_on_host
+from gpupca.analysis.plain.inputs import dense_batches
 from gpupca.analysis.plain.modes import Modes
-from gpupca.analysis.plain.routes import NARROW, leading_modes
+from gpupca.analysis.plain.routes import leading_modes
 from gpupca.analysis.request import Request
 from gpupca.backend import Array
 from gpupca.compat.requests import EXACT_SIDE, to_all_digits
 from gpupca.compat.sklearn.base import placed
 from gpupca.compat.sklearn.evidence import likeliest_rank
-from gpupca.compat.sklearn.model import PrincipalModel, with_count
-from gpupca.compat.sklearn.stream import directions_to_keep
+from gpupca.compat.sklearn.model import PrincipalModel
 from gpupca.errors import InputError
 from gpupca.solvers.problem import FRACTION_SLACK
 
-CHEAP_GRAM = 3e9
-"""Up to this many operations for a wide array's Gram matrix, spare modes cost next to nothing."""
+KEPT_VALUES = 1 << 22
+"""`fit` keeps a copy of so small an array, in case `partial_fit` follows. The spare directions that
+that needs would take longer to find than the components."""
 
 
 class PCA(PrincipalModel):
@@ -44,6 +45,8 @@ class PCA(PrincipalModel):
         >>> PCA(2).fit_transform(np.random.default_rng(0).normal(size=(50, 6))).shape
         (50, 2)
     """
+
+    _first_batch: Any = None
 
     def __init__(
         self,
@@ -75,8 +78,7 @@ class PCA(PrincipalModel):
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         matrix = self._matrix(X, reset=True, least_samples=2)
         # A tall matrix is projected afterwards, which spares scaling the scores twice.
-        samples, features = matrix.shape
-        modes = self._fit(matrix, scores=features > max(samples / 10, min(samples, NARROW)))
+        modes = self._fit(matrix, scores=matrix.shape[0] < 10 * matrix.shape[1])
         return placed(self._whitened(self._training_scores(modes, matrix)), X)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -87,6 +89,7 @@ class PCA(PrincipalModel):
         """
         first = not self.__sklearn_is_fitted__()
         matrix = self._matrix(X, reset=first)
+        self._sum_up()
         for batch in dense_batches(matrix, min(matrix.shape)):
             samples = len(batch) if first else len(batch) + int(self.n_samples_seen_)
             request = self._request(self._wanted((samples, batch.shape[1])), "svd_solver")
@@ -102,18 +105,30 @@ class PCA(PrincipalModel):
         if self.n_components is None:
             # Samples and features without values lower the count of all components.
             request = replace(request, insists=False)
-        asked, spares = request, _has_cheap_spares(matrix)
-        if spares:
-            asked = with_count(request, directions_to_keep(request.problem, matrix.shape, 0))
-        modes = leading_modes(matrix, asked, center=True, scores=scores)
+        modes = leading_modes(matrix, request, center=True, scores=scores)
         samples = matrix.shape[0] if modes.rows is None else int(modes.rows.sum())
         self._conclude(modes, self._count(modes, request, samples), samples)
-        self._sketch, self._scatter = None, modes.scatter
-        if self.n_components_ == matrix.shape[1]:
-            self._scatter = None
-        elif spares:
-            self._remember(modes)
+        self._sketch = self._scatter = self._first_batch = None
+        if self.n_components_ < min(matrix.shape) and not modes.gap_model:
+            self._scatter = modes.scatter
+            if modes.scatter is None:
+                self._first_batch = _copy_if_small(matrix)
         return modes
+
+    def _sum_up(self) -> None:
+        """Turn the samples that `fit` kept into what `partial_fit` would remember of them."""
+        if self._first_batch is not None:
+            batch = np.concatenate(list(dense_batches(self._first_batch)))
+            self._first_batch = None
+            if np.isfinite(batch).all():
+                self._with_batch(
+                    batch, True, self._request(max(1, self.n_components_), "svd_solver")
+                )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # No saved model holds samples.
+        self._sum_up()
+        return super().__getstate__()
 
     def _count(self, modes: Modes, request: Request, samples: int) -> int:
         if self.n_components == "mle":
@@ -147,11 +162,9 @@ class PCA(PrincipalModel):
         )
 
 
-def _has_cheap_spares(matrix: Any) -> bool:
-    """Whether `fit` finds the further modes that `partial_fit` remembers of a wide array.
-
-    A tall one leaves its scatter matrix. With gaps, the count of modes would change the model.
-    """
-    samples, features = matrix.shape
-    cheap = samples < features and samples * samples * features <= CHEAP_GRAM
-    return cheap and is_on_host(matrix) and bool(np.isfinite(matrix).all())
+def _copy_if_small(matrix: Any) -> Any:
+    if isinstance(matrix, np.ndarray) and matrix.size <= KEPT_VALUES:
+        return matrix.copy("K")
+    if issparse(matrix) and matrix.shape[0] * matrix.shape[1] <= KEPT_VALUES:
+        return matrix.copy()
+    return None

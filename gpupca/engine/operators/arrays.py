@@ -47,14 +47,14 @@ class UnplannedOperator:
 
     def cheapest(self, price: Pricing) -> Demand | None:
         shape = Shape(self.size, self.split_length, self.dtype.itemsize, self.cells_are_split)
-        fitting = [demand for demand in price(shape) if demand.shared_bytes <= self._room]
+        fitting = [demand for demand in price(shape) if self._bytes(demand) <= self._room]
         return min(fitting, key=self._operations, default=None)
 
     def adopt(self, price: Pricing) -> Demand:
         if demand := self.cheapest(price):
             return demand
         raise BudgetError(
-            f"this solver's work on the matrix does not fit in {self._room / 1e6:.0f}MB; "
+            f"this solver's work on the matrix does not fit in {max(0, self._room) / 1e6:.0f}MB; "
             "allow more memory, ask for fewer modes, or use the solver 'auto'"
         )
 
@@ -72,6 +72,9 @@ class UnplannedOperator:
 
     def present(self) -> tuple[np.ndarray, np.ndarray]:
         return np.ones(self.shape[0], bool), np.ones(self.shape[1], bool)
+
+    def _bytes(self, demand: Demand) -> float:
+        return demand.shared_bytes
 
     def _operations(self, demand: Demand) -> float:
         return demand.operations(self.size * self.split_length)

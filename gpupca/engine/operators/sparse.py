@@ -12,8 +12,9 @@ import numpy as np
 
 from gpupca.backend import CPU, Array, Device, sparse
 from gpupca.backend.cpu import adjoint, widened
+from gpupca.backend.parallel import shares
 from gpupca.backend.sparse import Block
-from gpupca.contracts.costs import Demand
+from gpupca.contracts.costs import Demand, Pricing
 from gpupca.contracts.operator import Normal
 from gpupca.engine.operators.arrays import UNIT_VECTORS, UnplannedOperator
 from gpupca.sources.sparse import SparseRows, runs_of
@@ -26,7 +27,9 @@ MOMENT_VALUES = 1 << 17
 DENSE_VALUES = 1 << 19
 """A piece that is made dense for a Gram product has this many values, or is square."""
 CACHE_SHARE = 0.5
-"""Of the free memory. The rest is the solver's."""
+"""Of the free memory, for blocks. The rest is for the solver, and for what its price overlooks."""
+READ_COPIES = 4
+"""A lane takes this many times a block's bytes while it reads and converts one."""
 MERGED_AT_ONCE = 4
 """Of the outputs of a cluster's tasks."""
 
@@ -48,13 +51,23 @@ class Blocks:
         """`room` is the device's free memory. With a Dask `client`, the blocks stay on workers."""
         self.source, self.dtype, self.device = source, dtype, device
         self.nbytes = source.stored_values * (dtype.itemsize + 4)
-        self._room = int(CACHE_SHARE * room)
-        if source.in_memory and not device.is_gpu:
-            self._room = 0
-        self.free = room - min(self._room, self.nbytes)
+        self._work = int(PRODUCT_COST * self.nbytes)
         self._kept: dict[int, Any] = {}
         self._client, self._tasks = client, client.persist(source.tasks()) if client else None
-        self.read_again = not (source.in_memory or client) and self.nbytes > self._room
+        self._at_hand = bool(client or (source.in_memory and not device.is_gpu))
+        self.lanes = 1 if device.is_gpu else len(shares(len(source.runs), self._work))
+        self.free = room - self.lanes * READ_COPIES * self.nbytes / len(source.runs)
+        """What is left for the solver."""
+        self.read_again = not self._at_hand and self.nbytes > CACHE_SHARE * self.free
+        self._room = 0.0
+        if not (self._at_hand or self.read_again):
+            self._room, self.free = CACHE_SHARE * self.free, self.free - self.nbytes
+
+    def leave(self, size: float) -> None:
+        """Keep as many blocks as leave the solver this many bytes."""
+        if self.read_again and not self._kept:
+            self._room = (self.free - size) * CACHE_SHARE
+            self.free -= self._room
 
     def sweep(self, function: Callable[..., Output], by_row: Array, *arguments: Any) -> Output:
         """Merge function(block, its part of `by_row`, *arguments) over the blocks."""
@@ -65,8 +78,7 @@ class Blocks:
 
         if self._tasks:
             return self._on_cluster(function, by_row, arguments)
-        size = int(PRODUCT_COST * self.nbytes)
-        return _merged(self.device.in_shares(share, len(self.source.runs), size))
+        return _merged(self.device.in_shares(share, len(self.source.runs), self._work))
 
     def moments(self, center: bool) -> tuple[np.ndarray, float]:
         """Each cell's mean, or zeros, and the sum of squares about it. On the host."""
@@ -76,8 +88,9 @@ class Blocks:
             found = self._on_host(_moments_of_rows, mean, center)
             return np.concatenate(found.rows), float(found.sums[0])
         unused = np.empty(samples, bool)
-        if center:
-            mean = self._on_host(_column_sums, unused).sums[0] / samples
+        if not center:
+            return mean, float(self._on_host(_squares, unused).sums[0])
+        mean = self._on_host(_column_sums, unused).sums[0] / samples
         counts, squares = self._on_host(_column_squares, unused, mean).sums
         return mean, float(squares + (samples - counts) @ abs(mean) ** 2)
 
@@ -93,6 +106,9 @@ class Blocks:
         rows = self.source.read(number)
         block = sparse.put(self.device, rows, self.dtype)
         size = rows.nnz * (self.dtype.itemsize + rows.indices.itemsize) + rows.indptr.nbytes
+        if self._at_hand and rows.dtype == self.dtype:
+            # A view, which takes no room.
+            size = 0
         if size <= self._room:
             self._room -= size
             self._kept[number] = block
@@ -127,6 +143,12 @@ class SparseOperator(UnplannedOperator):
         self._by_row, self._by_column = (device.put(each, dtype) for each in self._shift)
         # Where the stored rows are the split side, one sweep makes both products.
         self._rows_are_split = source.transposed == self.cells_are_split
+
+    def adopt(self, price: Pricing) -> Demand:
+        demand = super().adopt(price)
+        self._blocks.leave(self._bytes(demand))
+        self._room = self._blocks.free
+        return demand
 
     def normal(self, block: Array, keep: bool = False, rough: bool = False) -> Normal:
         block = self.device.xp.ascontiguousarray(block.conj(), self.dtype)
@@ -169,6 +191,9 @@ class SparseOperator(UnplannedOperator):
     def _subtract(self, total: Array, left: Array, right: Array) -> None:
         if self._centred:
             self.device.add_product(total, left[:, None], -right[None])
+
+    def _bytes(self, demand: Demand) -> float:
+        return demand.shared_bytes + self._blocks.lanes * demand.lane_bytes
 
     def _operations(self, demand: Demand) -> float:
         stored = self._blocks.source.stored_values
@@ -251,20 +276,28 @@ def _gram(block: Block, by_row: Array, dtype: np.dtype, device: Device) -> Outpu
 def _pieces(block: Block) -> Iterable[Any]:
     """Few enough rows at a time for double precision, with each entry stored once."""
     rows = block.rows
+    is_canonical = rows.has_canonical_format
     for run in runs_of(rows.indptr, max(MOMENT_VALUES, rows.shape[1])):
-        piece = sparse.canonical(sparse.rows_of(rows, run))
-        yield sparse.put(CPU, piece, widened(rows.dtype))
+        piece = sparse.rows_of(rows, run)
+        if not is_canonical:
+            piece = sparse.canonical(piece)
+        piece.data = piece.data.astype(widened(rows.dtype), copy=False)
+        yield piece
+
+
+def _squares(block: Block, unused: Array) -> Output:
+    return Output((sum(np.vdot(rows.data, rows.data).real for rows in _pieces(block)),))
 
 
 def _column_sums(block: Block, unused: Array) -> Output:
-    sums = (piece.transposed @ np.ones(piece.rows.shape[0]) for piece in _pieces(block))
-    return Output((sum(sums),))
+    pieces = (sparse.put(CPU, rows, rows.dtype) for rows in _pieces(block))
+    return Output((sum(transposed @ np.ones(rows.shape[0]) for rows, transposed in pieces),))
 
 
 def _column_squares(block: Block, unused: Array, mean: np.ndarray) -> Output:
     """How many values each column stores, and the sum of their squares about its mean."""
     counts, squares = np.zeros(len(mean), int), np.float64(0)
-    for rows, _ in _pieces(block):
+    for rows in _pieces(block):
         deviations = rows.data - mean.take(rows.indices)
         squares += np.vdot(deviations, deviations).real
         counts += np.bincount(rows.indices, minlength=len(mean))
@@ -273,7 +306,7 @@ def _column_squares(block: Block, unused: Array, mean: np.ndarray) -> Output:
 
 def _moments_of_rows(block: Block, unused: Array, center: bool) -> Output:
     means, squares = [], np.float64(0)
-    for rows, _ in _pieces(block):
+    for rows in _pieces(block):
         width, counts = rows.shape[1], np.diff(rows.indptr)
         means.append(rows @ np.full(width, center / width))
         deviations = rows.data - means[-1].repeat(counts)
