@@ -4,17 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpupca.analysis.gap_errors import with_open_variance
 from gpupca.analysis.gappy import GapFit, fit_gaps
+from gpupca.analysis.open_variance import OpenVariance
 from gpupca.analysis.request import Request
 from gpupca.contracts.operator import Operator
 from gpupca.engine.matrix import Matrix
 from gpupca.engine.operators.panels import PanelOperator
 from gpupca.errors import InputError
 from gpupca.field.field import Field
+from gpupca.results.gap_errors import GapErrors
 from gpupca.solvers import als, auto
 from gpupca.solvers.conventions import conventional
 from gpupca.solvers.linalg import without_round_off
 from gpupca.solvers.problem import Factors, Gaps
+
+NEIGHBOURS = 2
+FRACTION_GROWTH = 3
+"""While a filled matrix's modes fall short of a variance fraction, their count grows so fast."""
 
 
 def complete_modes(matrix: Matrix, request: Request) -> Factors | Gaps:
@@ -33,26 +40,41 @@ def complete_modes(matrix: Matrix, request: Request) -> Factors | Gaps:
     return found
 
 
-def modes_with_gaps(
-    matrix: Matrix, request: Request, given: GapFit | None = None
-) -> tuple[Factors, GapFit]:
-    """ALS fills the gaps, and the modes are those of the filled matrix, free of its penalty.
-
-    `given` is a model of the gaps that is fitted already.
-    """
+def modes_with_gaps(matrix: Matrix, request: Request) -> tuple[Factors, GapFit]:
+    """ALS fills the gaps, and the modes are those of the filled matrix, free of its penalty."""
     problem, tolerance = request.problem, request.tol or als.DEFAULT_TOLERANCE
+    gaps = fit_gaps(matrix, problem.modes, tolerance, request.penalty, problem.seed)
+    return filled_modes(gaps.filled, request, gaps.open_variance, gaps.squared_norm)[0], gaps
+
+
+def filled_modes(
+    filled: Matrix, request: Request, open_variance: OpenVariance | None, total: float | None = None
+) -> tuple[Factors, GapErrors | None]:
+    """The modes of a filled matrix, with the variance that its estimates lack, and their errors.
+
+    The singular values hold that variance, so each row of `by_sample` is shorter than 1 by as much.
+    `total` is the sum of squares with it, if the matrix's own is without.
+    """
+    operator, problem = PanelOperator(filled), request.problem
+    if open_variance is None:
+        found = replace(auto.solve_complete(operator, problem), solver="als")
+        return _as_requested(found, operator, request, filled.field), None
+    count = problem.modes
     while True:
-        gaps = given or fit_gaps(matrix, problem.modes, tolerance, request.penalty, problem.seed)
-        operator, wanted = PanelOperator(gaps.filled), problem
-        if problem.fraction and gaps.squared_norm:
-            # The filled values lack the variance that the model cannot predict.
-            share = gaps.filled.squared_norm() / gaps.squared_norm
-            wanted = replace(problem, fraction=min(problem.fraction / share, 1))
-        found = auto.solve_complete(operator, wanted)
-        if given or len(found.singular) <= problem.modes:
-            found = replace(found, solver="als")
-            return _as_requested(found, operator, request, matrix.field), gaps
-        problem = replace(problem, modes=min(len(found.singular), 2 * problem.modes))
+        # A mode's error and its place in the order depend on those next to it.
+        wanted = replace(problem, modes=count + NEIGHBOURS, fraction=None)
+        found = replace(auto.solve_complete(operator, wanted), solver="als")
+        found = _as_requested(found, operator, request, filled.field)
+        whole = total or filled.squared_norm()
+        last = len(found.singular) < wanted.modes or len(found.singular) == operator.rank_limit
+        found, errors = with_open_variance(filled, found, open_variance, whole, last)
+        needed = problem.count(found.singular**2, whole, operator.rank_limit)
+        if needed <= count or last:
+            break
+        count *= FRACTION_GROWTH
+    kept = slice(needed)
+    found = Factors(found.by_sample[kept], found.singular[kept], found.by_cell[kept], solver="als")
+    return found, errors.of_modes(kept)
 
 
 def derived_modes(operator: Operator, request: Request, field: Field) -> Factors:

@@ -5,23 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import complete_modes, modes_with_gaps
+from gpupca.analysis.decompose import complete_modes, filled_modes
 from gpupca.analysis.gappy import GapFit, fit_gaps
 from gpupca.analysis.request import Request
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
+from gpupca.field.known_terms import independent_terms
 from gpupca.field.opening import open_field
 from gpupca.field.operations.fitted import VARIANCE
+from gpupca.field.pipeline import Pipeline
 from gpupca.field.preparation import Preparation
 from gpupca.results.base import Run
 from gpupca.results.eof import EofResult
 from gpupca.results.footprint import EOFS
 from gpupca.solvers import als
 from gpupca.solvers.problem import Factors
-
-CYCLE_MODES = 6
-"""Room in a model of the raw record for its seasonal cycle and trend."""
 
 
 def eof(
@@ -68,35 +67,60 @@ def eof_of(matrix: Matrix, request: Request) -> EofResult:
     found = complete_modes(matrix, request)
     if isinstance(found, Factors):
         return result_of(matrix, found, seed)
-    if field.mixes_times and not field.infill:
+    if field.mixes_times:
         matrix.release()
         return _filled_before_steps(field, request, matrix.center)
-    found, gaps = modes_with_gaps(matrix, request)
-    return result_of(matrix, found, seed, gaps)
+    tolerance = request.tol or als.DEFAULT_TOLERANCE
+    gaps = fit_gaps(matrix, request.problem.modes, tolerance, request.penalty, seed)
+    return result_with_gaps(matrix, request, gaps)
+
+
+def result_with_gaps(matrix: Matrix, request: Request, gaps: GapFit) -> EofResult:
+    found, errors = filled_modes(gaps.filled, request, gaps.open_variance, gaps.squared_norm)
+    return replace(result_of(matrix, found, request.problem.seed, gaps), gap_errors=errors)
 
 
 def _filled_before_steps(field: Field, request: Request, center: bool) -> EofResult:
-    """ALS models the record as it is, and the steps then run on the filled record."""
+    """ALS models the record with what the steps will remove, and they run on the filled record."""
     problem, tolerance = request.problem, request.tol or als.DEFAULT_TOLERANCE
     with open_matrix(field.before_mixing(), dtype=request.dtype, complete_for=None) as matrix:
-        rank = problem.modes + CYCLE_MODES
-        gaps = fit_gaps(matrix, rank, tolerance, request.penalty, problem.seed)
+        gaps = fit_gaps(matrix, problem.modes, tolerance, request.penalty, problem.seed, field)
         require_variance(field, gaps.squared_norm)
-        preparation, samples = preparation_of(matrix, gaps), matrix.surveyed().samples
+        raw, samples = preparation_of(matrix, gaps), matrix.surveyed().samples
         first = Run.of(matrix, "als", problem.seed, **gaps.counts(problem.modes))
-    hidden = preparation.in_data_units(preparation.in_data_units(gaps.hidden))
-    model = replace(gaps.model, before_steps=preparation)
-    infill = model.infill(gaps.weights, samples, np.nan_to_num(hidden) / samples.sum())
-    result = _eof(replace(field, infill=infill), replace(request, solver="auto"), center)
+    return after_steps(field, request, center, gaps, raw, samples, first)
+
+
+def after_steps(
+    field: Field,
+    request: Request,
+    center: bool,
+    gaps: GapFit,
+    raw: Preparation,
+    samples: np.ndarray,
+    first: Run,
+) -> EofResult:
+    """The modes of a field, from the `first` run, which modelled its `raw` record's `samples`."""
+    assert gaps.open_variance is not None
+    time_maps = Pipeline.of(field.steps, field.record(), center).time_maps
+    # The steps take their share of the open variance too.
+    left = 1 - (len(independent_terms(field, samples)) - 1) / samples.sum()
+    open_variance = replace(gaps.open_variance, time_maps=tuple(time_maps), left=left)
+    lacking = open_variance.per_sample(samples)
+    allowance = np.nan_to_num(raw.in_data_units(raw.in_data_units(lacking)))
+    model = replace(gaps.model, before_steps=raw)
+    field = replace(field, infill=model.infill(gaps.weights, samples, allowance))
+    with open_matrix(field, center=center, dtype=request.dtype) as matrix:
+        found, errors = filled_modes(matrix, request, open_variance)
+        result = result_of(matrix, found, request.problem.seed)
     run = replace(
         result.run,
-        solver="als",
         counts=first.counts | result.run.counts,
         passes=first.passes + result.run.passes,
         reads=first.reads + result.run.reads,
         seconds=first.seconds + result.run.seconds,
     )
-    return replace(result, gap_model=model, run=run)
+    return replace(result, gap_model=model, gap_errors=errors, run=run)
 
 
 def require_variance(field: Field, squared_norm: float) -> None:

@@ -5,22 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.analysis.open_variance import OpenVariance
 from gpupca.backend import Array
 from gpupca.contracts.panel import ByCell, BySample, Panel
 from gpupca.engine.filled import filled
 from gpupca.engine.matrix import Matrix
 from gpupca.engine.operators.panels import PanelOperator
+from gpupca.field.field import Field
+from gpupca.field.known_terms import MOST_TERMS, independent_terms, known_terms
 from gpupca.results.gap_model import GapModel, require_real, sample_factors
 from gpupca.solvers import als
 from gpupca.solvers.normal import Ridge
 from gpupca.solvers.pricing import als_iterations
+from gpupca.solvers.variational import VariationalAls
 
 HIGHEST_RANK = 100
 """Each iteration's cost grows with the square of the rank."""
-FEWEST_SPARE_MODES, MOST_SPARE_MODES = 5, 20
-"""The model has that many more modes than are wanted: without gaps, and with half missing."""
-MOST_INFLATION = 5
-"""Of the residuals at fitted points, to estimate those elsewhere."""
+USUAL_RANK = 30
+"""The model starts with this many modes, however few are wanted, so that those do not depend on
+their count. Modes left out of the model leak into the others, the more the larger the gaps."""
+SPARE_MODES = 5
+"""The model has at least that many more modes than are wanted, and no more if memory is short."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +38,9 @@ class GapFit:
     """samples x terms: each sample's factors for the model's loadings."""
     means: np.ndarray
     """What the fit adds to each cell's mean of observed values."""
-    normal: np.ndarray
-    """Each sample's packed normal matrix, ending in its count."""
     squares: np.ndarray
-    """Each cell's sum of squares, `hidden` included."""
-    hidden: np.ndarray
-    """What the filled values lack of it."""
-    residual_variances: np.ndarray
+    """Each cell's sum of squares, with what the filled values lack of it."""
+    open_variance: OpenVariance | None
     iterations: int
 
     @property
@@ -58,26 +59,29 @@ class GapFit:
         }
 
 
-def model_rank(modes: int, missing: float = 0.5) -> int:
-    """Modes left out of the model leak into the wanted ones, the more the larger the gaps."""
-    more = (MOST_SPARE_MODES - FEWEST_SPARE_MODES) * min(2 * missing, 1)
-    return modes + FEWEST_SPARE_MODES + round(more)
+def model_rank(modes: int) -> int:
+    return min(max(USUAL_RANK, modes + SPARE_MODES), HIGHEST_RANK)
 
 
 def fit_gaps(
-    matrix: Matrix, modes: int, tolerance: float, penalty: float | None, seed: int
+    matrix: Matrix,
+    modes: int,
+    tolerance: float,
+    penalty: float | None,
+    seed: int,
+    steps_of: Field | None = None,
 ) -> GapFit:
-    rank = planned_rank(matrix, model_rank(modes, 0))
+    """`steps_of` is the field whose steps will follow, if `matrix` is of its record before them."""
+    rank = planned_rank(matrix, modes + SPARE_MODES)
     if not matrix.squared_norm():
         return _of_zeros(matrix)
-    missing = matrix.surveyed().missing_fraction
-    wanted = min(model_rank(modes, missing), HIGHEST_RANK, matrix.rank_limit)
-    if wanted > rank and affordable(matrix, wanted):
-        rank = wanted
-    solver = solver_for(matrix, penalty, seed)
+    solver, combination = solver_for(matrix, penalty, seed, steps_of)
+    wanted = possible_rank(matrix, solver, model_rank(modes))
+    if not affordable(matrix, solver, wanted):
+        wanted = possible_rank(matrix, solver, rank)
     # Few gaps need only a rough model.
-    needed = tolerance / float(np.clip(2 * missing, 1e-6, 1))
-    return completed(matrix, solver, solver.fit(solver.start(rank), needed))
+    needed = tolerance / float(np.clip(2 * solver.coverage.missing, 1e-6, 1))
+    return completed(matrix, solver, solver.fit(solver.start(wanted), needed), combination)
 
 
 def planned_rank(matrix: Matrix, rank: int) -> int:
@@ -88,55 +92,77 @@ def planned_rank(matrix: Matrix, rank: int) -> int:
     return max(1, min(rank, HIGHEST_RANK, matrix.rank_limit))
 
 
-def solver_for(matrix: Matrix, penalty: float | None, seed: int) -> als.Als:
-    observed = float(matrix.surveyed().sample_counts.sum())
-    return als.Als(PanelOperator(matrix), observed, matrix.center, penalty, seed)
+def solver_for(
+    matrix: Matrix, penalty: float | None, seed: int, steps_of: Field | None = None
+) -> tuple[als.Als, np.ndarray | None]:
+    """The solver, and how its known terms are made from the functions of time of `steps_of`."""
+    survey, combination = matrix.surveyed(), None
+    known = np.ones((int(matrix.center), len(survey.samples)))
+    if steps_of:
+        before = steps_of.input_samples
+        rows = (
+            matrix.field.input_times[:, None] * before.members + np.arange(before.members)
+        ).ravel()
+        present = np.isin(np.arange(before.size), rows[survey.samples])
+        combination = independent_terms(steps_of, present)[-MOST_TERMS:]
+        known = known_terms(steps_of, before.clock, combination)[:, rows]
+    operator, observed = PanelOperator(matrix), float(survey.sample_counts.sum())
+    if penalty is None:
+        return VariationalAls(operator, observed, known, seed=seed), combination
+    return als.Als(operator, observed, known, penalty, seed), combination
 
 
-def affordable(matrix: Matrix, rank: int) -> bool:
-    """Plan for a higher rank that suits the models so far, if it fits in memory."""
-    price = matrix.keeping_the_cut(als_iterations(rank))
+def possible_rank(matrix: Matrix, solver: als.Als, rank: int) -> int:
+    samples, cells = matrix.shape
+    return max(1, min(rank, samples - len(solver.known), cells))
+
+
+def affordable(matrix: Matrix, solver: als.Als, rank: int) -> bool:
+    """Plan for a higher rank that suits the solver and its models, if it fits in memory."""
+    price = matrix.keeping_the_cut(als_iterations(rank + max(0, len(solver.known) - 1)))
     return bool(matrix.cheapest(price) and matrix.adopt(price))
 
 
-def completed(matrix: Matrix, solver: als.Als, model: als.Model) -> GapFit:
-    survey, found = matrix.surveyed(), solver.factors(model)
-    gap_model, means = GapModel(found.by_cell, found.sample_ridge), found.means
-    if matrix.center:
-        means = means + found.by_sample[:, survey.samples].mean(axis=1) @ found.by_cell
+def completed(
+    matrix: Matrix, solver: als.Als, model: als.Model, combination: np.ndarray | None = None
+) -> GapFit:
+    survey, found, rank = matrix.surveyed(), solver.factors(model), len(model.amplitudes)
+    loadings = found.by_cell
+    gap_model = GapModel(loadings, found.sample_ridge, found.doubts, combination)
     # The same regression as `project` runs, so that it gives these samples the same scores.
-    weights, normal = sample_factors(matrix, gap_model, means)
-    weights[~survey.samples] = 0
-    sums = matrix.sweep(_squares, BySample(weights), ByCell(found.by_cell.T), ByCell(means))
-    squares, residuals, modelled = map(matrix.device.get, sums)
-    counts = survey.cell_counts.clip(1)
-    # Residuals at fitted points understate those elsewhere, by the same factor as the fit's noise.
-    inflation = found.noise * survey.sample_counts.sum() / max(residuals.sum(), 1e-300)
-    variances = residuals * np.clip(inflation, 1, MOST_INFLATION) / counts
-    # The gaps are taken to exceed the model by as much as the observed values do.
-    excess = np.maximum(squares - modelled, residuals) / counts
-    hidden = excess * (survey.shape[0] - survey.cell_counts)
-    complete = filled(matrix, weights, found.by_cell.T, means, float(squares.sum()))
-    by_cell = squares + hidden, hidden, variances
-    return GapFit(complete, gap_model, weights, means, normal, *by_cell, model.iterations)
+    regressed = sample_factors(matrix, gap_model, found.by_sample[rank:], invert=True)
+    weights = regressed.weights
+    outputs = matrix.sweep(_sums, BySample(weights), ByCell(loadings.T))
+    sums, squares, residuals, modelled = map(matrix.device.get, outputs)
+    unexplained = float((squares - modelled).sum())
+    means = np.zeros(len(sums))
+    if matrix.center:
+        means = sums / survey.shape[0]
+        squares = (squares - sums * means).clip(0)
+        loadings[-1] -= means
+    open_variance = OpenVariance.of(survey, found, regressed, residuals, unexplained)
+    complete = filled(matrix, weights, loadings.T, means, float(squares.sum()))
+    squares = squares + open_variance.by_cell
+    return GapFit(complete, gap_model, weights, means, squares, open_variance, model.iterations)
 
 
 def _of_zeros(matrix: Matrix) -> GapFit:
     """For a field that has no variance to model."""
     samples, cells = matrix.field.shape
     weights, zeros = np.zeros((samples, 1)), np.zeros(cells)
-    model = GapModel(zeros[None], Ridge(np.ones(1), np.ones(1)))
+    model = GapModel(zeros[None], Ridge(np.ones(1), np.ones(1)), np.ones(cells))
     complete = filled(matrix, weights, zeros[:, None], None, 0.0)
-    return GapFit(complete, model, weights, zeros, weights.T, zeros, zeros, zeros, 0)
+    return GapFit(complete, model, weights, zeros, zeros, None, 0)
 
 
-def _squares(panel: Panel, by_sample: Array, by_cell: Array, means: Array) -> tuple[Any, ...]:
-    """By cell, the sums of squares of the filled values, of the residuals and of the model."""
-    squares, model = panel.device.column_squares, by_sample @ by_cell.T
-    residuals = panel.values - means
-    residuals -= model
+def _sums(panel: Panel, by_sample: Array, by_cell: Array) -> tuple[Any, ...]:
+    """By cell, the filled values' sum, and the squares of them, the residuals and the model."""
+    device, model = panel.device, by_sample @ by_cell.T
+    residuals = panel.values - model
     if panel.observed is not None:
         residuals *= panel.observed
+    squares = device.column_squares
     of_model = squares(model)
     model += residuals
-    return ByCell(squares(model)), ByCell(squares(residuals)), ByCell(of_model)
+    sums = device.xp.ones(len(model), model.dtype) @ model
+    return ByCell(sums), ByCell(squares(model)), ByCell(squares(residuals)), ByCell(of_model)

@@ -201,9 +201,20 @@ class Device:
             _solve_by_cholesky(packed[:, systems], right[:, systems])
         return right
 
+    def solve_and_invert(self, packed: Array, right: Array) -> tuple[Array, Array]:
+        """As `solve_positive`, and also the matrices' inverses, packed in the same way."""
+        size = len(right)
+        for systems in self.spans(right.shape[1], size * size * right.itemsize):
+            factor = _solve_by_cholesky(packed[:, systems], right[:, systems])
+            _invert_factored(*factor, out=packed[:, systems])
+        return right, packed
 
-def _solve_by_cholesky(packed: np.ndarray, right: np.ndarray) -> None:
-    """Overwrite b in `right` with the x of A x = b: factor A = UᵀU, solve Uᵀy = b, then U x = y."""
+
+def _solve_by_cholesky(packed: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Overwrite b in `right` with the x of A x = b: factor A = UᵀU, solve Uᵀy = b, then U x = y.
+
+    Returns U and the reciprocals of its diagonal.
+    """
     size, count = right.shape
     least_pivot = PIVOT_FLOOR * np.finfo(right.dtype).eps
     # As a further column of U, b turns into y while A is factored.
@@ -222,6 +233,22 @@ def _solve_by_cholesky(packed: np.ndarray, right: np.ndarray) -> None:
     for i in reversed(range(size)):
         later = np.einsum("jb,jb->b", upper[i, i + 1 : size], right[i + 1 :])
         right[i] = (upper[i, size] - later) * inverse_diagonal[i]
+    return upper[:, :size], inverse_diagonal
+
+
+def _invert_factored(upper: np.ndarray, inverse_diagonal: np.ndarray, out: np.ndarray) -> None:
+    """Pack the inverse S of UᵀU into `out`. U S is lower triangular, which gives S row by row.
+
+    From the last row up, S takes the place of U.
+    """
+    size, end = len(upper), len(out)
+    for i in reversed(range(size)):
+        slopes = upper[i, i + 1 :] * -inverse_diagonal[i]
+        row = out[end - (size - i) : end]
+        np.einsum("pb,pjb->jb", slopes, upper[i + 1 :, i + 1 :], out=row[1:])
+        row[0] = inverse_diagonal[i] ** 2 + np.einsum("jb,jb->b", slopes, row[1:])
+        upper[i, i:] = upper[i:, i] = row
+        end -= size - i
 
 
 def adjoint(matrix: Array) -> Array:

@@ -207,6 +207,12 @@ class CudaDevice(Device):
         _launch("solve_positive", right.shape[1], packed, right, *right.shape, least)
         return right
 
+    def solve_and_invert(self, packed: Array, right: Array) -> tuple[Array, Array]:
+        packed = cupy.ascontiguousarray(packed)
+        solution, inverse = self.solve_positive(packed, right), cupy.empty_like(packed)
+        _launch("invert_factored", right.shape[1], packed, inverse, *right.shape)
+        return solution, inverse
+
 
 @contextmanager
 def _on_gpu(number: int) -> Iterator[None]:

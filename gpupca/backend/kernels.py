@@ -1,8 +1,8 @@
-"""CUDA kernels, for two things that CuPy does at a fraction of the card's speed."""
+"""CUDA kernels, for things that CuPy does at a fraction of the card's speed."""
 
 NAMES = [
     f"{kernel}<{number}>"
-    for kernel in ("column_squares", "solve_positive")
+    for kernel in ("column_squares", "solve_positive", "invert_factored")
     for number in ("float", "double")
 ]
 
@@ -52,6 +52,23 @@ __global__ void solve_positive(T* packed, T* right, long long size, long long co
         T value = x[i * count];
         for (int j = i + 1; j < size; j++) value -= upper(i, j) * x[j * count];
         x[i * count] = value * upper(i, i);
+    }
+}
+
+// The inverses, from the factors that solve_positive leaves, whose diagonals are reciprocals.
+template <typename T>
+__global__ void invert_factored(const T* factors, T* inverses, long long size, long long count) {
+    long long system = blockIdx.x * (long long)blockDim.x + threadIdx.x;
+    if (system >= count) return;
+    auto at = [=](int i, int j) { return (i * size - i * (i + 1) / 2 + j) * count + system; };
+    for (int i = size - 1; i >= 0; i--) {
+        T reciprocal = factors[at(i, i)];
+        for (int j = size - 1; j >= i; j--) {
+            T value = j == i ? reciprocal : 0;
+            for (int p = i + 1; p < size; p++)
+                value -= factors[at(i, p)] * inverses[p < j ? at(p, j) : at(j, p)];
+            inverses[at(i, j)] = value * reciprocal;
+        }
     }
 }
 """

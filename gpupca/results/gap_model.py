@@ -11,10 +11,11 @@ from gpupca.engine.operators.panels import PanelOperator
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.infill import Infill
+from gpupca.field.known_terms import known_terms
 from gpupca.field.labels import Space
 from gpupca.field.preparation import Preparation
 from gpupca.results.archive import Reader, Writer
-from gpupca.solvers.normal import Ridge, regress_samples
+from gpupca.solvers.normal import Regressed, Ridge, regress_samples
 from gpupca.solvers.pricing import sample_regression
 
 
@@ -23,8 +24,12 @@ class GapModel:
     """How an ALS fit fills a map: a ridge regression of its observed cells on these loadings."""
 
     loadings: np.ndarray
-    """terms x cells, in the weighted space; 0 at masked cells."""
+    """terms x cells, in the weighted space. The ridge's modes come first, then any known terms."""
     ridge: Ridge
+    doubts: np.ndarray
+    """What each cell counts for in the ridge, since its loadings are uncertain."""
+    combination: np.ndarray | None = None
+    """What makes the known terms from the steps' functions of time. Without it, a term is 1."""
     before_steps: Preparation | None = None
     """Given if the model is of the record before the steps, in this weighted space of its own."""
 
@@ -40,6 +45,9 @@ class GapModel:
     def write(self, writer: Writer, space: Space) -> None:
         writer.array("gap_loadings", self.loadings, ["gap_term", space])
         writer.value("gap_ridge", [self.ridge.fixed.tolist(), self.ridge.counted.tolist()])
+        writer.array("gap_doubts", self.doubts, [space])
+        if self.combination is not None:
+            writer.array("gap_combination", self.combination, ["gap_known", "gap_function"])
         if self.before_steps:
             writer.nested("gap_").preparation(self.before_steps, space)
 
@@ -49,7 +57,15 @@ class GapModel:
             return None
         ridge, raw = Ridge(*map(np.array, reader.value("gap_ridge"))), reader.nested("gap_")
         loadings = reader.array("gap_loadings", ["gap_term", space])
-        return cls(loadings, ridge, raw.preparation(space) if raw.has("preparation") else None)
+        model = cls(loadings, ridge, np.ones(space.size))
+        if reader.has("array gap_doubts"):
+            model = replace(model, doubts=reader.array("gap_doubts", [space]))
+        if reader.has("array gap_combination"):
+            combination = reader.array("gap_combination", ["gap_known", "gap_function"])
+            model = replace(model, combination=combination)
+        if raw.has("preparation"):
+            model = replace(model, before_steps=raw.preparation(space))
+        return model
 
 
 def filled_before_steps(field: Field, model: GapModel | None) -> tuple[Field, GapModel | None]:
@@ -62,27 +78,34 @@ def filled_before_steps(field: Field, model: GapModel | None) -> tuple[Field, Ga
 def gappy_scores(matrix: Matrix, patterns: np.ndarray, model: GapModel | None) -> np.ndarray:
     """Of maps that `model` fills or, without one, by least squares on their observed cells."""
     if model:
-        weights = sample_factors(matrix, model)[0]
+        weights = sample_factors(matrix, model).weights
         complete = filled(matrix, weights, model.loadings.T)
         return matrix.device.get(products.times(complete, patterns.T))
     nothing = np.zeros(len(patterns))
-    return sample_factors(matrix, GapModel(patterns, Ridge(nothing, nothing)))[0]
+    unpenalised = GapModel(patterns, Ridge(nothing, nothing), np.ones(patterns.shape[1]))
+    return sample_factors(matrix, unpenalised).weights
 
 
 def _filled(field: Field, model: GapModel) -> Field:
-    raw = field.before_mixing()
-    with open_matrix(raw, preparation=model.before_steps, complete_for=None) as matrix:
+    raw, known = model.before_steps, None
+    assert raw is not None
+    if model.combination is not None:
+        known = known_terms(field, raw.clock, model.combination)
+    with open_matrix(field.before_mixing(), preparation=raw, complete_for=None) as matrix:
         matrix.adopt(sample_regression(len(model.loadings)))
-        weights, sums = sample_factors(matrix, model)
-    return replace(field, infill=model.infill(weights, sums[-1] > 0))
+        regressed = sample_factors(matrix, model, known)
+    return replace(field, infill=model.infill(regressed.weights, regressed.present))
 
 
 def sample_factors(
-    matrix: Matrix, model: GapModel, means: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's regression on the loadings (samples x terms), and its packed normal matrix."""
+    matrix: Matrix, model: GapModel, known: np.ndarray | None = None, invert: bool = False
+) -> Regressed:
+    """Each sample's regression on the loadings. `known` is terms x samples, by default ones."""
     require_real(matrix)
-    return regress_samples(PanelOperator(matrix), model.loadings, model.ridge, means)
+    if known is None:
+        known = np.ones((len(model.loadings) - len(model.ridge.fixed), matrix.field.shape[0]))
+    operator = PanelOperator(matrix)
+    return regress_samples(operator, model.loadings, model.ridge, known, model.doubts, invert)
 
 
 def require_real(matrix: Matrix) -> None:

@@ -6,29 +6,29 @@ The model is A ≈ Wᵀ S, and the objective is
 
 Given W, each column s_j solves (W_j W_jᵀ + P_j) s_j = W_j a_j, where W_j has the rows at which it
 is observed, and likewise for W given S. A penalty λ gives P = λ n I for n observations (Zhou,
-Wilkinson, Schreiber and Pan, AAIM 2008); otherwise see `penalties`. A panel solves its own columns
-and adds their part of the rows' equations, so both half-steps share the pass.
+Wilkinson, Schreiber and Pan, AAIM 2008); otherwise see `variational`. A panel solves its own
+columns and adds their part of the rows' equations, so both half-steps share the pass.
 
-With a mean, both factors have one more row: ones on the samples' side, and each cell's mean on the
-other. A `Model` is of gain x A, and `Als.factors` gives it in true units.
+After the modes come terms that are known on the samples' side: the functions of time of a
+climatology or a trend, and last the ones that carry each cell's mean. Their factors on the cells'
+side are fitted with the modes'. A `Model` is of gain x A, and `Als.factors` gives it in true units.
 """
 
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from gpupca.backend import Array, Device
 from gpupca.backend.cpu import widened
 from gpupca.contracts.operator import SweptOperator
-from gpupca.contracts.panel import AlongSplit, Panel
+from gpupca.contracts.panel import AlongSplit, Panel, Product
 from gpupca.errors import ConvergenceError
-from gpupca.solvers import normal, penalties
+from gpupca.solvers import normal
 from gpupca.solvers.lanczos import EXTRA_VECTORS, FEWEST_BLOCKS, Lanczos
 from gpupca.solvers.normal import Ridge, observed_mask, pair_products, solve_ridge
-from gpupca.solvers.penalties import Coverage
 from gpupca.solvers.scaling import Scaled
 
 DEFAULT_TOLERANCE = 1e-3
@@ -37,35 +37,63 @@ START_STEPS = 2
 """Of Lanczos. More would only fit the zeros in the gaps better."""
 LEAST_START_MODE, LEAST_START_NOISE = 1e-6, 0.05
 """Shares of the variance that keep the first penalties finite and above 0."""
-SETTLED = 0.02
-"""Once the noise changes by less than this, the penalties stay, and the objective cannot rise."""
+LEAST_FREEDOM = 0.2
+"""The share of the observed values that is always left to measure the noise."""
+NO_RIDGE = Ridge(np.zeros(0), np.zeros(0))
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of A is observed. Rows and columns without any value do not count."""
+
+    values: float
+    whole: int
+    split: int
+
+    @property
+    def missing(self) -> float:
+        return 1 - self.values / (self.whole * self.split)
 
 
 @dataclass(frozen=True)
 class Model:
+    """Each pair is of the whole side and of the split side."""
+
     whole: Array
     split: Array | None
     amplitudes: np.ndarray
-    """Each mode's root mean square over the observed values."""
+    """Each mode's root mean square."""
     noise: float
     """The variance that the modes leave."""
-    ridges: tuple[Ridge, Ridge] | None = None
-    """The penalties of the whole and the split side, with which the factors were solved."""
+    ridges: tuple[Ridge, ...] = ()
+    """The penalties for the next step."""
     objectives: tuple[float, ...] = ()
-    """After each iteration with those penalties."""
     iterations: int = 0
     counts: tuple[Array, ...] = ()
     """Observed values in each row and in each column."""
+    covariance: Array | None = None
+    """Of each of the whole side's factors, packed, if they are not taken as certain."""
+    spreads: tuple[np.ndarray, ...] = ()
+    """2 x terms x terms: the sum of the factors' covariances, and that weighted by the counts."""
+    patchiness: float = 1.0
+    """See `_patchiness`."""
+    tail_is_open: bool = True
+    """Whether the field may have further modes as strong as the last, since none has faded."""
 
 
 class LowRank(NamedTuple):
-    """A model in true units and on the host: data ≈ means + by_sample.T @ by_cell."""
+    """A model in true units and on the host: data ≈ by_sample.T @ by_cell."""
 
     by_sample: np.ndarray
     by_cell: np.ndarray
-    means: np.ndarray
     sample_ridge: Ridge
+    doubts: np.ndarray
+    """What each cell counts for in the ridge."""
     noise: float
+    open_loadings: np.ndarray
+    """modes x modes: the covariance that the gaps add to the loadings, summed over the cells."""
+    coherence: float
+    """See `Als.coherence`."""
 
 
 class Als:
@@ -73,203 +101,317 @@ class Als:
         self,
         operator: SweptOperator,
         values: float,
-        mean: bool,
-        penalty: float | None = None,
+        known: np.ndarray | bool,
+        penalty: float = 0.0,
         seed: int = 0,
     ) -> None:
-        """`values` counts the observed ones. A `penalty` of None takes them from the data."""
-        self.operator, self.device, self.mean = operator, operator.device, mean
+        """`values` counts those observed. `known` is terms x samples, or True for just a mean."""
+        self.operator, self.device, self.seed = operator, operator.device, seed
         self.matrix = Scaled(operator, seed)
         self.matrix.measure()
-        self.penalty = None if penalty is None else penalty * self.matrix.gain
-        samples, self.cells = (int(np.count_nonzero(side)) for side in operator.present())
-        self.coverage = Coverage(values, self.cells, samples)
-        if operator.cells_are_split:
-            self.coverage = Coverage(values, samples, self.cells)
+        self.penalty = penalty * self.matrix.gain
+        samples, cells = operator.present()
+        if not isinstance(known, np.ndarray):
+            known = np.ones((int(known), len(samples)))
+        self.known = self.device.put(known, operator.dtype)
+        self.sample_side, self.cell_side = self._by_side(0, 1)
+        self.coverage = Coverage(values, *self._by_side(int(samples.sum()), int(cells.sum())))
         self.round_off = 10 * float(np.finfo(operator.dtype).eps)
 
-    def on_part(self, operator: SweptOperator, values: float, seed: int) -> "Als":
-        """A solver for the same matrix with fewer `values` observed, whose models suit this one."""
+    def on_part(self, operator: Any, coverage: Coverage, known: Array) -> Self:
+        """A solver for some of the same matrix's values, whose models suit this one."""
         other, gain = copy(self), self.matrix.gain
-        other.operator, other.coverage = operator, replace(self.coverage, values=values)
-        other.matrix = Scaled(operator, seed)
+        other.operator, other.coverage, other.known = operator, coverage, known
+        other.matrix = Scaled(operator, self.seed)
         other.matrix.gain, other.matrix.squared_norm = gain, operator.squared_norm() * gain * gain
         return other
 
     def start(self, rank: int) -> Model:
-        """From a rough randomized SVD of the matrix with zeros in its gaps."""
-        matrix, coverage = self.matrix, self.coverage
+        """From a rough SVD of what the known terms leave, with zeros in the gaps."""
+        matrix, coverage, device = self.matrix, self.coverage, self.device
+        known, squared_norm, fit = self._known_terms_alone()
 
         def apply(block: Array) -> Array:
-            return matrix.normal(block).image
+            rows = block.T.astype(matrix.dtype, "C") * matrix.gain
+            return self.operator.sweep(_residual_normal, rows, *fit)[0] * matrix.gain
 
         first = matrix.draw(min(rank + EXTRA_VECTORS, matrix.size))
-        first = self.device.put(first, widened(matrix.dtype))
-        lanczos = Lanczos(apply, self.device, first, matrix.draw, FEWEST_BLOCKS)
+        first = device.put(first, widened(matrix.dtype))
+        lanczos = Lanczos(apply, device, first, matrix.draw, FEWEST_BLOCKS)
         while lanczos.steps < START_STEPS and not lanczos.exhausted:
             lanczos.extend()
         lanczos.solve()
-        variance = matrix.squared_norm / coverage.values
+        variance = max(squared_norm, self.round_off * matrix.squared_norm) / coverage.values
         squares = lanczos.values[:rank] / (coverage.values * (1 - coverage.missing))
         amplitudes = np.sqrt(np.maximum(squares, LEAST_START_MODE * variance))
         noise = max(variance - squares.sum(), LEAST_START_NOISE * variance)
-        scale = self.device.put(np.sqrt(amplitudes * coverage.whole))
-        return Model(self._with_mean((lanczos.vectors(rank) * scale).T), None, amplitudes, noise)
+        modes = (lanczos.vectors(rank) * device.put(np.sqrt(amplitudes * coverage.whole))).T
+        whole = device.xp.concatenate([modes.astype(matrix.dtype), known])
+        return Model(whole, None, amplitudes, noise)
 
     def resized(self, model: Model, rank: int) -> Model:
         """A warm start with more or fewer modes. New ones begin at random."""
-        model = self.ordered(model)
-        amplitudes = model.amplitudes[:rank]
+        amplitudes, known = model.amplitudes[:rank], model.whole[len(model.amplitudes) :]
         modes = model.whole[: len(amplitudes)]
         if (more := rank - len(modes)) > 0:
-            size = max(amplitudes[-1], (model.noise / more) ** 0.5)
+            size = min(amplitudes[-1], (model.noise / more) ** 0.5)
             new = self.matrix.draw(more).T
             new *= np.sqrt(size * self.coverage.whole / (new**2).sum(axis=1, keepdims=True))
             modes = self.device.xp.concatenate([modes, self.device.put(new, modes.dtype)])
             amplitudes = np.append(amplitudes, np.full(more, size))
-        whole = self._with_mean(modes)
+        whole = self.device.xp.concatenate([modes, known])
         return Model(whole, None, amplitudes, model.noise, iterations=model.iterations)
 
     def fit(
         self, model: Model, tolerance: float, enough: Callable[[Model], bool] | None = None
     ) -> Model:
         """Iterate until the objective falls by less than `tolerance` of itself, or `enough`."""
-        settled = self.penalty is not None
-        for count in range(MOST_ITERATIONS):
-            previous = model
-            if not settled or self.penalty is not None:
-                # With λ, balancing the factors is itself a descent step.
-                model = self.ordered(model)
-            if not settled or model.ridges is None:
-                model = replace(model, ridges=self._ridges(model), objectives=())
+        model = replace(model, ridges=self.ridges(model), objectives=())
+        for _ in range(MOST_ITERATIONS):
             model = self.step(model)
-            settled |= count > 0 and abs(model.noise - previous.noise) <= SETTLED * model.noise
-            if (enough and enough(model)) or self._has_converged(model.objectives, tolerance):
+            # Balancing the factors is itself a descent step.
+            model = self.turned(model, *self.ordering(model))
+            if enough and enough(model):
                 return model
-        raise ConvergenceError(
+            allowed = tolerance * model.objectives[-1] + self.round_off * self.matrix.squared_norm
+            if model.objectives[1:] and model.objectives[-2] - model.objectives[-1] <= allowed:
+                return model
+        raise self._failure()
+
+    def ridges(self, model: Model) -> tuple[Ridge, ...]:
+        rank = len(model.amplitudes)
+        return (Ridge(np.zeros(rank), np.full(rank, self.penalty)),) * 2
+
+    def step(self, model: Model) -> Model:
+        """Both half-steps, in one pass."""
+        model, error = self._half_steps(model, (0.0, 0.0))
+        rank, coverage, objective = len(model.amplitudes), self.coverage, error
+        for side, factors in enumerate((model.whole, model.split)):
+            penalised = model.ridges[side].diagonal(self.device, model.counts[side])
+            objective += float((penalised * factors[:rank] ** 2).sum(dtype=np.float64))
+        cells = (coverage.whole, coverage.split)[self.cell_side]
+        fitted = rank * (coverage.whole + coverage.split) + len(self.known) * cells
+        freedom = max(coverage.values - fitted, LEAST_FREEDOM * coverage.values)
+        return replace(model, noise=error / freedom, objectives=(*model.objectives, objective))
+
+    def ordering(self, model: Model) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        """The amplitudes, and for each side the change of terms that leaves the product as it is.
+
+        After it the modes are orthogonal to each other and to the known functions of time, in
+        order, and equally long on both sides.
+        """
+        rank, terms = len(model.amplitudes), len(model.whole)
+        of_samples, of_cells = (self.moments(model, s) for s in (self.sample_side, self.cell_side))
+        slopes = of_samples[:rank, rank:] @ np.linalg.pinv(of_samples[rank:, rank:])
+        sample_root = _root(of_samples[:rank, :rank] - slopes @ of_samples[rank:, :rank])
+        cell_root = _root(of_cells[:rank, :rank])
+        left, amplitudes, right = np.linalg.svd(sample_root.T @ cell_root)
+        amplitudes = np.maximum(amplitudes, self.round_off * amplitudes[0] + np.finfo(float).tiny)
+        for_samples, for_cells = np.eye(terms), np.eye(terms)
+        for_samples[:rank, :rank] = right @ cell_root.T / amplitudes[:, None] ** 0.5
+        for_samples[:rank, rank:] = -for_samples[:rank, :rank] @ slopes
+        for_cells[:rank, :rank] = left.T @ sample_root.T / amplitudes[:, None] ** 0.5
+        for_cells[rank:, :rank] = slopes.T
+        return amplitudes, self._by_side(for_samples, for_cells)
+
+    def turned(self, model: Model, amplitudes: np.ndarray, turns: tuple[np.ndarray, ...]) -> Model:
+        whole, split = (
+            self.device.put(turn, factors.dtype) @ factors
+            for turn, factors in zip(turns, (model.whole, model.split), strict=True)
+        )
+        return replace(model, whole=whole, split=split, amplitudes=amplitudes)
+
+    def moments(self, model: Model, side: int) -> np.ndarray:
+        """The mean products of a side's terms, weighted as the penalty weighs them."""
+        return self._products(model, side, model.counts[side]) / self.coverage.values
+
+    def factors(self, model: Model) -> LowRank:
+        assert model.split is not None
+        rank, gain = len(model.amplitudes), self.matrix.gain
+        sides = self.operator.sides(model.whole.T, model.split.T)
+        by_sample, by_cell = (self.device.get(side).T.copy() for side in sides)
+        by_sample[:rank] /= gain**0.5
+        by_cell[:rank] /= gain**0.5
+        by_cell[rank:] /= gain
+        ridge = model.ridges[self.sample_side].times(1 / gain)
+        doubts, noise = np.ones(by_cell.shape[1]), model.noise / gain / gain
+        return LowRank(
+            by_sample, by_cell, ridge, doubts, noise, np.zeros((rank, rank)), self.coherence(model)
+        )
+
+    def coherence(self, model: Model) -> float:
+        """How many residuals count as one in a sample's factors.
+
+        It is 1 if the gaps are scattered, or the residuals independent. Else the modes beyond the
+        model's leak into them, and those are at most as strong as its last.
+        """
+        cells = (self.coverage.whole, self.coverage.split)[self.cell_side]
+        tail = cells * model.amplitudes[-1] ** 2 / model.noise
+        if not model.tail_is_open:
+            # A last mode that stands far above the noise is the end of the spectrum.
+            tail *= (1 - self.determined(model)[-1]) ** 2
+        return float(max(1, min(model.patchiness, tail)))
+
+    def determined(self, model: Model) -> np.ndarray:
+        """The share of each mode's variance that the observations determine."""
+        shares = np.ones(len(model.amplitudes))
+        for spread, count in zip(
+            model.spreads, (self.coverage.whole, self.coverage.split), strict=False
+        ):
+            shares *= 1 - spread[0].diagonal()[: len(shares)] / (count * model.amplitudes)
+        return shares
+
+    def _by_side(self, of_samples: Any, of_cells: Any) -> tuple[Any, Any]:
+        if self.operator.cells_are_split:
+            return of_samples, of_cells
+        return of_cells, of_samples
+
+    def _half_steps(self, model: Model, noises: tuple[float, float]) -> tuple[Model, float]:
+        """The next factors, and the expected sum of their squared errors.
+
+        The factors' covariances follow from each side's `noises`. With 0 they are certain.
+        """
+        matrix, device = self.matrix, self.device
+        known = self._by_side(self.known, None)
+        whole = device.xp.ascontiguousarray(model.whole, matrix.dtype)
+        sums, right, split, split_counts, scatter, *split_spread = self.operator.sweep(
+            _iteration,
+            whole * matrix.gain,
+            pair_products(device, whole, model.covariance),
+            model.ridges[1],
+            None if known[1] is None else AlongSplit(known[1].T),
+            matrix.gain,
+            noises[1],
+        )
+        whole, covariance = solve_ridge(
+            device, sums, right, model.ridges[0], known[0], noises[0] > 0
+        )
+        counts, spreads = (sums[-1].copy(), split_counts), []
+        if covariance is not None:
+            covariance *= noises[0]
+            for packed in (_spread(device, covariance, counts[0]), *split_spread):
+                spread = normal.unpacked(device.get(packed).astype(float))
+                certain = (0, len(whole) - spread.shape[1])
+                spreads.append(np.pad(spread, [(0, 0), certain, certain]))
+        if self.operator.cells_are_split:
+            scatter = _scatter(device, sums)
+        cells = (self.coverage.whole, self.coverage.split)[self.cell_side]
+        patchiness = _patchiness(
+            device.get(scatter), len(model.amplitudes), self.coverage.values, cells
+        )
+        error = matrix.squared_norm - _explained(device, sums, right, whole, covariance)
+        model = replace(model, whole=whole, split=split.T, counts=counts, covariance=covariance)
+        model = replace(
+            model, spreads=tuple(spreads), patchiness=patchiness, iterations=model.iterations + 1
+        )
+        return model, max(error, self.round_off * matrix.squared_norm)
+
+    def _known_terms_alone(self) -> tuple[Array, float, tuple[Any, ...]]:
+        """The whole side's factors of a fit without modes, the squares it leaves, and the fit."""
+        matrix, whole = self.matrix, self.known
+        if not self.operator.cells_are_split:
+            whole = self.device.xp.zeros((len(self.known), matrix.size), matrix.dtype)
+        if len(whole) <= 1:
+            # The panels have lost their observed means already.
+            return whole, matrix.squared_norm, ()
+        without_modes = Model(whole, None, np.zeros(0), 0.0, (NO_RIDGE, NO_RIDGE))
+        model, squares = self._half_steps(without_modes, (0.0, 0.0))
+        assert model.split is not None
+        return model.whole, squares, (model.whole / matrix.gain, AlongSplit(model.split.T))
+
+    def _products(self, model: Model, side: int, weights: Array) -> np.ndarray:
+        factors: Array = (model.whole, model.split)[side]
+        total = np.zeros((len(factors), len(factors)))
+        for columns in self.device.spans(len(weights), 8 * len(factors)):
+            part = factors[:, columns].astype(np.float64)
+            total += self.device.get((part * weights[columns]) @ part.T)
+        return total
+
+    def _failure(self) -> ConvergenceError:
+        return ConvergenceError(
             f"ALS did not converge in {MOST_ITERATIONS} iterations, with "
             f"{self.coverage.missing:.0%} of the values missing; ask for fewer modes, raise "
             "penalty or tol, or leave out the cells and times that are hardly observed"
         )
 
-    def step(self, model: Model) -> Model:
-        """Both half-steps, in one pass."""
-        matrix, device, rank = self.matrix, self.device, len(model.amplitudes)
-        assert model.ridges is not None
-        ones_on_whole = self.mean and matrix.cells_are_split
-        ones_on_split = self.mean and not matrix.cells_are_split
-        whole = device.xp.ascontiguousarray(model.whole, matrix.dtype)
-        sums, right, split, split_counts = self.operator.sweep(
-            _iteration,
-            whole * matrix.gain,
-            pair_products(device, whole),
-            model.ridges[1],
-            ones_on_split,
-            matrix.gain,
-        )
-        whole, split = solve_ridge(device, sums, right, model.ridges[0], ones_on_whole), split.T
-        counts = sums[-1].copy(), split_counts
-        error = max(matrix.squared_norm - _explained(device, sums, right, whole), 0)
-        objective = error
-        for ridge, count, factors in zip(model.ridges, counts, (whole, split), strict=True):
-            penalised = ridge.diagonal(device, count) * factors[:rank] ** 2
-            objective += float(penalised.sum(dtype=np.float64))
-        means = self.mean * self.cells
-        noise = error / penalties.freedom(self.coverage, model.amplitudes, model.noise, means)
-        return replace(
-            model,
-            whole=whole,
-            split=split,
-            counts=counts,
-            noise=max(noise, self.round_off * matrix.squared_norm / self.coverage.values),
-            objectives=(*model.objectives, objective),
-            iterations=model.iterations + 1,
-        )
 
-    def ordered(self, model: Model) -> Model:
-        """The same product, with the modes orthogonal, in order, and equally long on both sides."""
-        if model.split is None:
-            return model
-        device, rank = self.device, len(model.amplitudes)
-        whole, split = model.whole.copy(), model.split.copy()
-        if self.mean and self.matrix.cells_are_split:
-            self._centre(whole, split, model.counts[0])
-        elif self.mean:
-            self._centre(split, whole, model.counts[1])
-        whole_root = self._root(whole[:rank], model.counts[0])
-        split_root = self._root(split[:rank], model.counts[1])
-        left, amplitudes, right = np.linalg.svd(whole_root.T @ split_root)
-        least = self.round_off * amplitudes[0] + np.finfo(float).tiny
-        inverse = np.maximum(amplitudes, least)[:, None] ** -0.5
-        whole[:rank] = device.put(inverse * (right @ split_root.T), whole.dtype) @ whole[:rank]
-        split[:rank] = device.put(inverse * (left.T @ whole_root.T), split.dtype) @ split[:rank]
-        return replace(model, whole=whole, split=split, amplitudes=amplitudes)
-
-    def factors(self, model: Model) -> LowRank:
-        assert model.split is not None and model.ridges is not None
-        rank, gain = len(model.amplitudes), self.matrix.gain
-        sides = self.operator.sides(model.whole.T, model.split.T)
-        by_sample, by_cell = (self.device.get(side).T for side in sides)
-        return LowRank(
-            by_sample[:rank] / gain**0.5,
-            by_cell[:rank] / gain**0.5,
-            by_cell[rank] / gain if self.mean else np.zeros_like(by_cell[0]),
-            model.ridges[0 if self.matrix.cells_are_split else 1].times(1 / gain),
-            model.noise / gain / gain,
-        )
-
-    def _has_converged(self, objectives: tuple[float, ...], tolerance: float) -> bool:
-        if len(objectives) < 2:
-            return False
-        allowed = tolerance * objectives[-1] + self.round_off * self.matrix.squared_norm
-        return objectives[-2] - objectives[-1] <= allowed
-
-    def _centre(self, by_sample: Array, by_cell: Array, counts: Array) -> None:
-        """Move the series' means into the cells' means, weighted as the penalty weighs them."""
-        weights = counts if self.penalty is not None else counts > 0
-        centre = by_sample[:-1] @ weights.astype(by_sample.dtype) / weights.sum()
-        by_sample[:-1] -= centre[:, None].astype(by_sample.dtype)
-        by_cell[-1] += centre.astype(by_cell.dtype) @ by_cell[:-1]
-
-    def _root(self, factors: Array, counts: Array) -> np.ndarray:
-        """A square root of the modes' mean products over the observed values."""
-        weighted = (factors * counts**0.5).astype(np.float64)
-        products = self.device.get(weighted @ weighted.T) / self.coverage.values
-        values, vectors = np.linalg.eigh(products)
-        return vectors * np.sqrt(values.clip(0))
-
-    def _ridges(self, model: Model) -> tuple[Ridge, Ridge]:
-        if self.penalty is None:
-            return penalties.ridges(self.coverage, model.amplitudes, model.noise)
-        rank = len(model.amplitudes)
-        ridge = Ridge(np.zeros(rank), np.full(rank, self.penalty))
-        return ridge, ridge
-
-    def _with_mean(self, modes: Array) -> Array:
-        """The cells' means start at 0: the panels have lost their observed means already."""
-        xp = self.device.xp
-        last = xp.full((int(self.mean), modes.shape[1]), self.matrix.cells_are_split, modes.dtype)
-        return xp.concatenate([modes, last]).astype(self.matrix.dtype)
+def _root(products: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(products)
+    return vectors * np.sqrt(values.clip(0))
 
 
 def _iteration(
-    panel: Panel, whole: Array, products: Array, ridge: Ridge, last_is_one: bool, gain: float
+    panel: Panel,
+    whole: Array,
+    products: Array,
+    ridge: Ridge,
+    known: Array | None,
+    gain: float,
+    noise: float,
 ) -> tuple[Any, ...]:
     """Solve the panel's own columns, and add what the other half-step needs from them."""
-    mask = observed_mask(panel)
-    sums = products @ mask
-    split = solve_ridge(panel.device, sums, whole @ panel.values, ridge, last_is_one)
-    for_whole = normal.sums_for_whole(panel, split, mask, gain)
-    return (*for_whole, AlongSplit(split.T), AlongSplit(sums[-1]))
+    device, mask = panel.device, observed_mask(panel)
+    sums, known = products @ mask, None if known is None else known.T
+    split, covariance = solve_ridge(device, sums, whole @ panel.values, ridge, known, noise > 0)
+    spread = []
+    if covariance is not None:
+        covariance *= noise
+        spread.append(_spread(device, covariance, sums[-1]))
+    for_whole = Product(pair_products(device, split, covariance), mask.T)
+    right = Product(gain * split, panel.values.T)
+    return (
+        for_whole,
+        right,
+        AlongSplit(split.T),
+        AlongSplit(sums[-1]),
+        _scatter(device, sums),
+        *spread,
+    )
 
 
-def _explained(device: Device, sums: Array, right: Array, factors: Array) -> float:
-    """By how much `factors` lower the sum of squares, from their normal equations."""
-    first, second = normal.pairs(len(factors))
-    twice = device.put(np.where(first == second, 1.0, 2.0))
+def _spread(device: Device, covariance: Array, counts: Array) -> Array:
+    """The sum of the covariances of the columns that hold data, plain and weighted."""
+    return covariance @ device.xp.stack([counts.clip(0, 1), counts], axis=1)
+
+
+def _scatter(device: Device, sums: Array) -> Array:
+    """Over some normal matrices, each entry's sum of squares and its sum weighted by the counts."""
+    return device.xp.stack([device.column_squares(sums.T), (sums @ sums[-1]).astype(np.float64)])
+
+
+def _patchiness(scatter: np.ndarray, rank: int, values: float, cells: int) -> float:
+    """How much more the samples' gaps mix the modes than gaps at random cells would.
+
+    A sample's normal matrix differs from its share of the complete one, off the diagonal, by a
+    variance of n (1 - n / cells) if n cells are drawn at random and the loadings have unit size.
+    """
+    squares, weighted = scatter
+    places, (first, second) = normal.places(normal.terms_of(squares[:-1])), np.triu_indices(rank, 1)
+    per_cell = weighted / squares[-1]
+    sizes = per_cell[places.diagonal()]
+    spread = (squares - weighted * per_cell)[places[first, second]]
+    at_random = (values - squares[-1] / cells) * sizes[first] * sizes[second]
+    usable = at_random > 0
+    return float(np.mean(spread[usable] / at_random[usable])) if usable.any() else 1.0
+
+
+def _residual_normal(panel: Panel, rows: Array, *fit: Array) -> tuple[Any, ...]:
+    """R Rᵀ rowsᵀ, for the residuals R of the observed values from the product of two factors."""
+    values = panel.values
+    if fit:
+        values = (values - fit[0].T @ fit[1].T) * observed_mask(panel)
+    return (Product(values, (rows @ values).T),)
+
+
+def _explained(
+    device: Device, sums: Array, right: Array, factors: Array, covariance: Array | None
+) -> float:
+    """By how much `factors` lower the expected sum of squares, from their normal equations."""
+    twice = device.put(normal.as_form(np.ones((len(factors), len(factors)))))
     total = 2 * (factors * right).sum(dtype=np.float64)
-    for columns in device.spans(factors.shape[1], len(first) * 8):
-        products = pair_products(device, factors[:, columns].astype(np.float64))
+    for columns in device.spans(factors.shape[1], len(twice) * 8):
+        spread = None if covariance is None else covariance[:, columns]
+        products = pair_products(device, factors[:, columns].astype(np.float64), spread)
         products *= sums[:, columns]
         total -= (twice @ products[:-1]).sum()
     return float(total)

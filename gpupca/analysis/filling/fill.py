@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.analysis import gappy
-from gpupca.analysis.decompose import modes_with_gaps
-from gpupca.analysis.eof import eof, require_variance, result_of
+from gpupca.analysis.eof import eof, require_variance, result_with_gaps
 from gpupca.analysis.filling.holdout import Points, withhold
 from gpupca.analysis.request import Request
 from gpupca.engine.matrix import Matrix, open_matrix
@@ -59,32 +58,33 @@ def fill(
             )
     if rank and rank > gappy.HIGHEST_RANK:
         raise InputError(f"fill uses at most {gappy.HIGHEST_RANK} modes, not {rank}")
-    # The modes carry the seasonal cycle and the trend better than fits to the observed values do.
+    # What these steps subtract is fitted with the modes, and stays in the filled field.
     kept = tuple(step for step in field.steps if not step.only_subtracts)
     with open_matrix(replace(field, steps=kept), complete_for=None) as matrix:
         gappy.planned_rank(matrix, rank or RANKS[1])
         request.check_rank(field, matrix.rank_limit, "the samples and cells that hold data")
         require_variance(field, matrix.squared_norm())
-        solver = gappy.solver_for(matrix, penalty, seed)
+        steps_of = field if field.mixes_times else None
+        solver, combination = gappy.solver_for(matrix, penalty, seed, steps_of)
         trial = _tried(matrix, solver, rank, seed)
-        gaps = gappy.completed(matrix, solver, solver.fit(trial.model, als.DEFAULT_TOLERANCE))
-        count = len(trial.model.amplitudes)
-        found, _ = modes_with_gaps(matrix, Request.of(count, "als", None, seed), gaps)
-        model = result_of(matrix, found, request.problem.seed, gaps)
+        fitted = solver.fit(trial.model, als.DEFAULT_TOLERANCE)
+        gaps = gappy.completed(matrix, solver, fitted, combination)
+        count = rank or len(fitted.amplitudes)
+        request = Request.of(count, "als", None, seed, penalty)
+        model = result_with_gaps(matrix, request, gaps)
         filled = FillResult(
             field=matrix.field,
             model=model,
             result=model,
             weights=gaps.weights,
-            uncertainty=_uncertainty(matrix, gaps).scaled(trial.inflation),
+            uncertainty=_uncertainty(gaps).scaled(trial.inflation),
             curve=trial.curve,
             validation_error=trial.error,
             calibration=trial.calibration,
         )
     if field.mixes_times:
-        filled = replace(
-            filled, result=eof(field, min(count, field.shape[0] - 1), seed=seed, penalty=penalty)
-        )
+        modes = min(count, field.shape[0] - 1)
+        filled = replace(filled, result=eof(field, modes, seed=seed, penalty=penalty))
     if all(source.parts[0].reader.in_memory for source in field.sources):
         # Now, since the caller may go on to change the array.
         _ = filled.filled, filled.flags
@@ -93,29 +93,31 @@ def fill(
 
 def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
     view, observed, points = withhold(matrix, seed)
-    solver = full.on_part(PanelOperator(view), observed, seed)
+    solver = full.on_part(PanelOperator(view), replace(full.coverage, values=observed), full.known)
     # In the data's units, unless there are several kinds of them.
     scale = np.ones(1) if matrix.field.sources[1:] else matrix.surveyed().scale[points.cells]
     units = np.divide(1, scale, np.zeros(len(scale)), where=scale > 0)
 
     def errors(model: als.Model) -> np.ndarray:
         """The root mean square error with 1, 2, ... of the model's modes."""
-        found = solver.factors(solver.ordered(model))
-        misses, curve = points.values - found.means[points.cells], []
-        for series, pattern in zip(found.by_sample, found.by_cell, strict=True):
+        found = solver.factors(model)
+        rank, by_sample, by_cell = len(model.amplitudes), found.by_sample, found.by_cell
+        known = by_sample[rank:, points.rows] * by_cell[rank:, points.cells]
+        misses, curve = points.values - known.sum(axis=0), []
+        for series, pattern in zip(by_sample[:rank], by_cell[:rank], strict=True):
             misses = misses - series[points.rows] * pattern[points.cells]
             curve.append(np.sqrt(np.mean((misses * units) ** 2)))
         return np.array(curve)
 
-    limit = max(1, matrix.rank_limit - 1)
-    ladder = [rank] if rank else sorted({min(own, limit) for own in RANKS})
+    ladder = [rank] if rank else sorted({gappy.possible_rank(matrix, solver, own) for own in RANKS})
     curve, sources, model = np.zeros(0), [], None
     for own in ladder:
-        if own > RANKS[1] and not rank and not gappy.affordable(matrix, own):
+        if not gappy.affordable(matrix, solver, own) and model:
             break
         start = solver.start(own) if model is None else solver.resized(model, own)
         model = solver.fit(start, als.DEFAULT_TOLERANCE, _when_level(errors))
-        before, latest = np.pad(curve, (0, own - len(curve)), constant_values=np.inf), errors(model)
+        before = np.pad(curve, (0, own - len(curve)), constant_values=np.inf)
+        latest = np.pad(errors(model), (0, own - len(model.amplitudes)), mode="edge")
         sources += [model] * (own - len(curve))
         sources = [
             model if new < old else m for new, old, m in zip(latest, before, sources, strict=True)
@@ -133,10 +135,8 @@ def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
         "ik,ki->i", gaps.weights[points.rows], gaps.model.loadings[:, points.cells]
     )
     misses = points.values - predicted - gaps.means[points.cells]
-    inflation, calibration = _calibrated(_uncertainty(matrix, gaps), points, misses)
-    return Trial(
-        solver.resized(model, chosen), curve, float(curve[chosen - 1]), inflation, calibration
-    )
+    inflation, calibration = _calibrated(_uncertainty(gaps), points, misses)
+    return Trial(model, curve, float(curve[chosen - 1]), inflation, calibration)
 
 
 def _fewest(curve: np.ndarray) -> int:
@@ -153,26 +153,14 @@ def _when_level(errors: Callable[[als.Model], np.ndarray]) -> Callable[[als.Mode
     return level
 
 
-def _uncertainty(matrix: Matrix, gaps: gappy.GapFit) -> Uncertainty:
+def _uncertainty(gaps: gappy.GapFit) -> Uncertainty:
     """The two parts of a filled value's variance, before calibration."""
-    survey, ridge = matrix.surveyed(), gaps.model.ridge
-    rank, counts = len(ridge.fixed), survey.cell_counts
-    shape = np.ones(len(counts)) if matrix.field.weights is None else matrix.field.weights**2
-    typical = np.zeros(len(counts))
-    for cells in matrix.field.space.slices:
-        total = gaps.residual_variances[cells] @ counts[cells]
-        typical[cells] = shape[cells] * total / max(shape[cells] @ counts[cells], 1e-300)
-    # A cell seen only a few times takes its noise mostly from the others.
-    noise = (gaps.residual_variances * counts + 5 * typical) / (counts + 5)
-    doubts = np.empty((len(survey.samples), rank))
-    for rows in matrix.device.spans(len(doubts), 8 * 16 * rank**2):
-        systems = normal.unpacked(gaps.normal[:, rows].astype(float), rank + 1)[:, :rank, :rank]
-        diagonal = ridge.fixed + ridge.counted * gaps.normal[-1, rows, None]
-        floor = 1e-6 * np.einsum("ikk->ik", systems).max() + 1e-300
-        systems[:, np.arange(rank), np.arange(rank)] += diagonal + floor
-        doubts[rows] = np.einsum("ikk->ik", np.linalg.inv(systems))
-    local = noise * (1 + (rank + 1) / (counts + rank))
-    return Uncertainty(local, doubts * noise[survey.cells].mean(), gaps.model.loadings**2)
+    left_open = gaps.open_variance
+    assert left_open is not None
+    rank, counts = len(left_open.loadings), gaps.filled.surveyed().cell_counts
+    local = left_open.noise * (1 + (rank + 1) / (counts + rank))
+    doubts = left_open.of_series[normal.places(rank).diagonal()].T.clip(0)
+    return Uncertainty(local, doubts, left_open.loadings**2)
 
 
 def _calibrated(

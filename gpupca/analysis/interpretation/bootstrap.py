@@ -36,7 +36,8 @@ def bootstrap(
 
     Each resample is decomposed among the result's own modes. What it would take from the modes
     that were not computed follows from the variance that each cell has left. That part is
-    approximate, so fit about twice the modes that you want intervals for.
+    approximate, so fit about twice the modes that you want intervals for. The errors that gaps
+    cause are added.
 
     Args:
         modes: how many leading modes; by default all, up to 20.
@@ -55,13 +56,22 @@ def bootstrap(
     require_memory(FOOTPRINT.beside(result, rank) + resamples, "the bootstrap")
     fit = result if rank == result.modes else result.truncated(rank)
     memory, members = lag_one(fit.samples, fit.scores), fit.samples.members
-    scores = fit.scores.astype(float).reshape(-1, members, rank)
+    scores = fit.scores.astype(float)
+    if fit.gap_errors:
+        # The PCs lack the variance that the gaps leave open.
+        squares = np.nansum(scores**2, axis=0) / (np.isfinite(scores[:, 0]).sum() - 1)
+        scores *= np.sqrt(fit.variances / squares)
+    scores = scores.reshape(-1, members, rank)
     scores = scores[np.isfinite(scores[:, :, 0]).any(axis=1)]
     block = _block_length(block, len(scores), abs(memory[:count]).max())
     values, turns = _resampled(scores, block, count, draws, fit.preparation.center, generator)
 
     # A share of the error lies outside the fitted modes, and what is inside shrinks to make room.
     outside = _beyond_the_fit(fit, memory)[:count]
+    if fit.gap_errors:
+        outside += fit.gap_errors.patterns[:count] ** 2
+        relative = fit.gap_errors.eigenvalues[:count] / fit.variances[:count]
+        values *= np.exp(relative * generator.standard_normal(values.shape))
     turns /= np.sqrt(1 + outside)
     likeness = turns[:, np.arange(count), np.arange(count)].copy()
     changes = (turns - np.eye(rank, count)).transpose(2, 0, 1) / np.sqrt(draws)

@@ -213,7 +213,10 @@ def _rule_n(
 def _north(
     spectrum: Spectrum, effective_samples: float | None = None, largest_group: int = 1
 ) -> Retention:
-    """North et al. (1982): modes mix if their spacing is within an eigenvalue's error."""
+    """North et al. (1982): modes mix if their spacing is within an eigenvalue's error.
+
+    That error includes the gaps', and a single mode that they leave undetermined is not kept.
+    """
     values, largest_group = spectrum.values, whole_number("largest_group", largest_group)
     if effective_samples is None:
         memory = lag_one(spectrum.result.samples, spectrum.result.scores)
@@ -221,12 +224,16 @@ def _north(
     else:
         sizes = np.full(len(values), real_number("effective_samples", effective_samples, 0))
     errors = values * np.sqrt(2 / sizes)
+    if gaps := spectrum.result.gap_errors:
+        errors = np.hypot(errors, gaps.eigenvalues)
     following = np.append(values[1:], spectrum.next_at_most)
     apart = (values - following > errors) | (following == 0)
+    undetermined = spectrum.result.undetermined.values
     groups = np.split(np.arange(1, len(values) + 1), np.flatnonzero(apart[:-1]) + 1)
     modes, decided = 0, not spectrum.rest
     for group in groups:
-        if len(group) > largest_group or values[group[0] - 1] == 0:
+        unknown = len(group) == 1 and undetermined[group[0] - 1]
+        if len(group) > largest_group or values[group[0] - 1] == 0 or unknown:
             decided = True
             break
         modes = int(group[-1]) if apart[group[-1] - 1] else modes

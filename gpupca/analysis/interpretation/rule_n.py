@@ -14,8 +14,10 @@ from gpupca.contracts.panel import ByCell, Panel
 from gpupca.errors import InputError
 from gpupca.field.steps import removed_terms
 from gpupca.results.eof import EofResult
+from gpupca.results.gap_errors import GapErrors
 from gpupca.results.times import lag_one, successive
 from gpupca.solvers.noise import Spectra, leading_noise
+from gpupca.solvers.normal import observed_mask
 
 NOISES = ("white", "red", "resampled")
 DIRECT_WORK = 3e6
@@ -24,6 +26,10 @@ SHUFFLED_WORK = 5e7
 EXACT_TIMES = 600
 UNSEEN_SHARE = 0.02
 """Modes that leave less of the variance than this can stand in for the data."""
+SPARSE_MARGIN, UNEVEN_MARGIN = 2.0, 0.25
+"""Gaps are simulated only by how much each cell and each sample lacks. With true gaps, the largest
+eigenvalue of noise is higher by up to these multiples of two measures: the excess kurtosis over the
+root of the matrix's size, and the relative variance of the cells' counts."""
 
 
 class NotApplicable(InputError):
@@ -41,6 +47,8 @@ class Noise:
     """The samples, less what centring and the steps take."""
     standardized: bool
     memory: float = 0.0
+    sample_cover: np.ndarray | None = None
+    """For noise that has the data's gaps, the share of each sample that is observed."""
 
     @property
     def work(self) -> float:
@@ -58,11 +66,45 @@ def null_fractions(
 ) -> tuple[np.ndarray, float]:
     """draws x count of leading variance fractions, and the noise's lag-1 autocorrelation."""
     noise = noise_like(result, kind)
-    if kind == "resampled":
-        return _resampled(result, noise, data, count, draws, generator), 0.0
     if kind == "red":
+        # The gap model fills in the slow modes of red noise, much as the complete noise has them.
         noise = replace(noise, memory=_memory(result, data) if memory is None else memory)
-    return _gaussian(noise, count, draws, generator), noise.memory
+        return _gaussian(noise, count, draws, generator), noise.memory
+    observed, lacking = 1.0, np.zeros(count)
+    if result.gap_errors:
+        noise, observed, lacking = _with_gaps(result, result.gap_errors, noise, count)
+    if kind == "resampled":
+        return _resampled(result, noise, data, count, draws, generator) * observed + lacking, 0.0
+    return _gaussian(noise, count, draws, generator) * observed + lacking, 0.0
+
+
+def _with_gaps(
+    result: EofResult, gaps: GapErrors, noise: Noise, count: int
+) -> tuple[Noise, float, np.ndarray]:
+    """The gap model finds no mode in independent noise, so it fills the gaps with zeros.
+
+    Returns such noise, its share of the total variance, and the share that each eigenvalue holds
+    beyond the variance of its PC.
+    """
+    variances = noise.variances * gaps.cell_cover[_varying(result)]
+    present = np.isfinite(result.scores[:, 0])
+    seen = replace(
+        noise, variances=variances / variances.sum(), sample_cover=gaps.sample_cover[present]
+    )
+    squares = (result.scores[present].astype(float) ** 2).sum(axis=0)
+    lacking = (result.variances - squares / max(1, len(present[present]) - 1)) / result.total
+    cover = gaps.cell_cover[_varying(result)]
+    sparseness = (1 / cover.mean() - 1) / (noise.samples * len(cover)) ** 0.5
+    margin = SPARSE_MARGIN * sparseness + UNEVEN_MARGIN * cover.var() / cover.mean() ** 2
+    return (
+        seen,
+        (1 + margin) * (1 - float(gaps.open_share)),
+        np.append(lacking, lacking[-1])[:count].clip(0),
+    )
+
+
+def _varying(result: EofResult) -> np.ndarray:
+    return np.nan_to_num(result.cell_variances) > 0
 
 
 def noise_like(result: EofResult, kind: str) -> Noise:
@@ -76,12 +118,16 @@ def noise_like(result: EofResult, kind: str) -> Noise:
             variances[cells] = weights * variances[cells].sum() / (weights.sum() or 1)
     terms = removed_terms(preparation.steps, result.samples).shape[1]
     taken = terms if preparation.center or terms > 1 else 0
-    samples, variances = int(present.sum()), variances[variances > 0]
+    samples, variances = int(present.sum()), variances[_varying(result)]
     return Noise(variances / variances.sum(), samples, max(1, samples - taken), standardized)
 
 
 def _time_spectrum(noise: Noise) -> np.ndarray:
     """The eigenvalues of the centred series' covariance in time, which add up to 1."""
+    if noise.sample_cover is not None:
+        # The steps take their degrees of freedom evenly from the samples.
+        cover = np.quantile(noise.sample_cover, (np.arange(noise.degrees) + 0.5) / noise.degrees)
+        return cover / cover.sum()
     if noise.memory and noise.degrees <= EXACT_TIMES:
         times = np.arange(noise.degrees + 1)
         covariance = noise.memory ** abs(times - times[:, None])
@@ -139,8 +185,12 @@ def _memory(result: EofResult, data: Any) -> float:
         with fitted_matrix(result, data) as matrix:
             unit = np.nanmax(result.cell_variances) ** -0.5
             sums = matrix.sweep(_lagged, pairs[None].astype(matrix.dtype), samples.members, unit)
-            lagged, squares = (float(matrix.device.get(own).sum()) for own in sums)
-        found = lagged / max(1, pairs.sum()) * present.sum() / squares
+            lagged, squares, both, seen = (matrix.device.get(own) for own in sums)
+        # Each cell's own counts, since gaps hide more of the pairs than of the values.
+        usable = both > 0
+        found = float(
+            (lagged[usable] / both[usable]).sum() / (squares[usable] / seen[usable]).sum()
+        )
     elif fractions.sum() >= 1 - UNSEEN_SHARE:
         found = float(fractions @ lag_one(samples, result.scores) / fractions.sum())
     else:
@@ -173,6 +223,9 @@ def _resampled(
 ) -> np.ndarray:
     """Each cell's own values in a random order."""
     present, varying = np.isfinite(result.scores[:, 0]), result.cell_variances > 0
+    if noise.sample_cover is not None:
+        # A shuffle would move the gaps too. Normal values of each cell's variance keep their place.
+        return _gaussian(noise, count, draws, generator)
     small = noise.work <= SHUFFLED_WORK and result.samples.size * result.space.size <= SHUFFLED_WORK
     if data is None and (not small or result.variances.sum() < (1 - 1e-4) * result.total):
         raise NotApplicable(_needs_data("resampled"))
@@ -234,8 +287,10 @@ def _needs_data(kind: str) -> str:
 
 def _lagged(panel: Panel, pairs: Array, members: int, unit: float) -> tuple[Any, ...]:
     values = panel.values * float(unit)
-    lagged = pairs @ (values[members:] * values[:-members])
-    return ByCell(lagged[0]), ByCell(panel.device.column_squares(values))
+    mask = observed_mask(panel)
+    lagged, both = (pairs @ (own[members:] * own[:-members]) for own in (values, mask))
+    squares = panel.device.column_squares
+    return ByCell(lagged[0]), ByCell(squares(values)), ByCell(both[0]), ByCell(squares(mask))
 
 
 def _tails(panel: Panel, unit: float) -> tuple[Any, ...]:

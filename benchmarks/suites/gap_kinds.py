@@ -1,0 +1,216 @@
+"""EOFs under each kind of gap, against the complete field's, beside other ways to handle gaps.
+
+Set GPUPCA_REAL_DATA to cut the gaps into real fields too. The errors are in percent, of the first
+five modes: the eigenvalues' mean, the variance that the patterns' span loses, and the total's.
+"""
+
+import contextlib
+import importlib.util
+import io
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.ndimage import gaussian_filter
+from scipy.sparse.linalg import eigsh
+
+import gpupca
+from benchmarks.harness import Bench, Row
+
+MONTHS, MODES = 240, 5
+PEER_RANK, EM_ITERATIONS = 15, 30
+REAL = {
+    "global SST": ("cobe2_global_5deg.nc", 1, 3),
+    "regional SST": ("cobe_sst.mon.mean.nc", 2, 2),
+}
+"""Each one's file, and the steps in latitude and longitude that leave some 600 cells."""
+
+
+class Found(NamedTuple):
+    eigenvalues: np.ndarray
+    patterns: np.ndarray
+    total: float
+
+
+def run(bench: Bench) -> None:
+    methods = {"anomalies first": anomalies_first, "pairwise": pairwise, "PPCA": probabilistic}
+    if importlib.util.find_spec("pydineof"):
+        methods["pydineof"] = dineof
+    wanted = bench.only.partition(" ")[2]
+    for case, field, seen, steps in cases():
+        if not bench.wants(case):
+            continue
+        complete, gappy = prepared(field, steps), field.where(seen)
+        if re.search(wanted, "gpupca"):
+            result, truth = fitted(gappy, steps), fitted(field, steps)
+            found = Found(result.variances, result.patterns[:, sea(field)], result.total)
+            bench.add(case, "gpupca", **errors(found, complete), **coverage(result, truth))
+        for name, method in methods.items():
+            if re.search(wanted, name):
+                bench.add(case, name, **errors(method(gappy, steps), complete))
+
+
+def cases() -> Iterator[tuple[str, xr.DataArray, np.ndarray, bool]]:
+    fields = {"synthetic": synthetic()}
+    if "GPUPCA_REAL_DATA" in os.environ:
+        fields |= {name: real(*source) for name, source in REAL.items()}
+    for name, field in fields.items():
+        for kind, seen in kinds(field.shape).items():
+            # A cell without any value has no pattern to compare.
+            usable = field.where(seen.sum(axis=0) > 0)
+            yield f"{kind}, plain, {name}", usable, seen, False
+            yield f"{kind}, with steps, {name}", usable, seen, True
+
+
+def labelled(values: np.ndarray) -> xr.DataArray:
+    times = pd.date_range("1990-01", periods=MONTHS, freq="MS")
+    return xr.DataArray(values.astype("f4"), {"time": times}, ("time", "y", "x"), name="field")
+
+
+def synthetic() -> xr.DataArray:
+    """Fifty smooth, red modes and noise, under a seasonal cycle and a trend."""
+    generator, (rows, columns), count = np.random.default_rng(0), (18, 36), 50
+    noise = generator.normal(size=(count, rows, columns))
+    maps = [gaussian_filter(own, 5 / k**0.4, mode="wrap") for k, own in enumerate(noise, 1)]
+    maps = np.linalg.qr(np.reshape(maps, (count, -1)).T)[0].T * (rows * columns) ** 0.5
+    series = generator.normal(size=(MONTHS, count))
+    for month in range(1, MONTHS):
+        series[month] = 0.6 * series[month - 1] + 0.8 * series[month]
+    values = (series * np.arange(1, count + 1) ** -0.6) @ maps
+    values += 0.3 * generator.normal(size=values.shape)
+    values += np.outer(np.linspace(-0.5, 0.5, MONTHS), 1 + maps[2])
+    cycle = np.outer(np.cos(np.arange(MONTHS) * np.pi / 6), np.linspace(-10, 10, rows))
+    return labelled(280 + values.reshape(MONTHS, rows, columns) + cycle[:, :, None])
+
+
+def real(name: str, lat_step: int, lon_step: int) -> xr.DataArray:
+    file = Path(os.environ["GPUPCA_REAL_DATA"], "grid", name)
+    sst = xr.load_dataset(file, decode_times=False).sst[-MONTHS:, ::lat_step, ::lon_step]
+    return labelled(sst.where(sst.notnull().all("time")).sortby("lat").values)
+
+
+def kinds(shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Where a field is observed."""
+    generator = np.random.default_rng(1)
+    month, row, column = np.ogrid[: shape[0], : shape[1], : shape[2]]
+    north, winter = row / shape[1], np.cos(month * np.pi / 6)
+    height = gaussian_filter(generator.normal(size=shape), (0, 1.5, 1.5), mode="wrap")
+    start = generator.integers(-MONTHS // 4, 3 * MONTHS // 4, shape[1:])
+    length = generator.integers(MONTHS // 3, MONTHS, shape[1:])
+    network = generator.random(shape[1:]) < 0.05
+    seen = {
+        "clouds": height > 0,
+        "swaths": (column + 7 * month + row // 2) % 17 < 6,
+        "polar night": (north - 0.5) * winter < 0.3,
+        "ice seasons": north < 0.9 - 0.2 * winter + 0.05 * height / height.std(),
+        "stations": (month >= start) & (month < start + length),
+        "change of era": network | (month >= 0.6 * MONTHS),
+        "late hemisphere": (north >= 0.5) | (month >= 0.6 * MONTHS),
+        "empty months": (month % 37 != 20) | (generator.random(shape) < 0.01),
+    }
+    return {name: np.broadcast_to(own, shape) for name, own in seen.items()}
+
+
+def sea(field: xr.DataArray) -> np.ndarray:
+    return field.notnull().any("time").values.ravel()
+
+
+def prepared(field: xr.DataArray, steps: bool) -> np.ndarray:
+    """samples x cells, less the mean or the climatology and trend of each cell's observed values."""
+    values = field.values.reshape(MONTHS, -1)[:, sea(field)].astype(float)
+    if not steps:
+        return values - np.nanmean(values, axis=0)
+    years = values.reshape(-1, 12, values.shape[1])
+    means = np.nansum(years, axis=0) / np.isfinite(years).sum(axis=0).clip(1)
+    values = (years - means).reshape(values.shape)
+    times = np.arange(MONTHS)[:, None] + 0 * values
+    times -= np.nanmean(times, axis=0)
+    slopes = np.nansum(times * values, axis=0) / np.nansum(times**2, axis=0).clip(1)
+    return values - slopes * times
+
+
+def fitted(field: xr.DataArray, steps: bool) -> gpupca.EofResult:
+    opened = gpupca.open_field(field)
+    return gpupca.eof(opened.anomalies().detrend() if steps else opened, MODES)
+
+
+def leading(covariance: np.ndarray) -> Found:
+    values, vectors = eigsh(covariance, MODES, which="LA", v0=np.ones(len(covariance)))
+    return Found(values[::-1], vectors.T[::-1], float(np.trace(covariance)))
+
+
+def anomalies_first(gappy: xr.DataArray, steps: bool) -> Found:
+    """The steps from the observed values alone, and then the same ALS."""
+    result = gpupca.eof(prepared(gappy, steps).astype("f4"), MODES)
+    return Found(result.variances, result.patterns, result.total)
+
+
+def pairwise(gappy: xr.DataArray, steps: bool) -> Found:
+    """Each covariance from the times that both cells have."""
+    values = prepared(gappy, steps)
+    seen, values = np.isfinite(values).astype(float), np.nan_to_num(values)
+    return leading(values.T @ values / (seen.T @ seen - 1).clip(1))
+
+
+def probabilistic(gappy: xr.DataArray, steps: bool) -> Found:
+    """The expected covariance under Tipping and Bishop's model, fitted by EM from an SVD."""
+    values = prepared(gappy, steps)
+    seen, values = np.isfinite(values).astype(float), np.nan_to_num(values)
+    _, singular, patterns = np.linalg.svd(values, full_matrices=False)
+    loadings = (patterns[:PEER_RANK] * singular[:PEER_RANK, None]).T / MONTHS**0.5
+    noise = (singular[PEER_RANK:] ** 2).sum() / seen.sum()
+    for _ in range(EM_ITERATIONS):
+        normal = np.tensordot(seen, loadings[:, :, None] * loadings[:, None], 1)
+        inverse = np.linalg.inv(normal + noise * np.eye(PEER_RANK))
+        scores = np.einsum("tkl,tl->tk", inverse, values @ loadings)
+        moments = scores[:, :, None] * scores[:, None] + noise * inverse
+        right = values.T @ scores
+        loadings = np.linalg.solve(np.tensordot(seen.T, moments, 1), right[..., None])[..., 0]
+        noise = ((values**2).sum() - (loadings * right).sum()) / seen.sum()
+    filled = np.where(seen, values, scores @ loadings.T)
+    covariance = np.cov(filled.T) + loadings @ (noise * inverse.mean(axis=0)) @ loadings.T
+    return leading(covariance + np.diag(noise * (1 - seen.mean(axis=0))))
+
+
+def dineof(gappy: xr.DataArray, steps: bool) -> Found:
+    """pydineof fills the observed anomalies, which suits it better than the raw record."""
+    from pydineof import run_2D
+
+    values = np.full((MONTHS, gappy[0].size), np.nan)
+    values[:, sea(gappy)] = prepared(gappy, steps)
+    # It drops values under 0 and takes logarithms, which are nearly linear far from 0.
+    shift = 100 * np.nanstd(values)
+    data = gappy.copy(data=values.reshape(gappy.shape) + shift)
+    data = data.assign_coords(y=data.y, x=data.x)
+    with contextlib.redirect_stdout(io.StringIO()):
+        filled = run_2D(data, mask=gappy.notnull().any("time"), nev=10, ncv=16, seed=0)
+    filled = filled.reindex_like(data).transpose(*data.dims).values.reshape(MONTHS, -1) - shift
+    return leading(np.cov(np.nan_to_num(filled[:, sea(gappy)]).T))
+
+
+def errors(found: Found, complete: np.ndarray) -> Row:
+    covariance = np.cov(complete.T)
+    truth = leading(covariance)
+    held = np.trace(found.patterns @ covariance @ found.patterns.T) / truth.eigenvalues.sum()
+    return {
+        "eigenvalues": 100 * float(abs(found.eigenvalues / truth.eigenvalues - 1).mean()),
+        "patterns": 100 * float(1 - held),
+        "total": 100 * abs(found.total / truth.total - 1),
+    }
+
+
+def coverage(result: gpupca.EofResult, truth: gpupca.EofResult) -> Row:
+    """How often the 95% intervals hold the complete field's values, in percent."""
+    signs = np.sign(np.nansum(result.patterns * truth.patterns, axis=1))
+    eigenvalues = abs(result.variances - truth.variances) <= 1.96 * result.eigenvalue_errors.values
+    pcs = abs(result.scores * signs - truth.scores) <= 1.96 * result.pc_errors.values
+    return {
+        "eigenvalues_covered": 100 * float(eigenvalues.mean()),
+        "pcs_covered": 100 * float(pcs.mean()),
+        "undetermined": int(result.undetermined.sum()),
+    }

@@ -1,0 +1,78 @@
+"""The modes of a filled field with their open variance, and the errors that the gaps cause.
+
+In the basis of the modes, the complete field's covariance is the filled one's plus a random matrix.
+To first order its diagonal moves the eigenvalues, and its entry (k, l) turns mode k towards mode l
+by that entry over the distance of their eigenvalues, as in North et al. (1982).
+"""
+
+import numpy as np
+
+from gpupca.analysis.open_variance import OfModes, OpenVariance
+from gpupca.engine.matrix import Matrix
+from gpupca.results.gap_errors import GapErrors
+from gpupca.solvers.problem import Factors
+
+
+def with_open_variance(
+    filled: Matrix, found: Factors, left_open: OpenVariance, total: float, all_modes: bool
+) -> tuple[Factors, GapErrors]:
+    """`total` is the sum of squares with the open variance, which `all_modes` add up to."""
+    device, survey = filled.device, filled.surveyed()
+    series, patterns = (device.get(own).astype(float) for own in (found.by_sample, found.by_cell))
+    left_open = left_open.with_scale(survey.scale)
+    samples, cells = survey.shape
+    lacking = left_open.of_modes(series, patterns, wide=cells >= samples)
+
+    own = found.singular**2
+    of_scores = lacking.squares - lacking.loadings
+    # The product of both errors, which makes this exact for a single mode.
+    both = lacking.loadings * np.divide(
+        of_scores, own + of_scores, np.zeros(len(own)), where=own > 0
+    )
+    more, room = (lacking.squares + both) * (own > 0), max(0.0, total - own.sum())
+    if more.any() and (all_modes or more.sum() > room):
+        more *= room / more.sum()
+    squares = own + more
+    scores = series.T * found.singular
+    errors = _errors(scores, patterns, squares, lacking, left_open, survey.samples, total)
+
+    order = np.argsort(-squares, kind="stable")
+    shrinking = np.sqrt(np.divide(own, squares, np.ones(len(own)), where=own > 0))
+    by_sample = found.by_sample * device.put(shrinking[:, None], found.by_sample.dtype)
+    by_sample, by_cell = (side[device.put(order)] for side in (by_sample, found.by_cell))
+    found = Factors(by_sample, np.sqrt(squares[order]), by_cell, solver=found.solver)
+    return found, errors.of_modes(order)
+
+
+def _errors(
+    scores: np.ndarray,
+    patterns: np.ndarray,
+    squares: np.ndarray,
+    lacking: OfModes,
+    left_open: OpenVariance,
+    present: np.ndarray,
+    total: float,
+) -> GapErrors:
+    unit = squares.max() or 1.0
+    scores, squares, direct = (
+        scores / unit**0.5,
+        squares / unit,
+        lacking.scores * left_open.coherence / unit,
+    )
+    across = (scores**2 + direct / 2).T @ direct
+    across += np.outer(
+        squares * lacking.loadings * left_open.coherence / unit,
+        patterns**2 @ left_open.loading_shares,
+    )
+    entries = across + across.T
+    distances = squares - squares[:, None]
+    mixing = entries / (distances**2 + 2 * entries + np.finfo(float).tiny)
+    np.fill_diagonal(mixing, 0)
+    pcs = np.sqrt(unit * (direct + scores**2 @ mixing))
+    pcs[~present] = np.nan
+    eigenvalues = unit * np.sqrt(2 * entries.diagonal()) / max(1, present.sum() - 1)
+    outside = lacking.loadings / unit / np.maximum(squares, np.finfo(float).tiny)
+    turned = np.sqrt((mixing.sum(axis=0) + outside).clip(0, 1))
+    return GapErrors(
+        eigenvalues, pcs, turned, *left_open.cover(present), np.array(left_open.total() / total)
+    )
