@@ -35,8 +35,6 @@ from gpupca.field.operations.base import Fitted
 from gpupca.field.pipeline import Pipeline
 from gpupca.field.preparation import Preparation
 
-PRESENT = "present"
-"""In a saved pass, the cells that its panels of samples held."""
 BRIEF_FLOPS = 2e10
 """Work between the passes that is too little to wake BLAS's threads for."""
 FEW_BATCHES = 3
@@ -88,6 +86,8 @@ class Passes:
         self._price = thin_products(columns=1, passes=1)
         self._plan: Plan | None = None
         self._job: Job | None = None
+        self._box_cells = 0
+        """Set once for all plans, since a solver's vectors follow the order of a panel's cells."""
 
     @property
     def plan(self) -> Plan:
@@ -157,7 +157,7 @@ class Passes:
             # The copy was made while the mean was fitted. Variances wait for the data itself.
             unmeasured = self.coarse_squared_norm is None
             task, surveying = replace(task, surveying=False, measures_norm=unmeasured), False
-        outputs = self._resumed_or_run(task)
+        outputs = self._run(task)
         if task.measures_norm:
             self.coarse_squared_norm = float(outputs.pop(SQUARED_NORM))
         if surveying and plan.cells_are_split:
@@ -186,13 +186,13 @@ class Passes:
 
     def _start_again_precisely(self) -> None:
         """The panels keep their cut and their type, so a solver that has begun can go on."""
-        plan, present = self.plan, self.surveyor.for_samples.present
+        present = self.surveyor.for_samples.present
         self.release()
         self.work.precise = True
         self.surveyor = Surveyor(self.field, self.pipeline, self.dtype, self.center)
-        if not plan.cells_are_split:
+        if not self.plan.cells_are_split:
             self.surveyor.assume_present(present, guessed=False)
-        self._follow(self.planned(on_side(lambda shape: [plan.demand], plan.cells_are_split)))
+        self._plan_the_same_again()
         self.fit_steps()
 
     def _guess(self) -> None:
@@ -228,10 +228,14 @@ class Passes:
 
     def _open_job(self) -> Job:
         if self._job is None:
-            field, wanted = self.field, self.given.present if self.given else None
+            field, plan = self.field, self.plan
+            wanted = self.given.present if self.given else None
+            if not (self._box_cells or plan.cells_are_split):
+                fitting = max(1, plan.box_values // self.work.chunk_rows)
+                self._box_cells = field.shape[1] if plan.borrow else fitting
             if not self._gaps_move:
                 field = replace(field, sources=tuple(map(watching_gaps, field.sources)))
-            cut = field.sources, self.pipeline, self.dtype, self.plan, wanted
+            cut = field.sources, self.pipeline, self.dtype, plan, self._box_cells, wanted
             job = Job(*cut, field.infill, self.options.scratch, self.work.precise)
             if not job.batches or not job.batches[0].boxes:
                 raise InputError(f"{field.label}: the mask leaves no cell")
@@ -239,47 +243,17 @@ class Passes:
             self._job = job
         return self._job
 
-    def _resumed_or_run(self, task: Task) -> Outputs:
-        checkpoint, surveyor = self._checkpoint, self.surveyor
-        if checkpoint is None:
-            return self._run(task)
-        order = None if self.plan.cells_are_split else self.panel_cells()
-        stage = (
-            order,
-            task.surveying,
-            task.coarse,
-            self.work.precise,
-            sorted(surveyor.for_samples.fitted),
-        )
-        if (path := checkpoint.path(stage, task.function, task.arguments)) is None:
-            return self._run(task)
-        if (saved := checkpoint.load(path)) is not None:
-            if PRESENT in saved:
-                surveyor.assume_present(saved.pop(PRESENT), guessed=False)
-            self.resumed += 1
-            self._say(f"pass {task.number} is in the checkpoint")
-            return {name: self.device.put(array) for name, array in saved.items()}
-        outputs = self._run(task)
-        present = surveyor.for_samples.present if task.surveying else None
-        checkpoint.save(path, outputs if present is None else outputs | {PRESENT: present})
-        return outputs
-
     def _run(self, task: Task) -> Outputs:
-        surveyor, by_cells = self.surveyor, self.plan.cells_are_split
-        title, total = f"pass {task.number}", self.work.rows * self.work.cells
+        """Start the pass again whenever it shows that an assumption was wrong."""
         while True:
-            self._open_job()
-            known = self.given or (surveyor.for_cells if by_cells else surveyor.for_samples)
             try:
-                with progress.reporting(self.options.progress, title, total) as tick:
-                    return self.executor.run(task, known, tick)
+                return self._resumed_or_made(task)
             except GapsMove:
                 self.release()
                 self.field = with_fitted_maps(self.field, self._fit, gaps_move=True)
                 self._gaps_move = True
-                continue
             except GuessFailed:
-                surveyor.assume_present(None, guessed=False)
+                self.surveyor.assume_present(None, guessed=False)
                 self.release()
                 self._plan_for_present_cells()
             except self.device.out_of_memory as error:
@@ -288,11 +262,41 @@ class Passes:
                 self._halve_gpu_memory()
             task = replace(task, lanes=self.plan.lanes, cache_bytes=self.plan.cache_bytes)
 
+    def _resumed_or_made(self, task: Task) -> Outputs:
+        checkpoint = self._checkpoint
+        if checkpoint is None:
+            return self._made(task)
+        order = None if self.plan.cells_are_split else self.panel_cells()
+        fitted = sorted(self.surveyor.for_samples.fitted)
+        stage = order, fitted, self.work.precise, task.surveying, task.coarse, task.measures_norm
+        if (path := checkpoint.path(stage, task.function, task.arguments)) is None:
+            return self._made(task)
+        if (saved := checkpoint.load(path)) is not None:
+            self.resumed += 1
+            self._say(f"pass {task.number} is in the checkpoint")
+            return {name: self.device.put(array) for name, array in saved.items()}
+        outputs = self._made(task)
+        checkpoint.save(path, outputs)
+        return outputs
+
+    def _made(self, task: Task) -> Outputs:
+        self._open_job()
+        surveyor, by_cells = self.surveyor, self.plan.cells_are_split
+        known = self.given or (surveyor.for_cells if by_cells else surveyor.for_samples)
+        title, total = f"pass {task.number}", self.work.rows * self.work.cells
+        with progress.reporting(self.options.progress, title, total) as tick:
+            return self.executor.run(task, known, tick)
+
     def _halve_gpu_memory(self) -> None:
         self.release()
-        plan, smaller = self.plan, (self.capacity.gpu_bytes or 0) // 2
+        smaller = (self.capacity.gpu_bytes or 0) // 2
         self.capacity = replace(self.capacity, gpu_bytes=smaller, may_borrow=False)
         self._say("the GPU's memory ran out; shrinking the cache")
+        self._plan_the_same_again()
+
+    def _plan_the_same_again(self) -> None:
+        """With the demand and the side that a running solver counts on."""
+        plan = self.plan
         self._follow(self.planned(on_side(lambda shape: [plan.demand], plan.cells_are_split)))
 
     def _say(self, text: str) -> None:

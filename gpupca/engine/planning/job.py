@@ -31,6 +31,8 @@ class Job:
     pipeline: Pipeline
     dtype: np.dtype
     plan: Plan
+    box_cells: int
+    """How many a box has where the samples are split. The order of a panel's cells follows it."""
     wanted_cells: np.ndarray | None
     """Given with coefficients from an earlier fit, which no sweep then changes."""
     infill: Infill | None = None
@@ -63,9 +65,7 @@ class Job:
         runs = layout.runs(aligned, target)
         if max(run.stop - run.start for run in runs) > target:
             runs = layout.runs(may_start, target)
-        deep = max(layout.chunk_lengths(source)[source.time_dim] for source in self.sources)
-        width = plan.box_values // (deep * self.members)
-        boxes = self._cell_boxes(self.cell_count if plan.borrow else max(1, width), False)
+        boxes = self._cell_boxes(self.box_cells, cut_chunks=False)
         return [Batch(boxes, run) for run in runs]
 
     @cached_property

@@ -46,4 +46,6 @@ class Plan:
         same_cut = earlier.cells_are_split == self.cells_are_split
         # Much longer panels would need larger temporaries than this plan allows for.
         short_enough = earlier.panel_length <= 2 * self.panel_length
-        return same_cut and short_enough and (has_scratch or earlier.cached == self.cached == 1)
+        # A plan for one pass keeps nothing.
+        on_disk = has_scratch and earlier.passes > 1
+        return same_cut and short_enough and (on_disk or earlier.cached == self.cached == 1)
