@@ -13,6 +13,7 @@ from gpupca.sources.coordinates import read_coordinate
 from gpupca.sources.dates import forecasts, time_axis
 from gpupca.sources.dates.coverage import coverage_date
 from gpupca.sources.dates.time_axis import time_coordinate
+from gpupca.sources.dates.undated import dated_part
 from gpupca.sources.joining.merging import Overlaid
 from gpupca.sources.joining.repeats import without_repeats
 from gpupca.sources.reader import Catalog, Stored, WithLeadingAxis
@@ -46,8 +47,12 @@ def with_samples(
         part = replace(part, reader=WithLeadingAxis(part.reader))
         sample_dims = hidden = (axes.promote_scalar_times(),)
         dims = [*hidden, *dims]
-    sizes = dict(zip(dims, part.reader.shape, strict=True))
     time, leads = sample_dims[0], [dim for dim in sample_dims[1:] if roles[dim] == "lead"]
+    name = time_coordinate(axes.coords, time)
+    if name and time_axis.is_time(name, axes.coords[name]):
+        part = dated_part(label, part, dims.index(time), name, axes.stored[name])
+    sizes = dict(zip(dims, part.reader.shape, strict=True))
+    axes = axes.up_to(time, sizes[time])
     clock = axes.date(catalog, extras, time, sizes[time], leads)
     source = Source(
         name=variable.short_name,
@@ -80,6 +85,12 @@ class _Axes:
     def of(cls, coords: Coords) -> "_Axes":
         stored = {name: _unmarked(coordinate) for name, coordinate in coords.items()}
         return cls({name: time_axis.decoded(name, c) for name, c in stored.items()}, stored)
+
+    def up_to(self, dim: str, length: int) -> "_Axes":
+        """Without what lies beyond that length, which may have kept the times from decoding."""
+        longer = {n: c for n, c in self.stored.items() if c.sizes.get(dim, 0) > length}
+        cut = _Axes.of({name: own.isel({dim: slice(length)}) for name, own in longer.items()})
+        return _Axes(self.coords | cut.coords, self.stored | cut.stored)
 
     def promote_scalar_times(self) -> str:
         """Make the date of a single map an axis, so that files of one map each can be joined."""
@@ -128,9 +139,9 @@ class _Axes:
         for other in catalog.variables.values():
             name = other.short_name
             dims = other.dims[:-1] if other.dtype == "S1" else other.dims
-            along = dims == (dim,) and other.shape[0] == length
+            along = dims == (dim,) and other.shape[0] >= length
             if along and role_of(name, other.attrs, other.dtype) == "time":
-                raw = read_coordinate(other, [dim])
+                raw = read_coordinate(other, [dim])[:length]
                 if time_axis.is_dated(name, dates := time_axis.decoded(name, raw)):
                     self.coords[name], self.stored[name] = dates, raw
                     return name
@@ -143,7 +154,7 @@ class _Axes:
         raw = self.stored.get(name, self.coords[name])
         bounds = extras.get(raw.attrs.get("bounds", ""))
         if bounds is None:
-            bounds = _unnamed_bounds(catalog, str(raw.dims[0]), raw.size)
+            bounds = _unnamed_bounds(catalog, str(raw.dims[0]))
         if bounds is not None and (moved := time_axis.centred(raw, bounds)) is not raw:
             raw, self.coords[name] = moved, time_axis.decoded(name, moved)
         self.coords[name].attrs.pop("bounds", None)
@@ -220,10 +231,10 @@ def _without_dimensions(variables: Coords, dims: tuple[str, ...]) -> Coords:
     return {name: v for name, v in variables.items() if not set(v.dims) & set(dims)}
 
 
-def _unnamed_bounds(catalog: Catalog, dim: str, length: int) -> xr.Variable | None:
+def _unnamed_bounds(catalog: Catalog, dim: str) -> xr.Variable | None:
     """Tools rename the bounds, or drop the attribute that points to them, and keep the variable."""
     for other in catalog.variables.values():
         named = re.fullmatch(r"(\w*time\w*|t)_?(bnds?|bounds?)", other.short_name.lower())
-        if named and other.dims[:1] == (dim,) and other.shape == (length, 2):
+        if named and other.dims[:1] == (dim,) and other.shape[1:] == (2,):
             return read_coordinate(other, [dim, "bounds"])
     return None

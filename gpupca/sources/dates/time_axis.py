@@ -83,6 +83,9 @@ def clock_of(name: str, times: xr.Variable, stored: xr.Variable) -> Clock:
 
 def centred(stored: xr.Variable, bounds: xr.Variable) -> xr.Variable:
     """Some models stamp a mean with the end of its period: January's says February 1."""
+    if bounds.ndim == 2:
+        # The times have lost any undated end.
+        bounds = bounds[: stored.size]
     if holds_dates(stored) and bounds.dtype.kind in "iuf":
         # xarray decodes only the bounds that the time names.
         units = {key: stored.encoding.get(key) for key in ("units", "calendar")}
