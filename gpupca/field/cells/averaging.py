@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,15 @@ SEEDED_CHUNKS = 8
 
 Sides = dict[str, slice]
 """A box, by the names of its dimensions."""
+
+
+class Shares(NamedTuple):
+    """What the cells of a tile add to some new cells."""
+
+    matrix: Sparse | np.ndarray
+    """touched x the tile's cells along `over`. A single row is dense."""
+    touched: np.ndarray
+    totals: np.ndarray
 
 
 class GapsMove(Exception):
@@ -113,8 +122,10 @@ class Averaging:
         for tile, values in self._values(part, wanted | self._needed(new_cells), scratch):
             if visit:
                 visit(tile, values)
-            shares, touched = self._shares_in(tile, new_cells)
-            place = (touched, *(within(tile[dim], sides[dim]) for dim in self.others))
+            shares = self._shares_in(tile, new_cells)
+            if not len(shares.touched):
+                continue
+            place = (shares.touched, *(within(tile[dim], sides[dim]) for dim in self.others))
             for term, own in enumerate(self._terms(part, tile, values)):
                 added, covered = self._sums(shares, tile, own)
                 sums[term][place] += added
@@ -131,7 +142,10 @@ class Averaging:
         for box in _tiles([wanted[dim] for dim in dims], stored.reader):
             raw = CPU.get(stored.reader.read(box, MemberScratch(scratch)))
             raw = raw.view(stored.packing.dtype)
-            for piece in _tiles([np.arange(side.start, side.stop) for side in box], None):
+            pieces: Iterable[Box] = [box]
+            if raw.size > TILE_VALUES:
+                pieces = _tiles([np.arange(side.start, side.stop) for side in box], None)
+            for piece in pieces:
                 own = raw[tuple(map(within, piece, box))]
                 tile = dict(zip(dims, piece, strict=True))
                 values = stored.packing.unpack(CPU, own, scratch("old", own.shape, dtype))
@@ -157,48 +171,60 @@ class Averaging:
             values *= factor
         return values
 
-    def _sums(self, shares: Sparse, tile: Sides, values: np.ndarray) -> list[np.ndarray]:
+    def _sums(self, shares: Shares, tile: Sides, values: np.ndarray) -> list[np.ndarray]:
         """Of the weighted values and of their weights. It overwrites `values`."""
-        source = self.source
-        weights, missing = self._weights_in(tile), np.isnan(values)
+        missing, weights = np.isnan(values), self._weights_in(tile, along_others=True)
+        if weights is not None:
+            values *= weights
         if missing.any():
             np.copyto(values, 0, where=missing)
-            # Land is the same in all samples, so one sample's weights serve for all.
-            first = missing[tuple(slice(1 if d in source.sample_dims else None) for d in tile)]
-            weights = weights * ~(first if (missing == first).all() else missing)
-        if self.weights.size > 1:
-            values *= weights
-        axes = [source.dims.index(dim) for dim in self.over]
-        extents = [values.shape[axis] for axis in axes]
-        sums = []
-        for own in (values, weights):
-            own = np.moveaxis(own, axes, range(len(axes)))
-            others = own.shape[len(axes) :]
-            own = np.broadcast_to(own, (*extents, *others)).reshape(math.prod(extents), -1)
-            sums.append((shares @ own).reshape(-1, *others))
-        return sums
+        elif weights is None:
+            return [self._added(shares, values), shares.totals.reshape(-1, *[1] * len(self.others))]
+        # Land is the same in all samples, so one sample's weights serve for all.
+        first = missing[tuple(slice(1 if dim in self.source.sample_dims else None) for dim in tile)]
+        observed = ~(first if (missing == first).all() else missing)
+        counted = observed.astype(float) if weights is None else observed * weights
+        return [self._added(shares, values), self._added(shares, counted)]
 
-    def _weights_in(self, tile: Sides) -> np.ndarray:
+    def _added(self, shares: Shares, values: np.ndarray) -> np.ndarray:
+        """From a tile to its new cells x the other dimensions."""
+        axes = [self.source.dims.index(dim) for dim in self.over]
+        others = [size for axis, size in enumerate(values.shape) if axis not in axes]
+        old = shares.matrix.shape[1]
+        if isinstance(shares.matrix, np.ndarray) and (np.diff(axes) == 1).all():
+            # A plain mean, which needs no transposed copy.
+            stack = values.reshape(math.prod(values.shape[: axes[0]]), old, -1)
+            if stack.shape[2] == 1:
+                return (stack[..., 0] @ shares.matrix[0]).reshape(1, *others)
+            return (shares.matrix @ stack).reshape(1, *others)
+        columns = np.moveaxis(values, axes, range(len(axes))).reshape(old, -1)
+        return (shares.matrix @ columns).reshape(-1, *others)
+
+    def _weights_in(self, tile: Sides, along_others: bool) -> np.ndarray | None:
+        """Weights that vary only along `over` go into the shares, and others into the values."""
         dims = self.source.space_dims
         varying = [dim for dim, size in zip(dims, self.weights.shape, strict=True) if size > 1]
-        if not varying:
-            return np.ones([1] * len(tile))
+        if not varying or along_others == (set(varying) <= set(self.over)):
+            return None
         return self.weights.reshape(-1)[self._numbers(tile, varying)]
 
-    def _shares_in(self, tile: Sides, new_cells: np.ndarray) -> tuple[Sparse, np.ndarray]:
-        """The shares of a tile's cells, and which of `new_cells` have any."""
-        ends = [(tile[dim].start, tile[dim].stop) for dim in self.over]
-        key = (*ends, int(new_cells[0]), int(new_cells[-1]), len(new_cells))
-        if (found := self._kept.get(key)) is None:
-            places = np.ix_(*(self._places[dim][tile[dim]] for dim in self.over))
-            selected = math.prod(own >= 0 for own in places)
+    def _shares_in(self, tile: Sides, new_cells: np.ndarray) -> Shares:
+        """Later times use them again."""
+        own = {dim: tile[dim] for dim in self.over}
+        key = (str(own), int(new_cells[0]), int(new_cells[-1]), len(new_cells))
+        if key not in self._kept:
+            places = np.ix_(*(self._places[dim][side] for dim, side in own.items()))
             numbers = np.ravel_multi_index(places, self.source.shape(self.over), "clip")
-            shares = self.shares[new_cells][:, numbers.reshape(-1)].multiply(np.ravel(selected))
-            shares = shares.tocsr()
-            shares.eliminate_zeros()
-            touched = np.flatnonzero(np.diff(shares.indptr))
-            found = self._kept[key] = shares[touched], touched
-        return found
+            factors: Any = math.prod(place >= 0 for place in places)
+            if (weights := self._weights_in(own, along_others=False)) is not None:
+                factors = factors * weights
+            matrix = (
+                self.shares[new_cells][:, numbers.reshape(-1)].multiply(factors.reshape(-1)).tocsr()
+            )
+            touched = np.flatnonzero(matrix.sum(axis=1))
+            matrix = matrix[touched].toarray() if len(touched) == 1 else matrix[touched]
+            self._kept[key] = Shares(matrix, touched, matrix.sum(axis=1))
+        return self._kept[key]
 
     def _needed(self, new_cells: np.ndarray) -> dict[str, np.ndarray]:
         """The stored positions along `over` that some new cells are made from."""

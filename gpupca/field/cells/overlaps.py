@@ -62,22 +62,9 @@ def overlaps(source: Source, target: Target) -> tuple[tuple[str, ...], Sparse]:
     from scipy import sparse
 
     grid = Geometry(source)
-    on_axes = grid.lat_lon_axes
-    if on_axes and on_axes[1] is not None and on_axes[0].dims[0] in source.space_dims:
-        lat, lon = on_axes
-        assert lon is not None and grid.lat is not None and grid.lon is not None
-        dims = str(lat.dims[0]), str(lon.dims[0])
-        lat_bounds, lon_bounds = (_bounds(c, source.stored_extras) for c in (grid.lat, grid.lon))
-        rows = _row_edges(lat.values, lat_bounds)[source.index[dims[0]]]
-        columns = _column_edges(lon.values, lon_bounds)[source.index[dims[1]]]
-        heights = _shared(*(np.sin(np.radians(edges)) for edges in (target.lat_edges, rows)))
-        widths = _shared_on_circle(target.lon_edges, columns)
-        # The copies of a repeated meridian share its area.
-        _, places, copies = np.unique(
-            axes.meridians(lon.values)[source.index[dims[1]]], False, True, True
-        )
-        areas = sparse.kron(sparse.csr_array(heights), sparse.csr_array(widths / copies[places]))
-    elif grid.lat is not None and grid.lon is not None and has_areas(grid) and not grid.moves:
+    if (on_axes := _axes(grid)) is not None:
+        dims, areas = _between_edges(grid, *on_axes, target)
+    elif grid.positions and has_areas(grid) and not grid.moves:
         dims, areas = _counted(grid, target)
     else:
         raise InputError(
@@ -91,7 +78,33 @@ def overlaps(source: Source, target: Target) -> tuple[tuple[str, ...], Sparse]:
     return dims, areas
 
 
-def _bounds(axis: xr.Variable, extras: dict[str, xr.Variable]) -> np.ndarray | None:
+def _axes(grid: Geometry) -> tuple[xr.Variable, xr.Variable] | None:
+    """Whole degrees from 0 without units could number the columns, but here must be longitudes."""
+    if grid.lat_lon_axes is None or grid.lon is None:
+        return None
+    lat, lon = grid.lat_lon_axes
+    if lat.dims[0] not in grid.source.space_dims:
+        return None
+    return lat, degrees(grid.lon) if lon is None else lon
+
+
+def _between_edges(
+    grid: Geometry, lat: xr.Variable, lon: xr.Variable, target: Target
+) -> tuple[tuple[str, ...], Sparse]:
+    from scipy import sparse
+
+    source, dims = grid.source, (str(lat.dims[0]), str(lon.dims[0]))
+    rows, columns = (source.index[dim] for dim in dims)
+    lat_bounds, lon_bounds = (_bounds(own, source.stored_extras) for own in (grid.lat, grid.lon))
+    parallels = target.lat_edges, _row_edges(lat.values, lat_bounds)[rows]
+    heights = _shared(*(np.sin(np.radians(edges)) for edges in parallels))
+    widths = _shared_on_circle(target.lon_edges, _column_edges(lon.values, lon_bounds)[columns])
+    # The copies of a repeated meridian share its area.
+    _, places, copies = np.unique(axes.meridians(lon.values)[columns], False, True, True)
+    return dims, sparse.kron(sparse.csr_array(heights), sparse.csr_array(widths / copies[places]))
+
+
+def _bounds(axis: Any, extras: dict[str, xr.Variable]) -> np.ndarray | None:
     bounds = extras.get(axis.attrs.get("bounds", ""))
     if bounds is None or axis.ndim != 1 or bounds.size != 2 * axis.size:
         return None
