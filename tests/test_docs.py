@@ -15,7 +15,7 @@ from gpupca.cli import commands
 ROOT = Path(__file__).parents[1]
 # The backend's and the relatives' pages are run beside those packages' own tests.
 TOPICS = ("recipes", "gaps", "hpc", "weights", "interpretation", "figures", "moving", "tree-rings")
-PAGES = ["README.md", "docs/input.md", *(f"docs/{topic}.md" for topic in TOPICS)]
+PAGES = ["README.md", "docs/input.md", "docs/steps.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -19,6 +19,7 @@ from gpupca.field.steps import RegressOut
 from gpupca.field.working import DeviceConstants, WorkingPanel
 from gpupca.results.indices import open_series
 from gpupca.results.rendering import Layer, Rendering
+from gpupca.results.significance import averaged_like
 from gpupca.sources.source import Source
 
 PIECE_VALUES = 1 << 21
@@ -63,10 +64,7 @@ def rendering_of(field: Field) -> Rendering:
 
 def regression_on(series: Any, field: Field) -> RegressOut:
     """The step for `regress_out`. A finer series is averaged as the field's samples are."""
-    index = open_series(series)
-    for step in field.steps:
-        if step.averages_times and step.would_average(index.samples.clock):
-            index = index.then(step)
+    index = averaged_like(open_series(series), field.steps)
     samples, ours = index.samples, field.samples
     if samples.members > 1 or index.shape[1] > MOST_INDICES:
         raise InputError(
@@ -85,7 +83,7 @@ def regression_on(series: Any, field: Field) -> RegressOut:
             )
         clock = ours.clock.by_time("an index without times")
     name = index.sources[0].name
-    columns = tuple(map(tuple, np.where(np.isnan(values), None, values).T.tolist()))
+    columns = tuple(map(tuple, np.where(np.isnan(values), np.array(None), values).T.tolist()))
     name = "an index" if name == "data" else name
     return RegressOut(name, tuple(clock.values.tolist()), clock.calendar, columns)
 

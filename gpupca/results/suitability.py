@@ -88,7 +88,7 @@ def _needs_another_step(theirs: Clock, ours: Clock, steps: tuple[Step, ...]) -> 
                 return True
         elif step.averages_times:
             return False  # The steps after it get the time step that it makes.
-        elif step.mixes_times and not step.only_subtracts:
+        elif step.mixes_times and not (step.only_subtracts or step.ignores_time_step):
             return True  # Its window is counted in samples.
     return False
 

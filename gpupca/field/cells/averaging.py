@@ -281,7 +281,7 @@ class Averaging:
     def _check_coverage(self, sides: Sides, new_cells: np.ndarray, coverage: np.ndarray) -> None:
         samples = self.source.sample_dims
         axes = tuple(1 + self.others.index(dim) for dim in samples)
-        place = (new_cells, *(sides[dim] for dim in self.others if dim not in samples))
+        place: Any = (new_cells, *(sides[dim] for dim in self.others if dim not in samples))
         fullest, before = coverage.max(axis=axes), self._coverage[place]
         self._coverage[place] = expected = np.where(before > 0, before, fullest)
         expected = np.expand_dims(expected, axes)

@@ -21,6 +21,7 @@ from gpupca.field.steps import Step, without_selections
 from gpupca.sources.source import Source
 
 MONTHS = 12
+"""A cell's level is taken from this many samples, so that it is not one season's."""
 
 
 class Fit(NamedTuple):
@@ -45,7 +46,7 @@ def watching_gaps(source: Source) -> Source:
     if not isinstance(source, MappedSource):
         return source
     old, earlier = source.averaging.source, source.cell_map.earlier
-    matters = any(step.mixes_times or step.scales_cells for step in earlier)
+    matters = _remove_something(earlier)
     averaging = replace(source.averaging, source=watching_gaps(old), refuses_moving_gaps=matters)
     return source.reading(averaging)
 
@@ -63,11 +64,17 @@ def _fitted(source: Source, fit: Fitter, gaps_move: bool) -> Source:
     if how.standardizes and how.standardizing is None:
         how = replace(how, standardizing=_standardizing(fit(Field((old,), ("none",), steps))))
     baseline = None
-    if gaps_move and any(step.mixes_times or step.scales_cells for step in steps):
+    if gaps_move and _remove_something(steps):
         baseline = _baseline(old, steps, fit)
-    fitted = {"standardizing": how.standardizing, "baseline": baseline}
-    averaging = replace(source.averaging, source=old, **fitted)
+    averaging = replace(
+        source.averaging, source=old, standardizing=how.standardizing, baseline=baseline
+    )
     return replace(source.reading(averaging), cell_map=how)
+
+
+def _remove_something(steps: tuple[Step, ...]) -> bool:
+    """After selections alone, a mean of the observed values is just what was asked for."""
+    return any(step.mixes_times or step.scales_cells for step in steps)
 
 
 def _standardizing(fit: Fit) -> np.ndarray:

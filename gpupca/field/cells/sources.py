@@ -15,7 +15,7 @@ from gpupca.field.cells.maps import CellMap, compact
 from gpupca.field.cells.overlaps import Target, overlaps
 from gpupca.field.cells.readers import AveragingReader, LessTheMean, OnNewCells
 from gpupca.field.labels import Grid
-from gpupca.field.select import coordinate_for
+from gpupca.field.select import coordinate_for, dims_of
 from gpupca.field.steps import Step, without_selections
 from gpupca.sources.packing import Packing
 from gpupca.sources.source import Part, Source
@@ -54,25 +54,24 @@ def plain(source: Source) -> Source:
 
 def dimensions_named(source: Source, names: Sequence[str]) -> tuple[str, ...]:
     """The dimensions of the cells that the user means."""
-    dims: set[str] = set()
-    places = [source.stored_coords[name].dims for name in (source.lat, source.lon) if name]
-    horizontal = {dim for dim in source.space_dims if any(dim in own for own in places)}
-    for name in names:
-        own = coordinate_for(source, name)
-        along = source.stored_coords[own].dims if own in source.stored_coords else (own,)
-        if name == SPACE and own is None:
-            dims |= horizontal or set(source.space_dims)
-        elif len(along) == 1 and along[0] in source.space_dims:
-            dims.add(str(along[0]))
-        else:
-            raise InputError(
-                f"{source.label} has no axis {name!r} to take a mean over: choose 'space', or "
-                f"from {', '.join(dim for dim in source.dims if dim not in source.dropped_dims)}"
-            )
-    visible = tuple(dim for dim in source.space_dims if dim in dims - source.dropped_dims)
-    if not visible:
+    dims = {dim for name in names for dim in _named(source, name)} - source.dropped_dims
+    if not dims:
         raise InputError(f"{source.label} has a single point along {' and '.join(names)}")
-    return visible
+    return tuple(dim for dim in source.space_dims if dim in dims)
+
+
+def _named(source: Source, name: str) -> Sequence[str]:
+    own = coordinate_for(source, name)
+    if own is None and name == SPACE:
+        places = {dim for axis in (source.lat, source.lon) if axis for dim in dims_of(source, axis)}
+        return [dim for dim in source.space_dims if dim in places] or source.space_dims
+    along = dims_of(source, own or name)
+    if len(along) != 1 or along[0] not in source.space_dims:
+        raise InputError(
+            f"{source.label} has no axis {name!r} to take a mean over: choose 'space', or "
+            f"from {', '.join(dim for dim in source.dims if dim not in source.dropped_dims)}"
+        )
+    return along
 
 
 def cell_map(

@@ -72,7 +72,7 @@ class Orthonormal(NamedTuple):
         triangle = np.zeros((count + 1, count + 1))
         for start in range(0, rows, ROWS_AT_A_TIME):
             given = _with_ones(functions[start : start + ROWS_AT_A_TIME]) / np.sqrt(rows)
-            triangle = np.linalg.qr(np.vstack([triangle, given]), "r")
+            triangle = np.asarray(np.linalg.qr(np.vstack([triangle, given]), "r"))
         means, sizes = triangle[0, 1:] / triangle[0, 0], np.linalg.norm(triangle[:, 1:], axis=0)
         sizes[sizes == 0] = 1
         _, spreads, right = np.linalg.svd(triangle[1:, 1:] / sizes)

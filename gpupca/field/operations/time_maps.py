@@ -8,8 +8,8 @@ from gpupca.backend import Array
 from gpupca.field.operations.base import GroupSums, TimeMap
 from gpupca.field.working import WorkingPanel
 
-BAND_ROWS = 128
-"""A sliding window is a product with a band matrix, taken at least this many rows at a time."""
+BAND_ROWS = 48
+"""A sliding window is a product with a band matrix, this many rows at a time. More add zeros."""
 
 
 @dataclass(frozen=True, eq=False)

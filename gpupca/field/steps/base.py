@@ -102,6 +102,8 @@ class Step(ABC):
     removes_trend: ClassVar[bool] = False
     averages_times: ClassVar[bool] = False
     """Whether an index of shorter steps must go through it too, to be paired with the result."""
+    ignores_time_step: ClassVar[bool] = False
+    """Whether it does the same whatever the time step is, as a mean over members does."""
     commutes_with_means: ClassVar[bool] = True
     """Whether its `removed_terms` still hold after a later step that `averages_times`."""
 

@@ -77,7 +77,7 @@ class PeriodMeans(Step):
         firsts, run = np.unique((clock.months - place)[inside], return_inverse=True)
         counts = np.zeros((len(firsts), length))
         np.add.at(counts, (run, place[inside]), 1)
-        complete = counts.all(axis=1)
+        complete = counts.min(axis=1) > 0
         if step < SHORTER_THAN_A_MONTH and len(firsts):
             edges = clock.month_starts(firsts[:, None] + np.arange(length + 1))
             complete &= (counts >= np.floor(MONTH_COVERAGE * np.diff(edges) / step)).all(axis=1)

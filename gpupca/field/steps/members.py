@@ -18,6 +18,8 @@ class AlongSamples(Step):
     """Other than time."""
     over_time: bool
 
+    ignores_time_step = True
+
     @property
     def names(self) -> str:
         return " and ".join(("time",) * self.over_time + self.dims)
@@ -87,7 +89,7 @@ class KeepMembers(Step):
     drops: bool
     """Whether a single value was asked for, so that the dimension goes."""
 
-    mixes_times = False
+    ignores_time_step = True
 
     def __str__(self) -> str:
         which = ", ".join(self.labels) if len(self.labels) < 4 else f"{len(self.labels)} values"

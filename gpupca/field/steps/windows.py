@@ -72,7 +72,9 @@ class Filter(Windowed):
     def of(cls, periods: Any, window: int | None) -> "Filter":
         ends = list(periods) if isinstance(periods, tuple | list) else []
         given = [end for end in ends if end is not None]
-        valid = all(isinstance(end, Real) and NYQUIST_PERIOD <= end < np.inf for end in given)
+        valid = all(
+            isinstance(end, Real) and NYQUIST_PERIOD <= float(end) < np.inf for end in given
+        )
         if len(ends) != 2 or not given or not valid or sorted(set(given)) != given:
             raise InputError(
                 f"periods are the shortest and the longest to keep, of at least {NYQUIST_PERIOD} "
