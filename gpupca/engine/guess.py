@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca.engine.planning.workload import Workload
-from gpupca.engine.rows import read_times
+from gpupca.engine.rows import read_first_members
 
 MOST_MAPS = 8
 """Their mean is near enough to the record's."""
@@ -28,7 +28,7 @@ def guess_from_maps(work: Workload) -> Guess:
     spread = np.arange(count) ** 2 * length // count**2
     # The second map shows whether gaps move, and often shares a chunk with the first.
     times = np.union1d(spread, [min(1, length - 1)])
-    maps = read_times(work.sources, times, work.dtype)
+    maps = read_first_members(work.sources, times, work.dtype)
     values_read, seen = maps.size, ~np.isnan(maps)
     maps, seen = maps[seen.any(axis=1)], seen[seen.any(axis=1)]
     if not len(maps) or (seen != seen[0]).any():

@@ -46,6 +46,13 @@ def read_times(sources: Sequence[Source], times: np.ndarray, dtype: np.dtype) ->
     return values
 
 
+def read_first_members(sources: Sequence[Source], times: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """One map for each time, since no plan has room for all the members of an ensemble."""
+    for dim in range(1, len(sources[0].sample_dims)):
+        sources = [source.take(source.sample_dims[dim], np.arange(1)) for source in sources]
+    return read_times(sources, times, dtype)
+
+
 def read_map(path: str, variable: str | None) -> xr.DataArray | np.ndarray:
     """A mask or weights from a file; without labels if the file has none."""
     field = open_field(path, variable)

@@ -32,7 +32,10 @@ class DeviceConstants:
         if key is None:
             return make()
         if key not in self._kept:
-            self._kept[key] = make()
+            made = make()
+            # Another lane may read it at once, on a stream of its own.
+            self.device.wait()
+            self._kept.setdefault(key, made)
         return self._kept[key]
 
 

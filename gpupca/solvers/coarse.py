@@ -8,6 +8,7 @@ without another read. It adds Eᴴ D, which is independent of the true residual 
 The size that this has by chance is added once more, so that the estimate stays an upper bound.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +67,9 @@ def finish_after_copy(
     project_out(device, residual, [split])
 
     count = problem.count(singular**2, matrix.squared_norm, matrix.operator.rank_limit)
-    count = min(count, len(singular))
+    if count > len(singular):
+        # The copy's noise made a variance fraction seem to need fewer modes.
+        return Refined(None, image, math.inf, noise)
     # Σ |D| is about |E s| for a unit s. On the split side that is longer by the root of its length.
     noise = noise or float(np.median((defects * singular)[:count]))
     doubt = noise * (len(split) / len(whole)) ** 0.5 * defects

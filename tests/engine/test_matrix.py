@@ -107,6 +107,28 @@ def test_an_edited_function_does_not_find_its_old_passes(tmp_path):
     assert found[1] == 2 * found[0]
 
 
+FACTOR = 1
+
+
+def scaled_by_a_global(panel):
+    return tuple(np.multiply(FACTOR, squares) for squares in sum_of_squares(panel))
+
+
+def through_a_helper(panel):
+    return scaled_by_a_global(panel)
+
+
+@pytest.mark.parametrize("function", [scaled_by_a_global, through_a_helper])
+def test_a_checkpoint_knows_the_globals_that_a_function_uses(function, tmp_path, monkeypatch):
+    found = []
+    for factor in (1, 2, 2):
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        with gpupca.options(checkpoint=tmp_path), open_matrix(gpupca.open_field(FIELD)) as matrix:
+            found.append(float(matrix.sweep(function)[0]))
+    assert found[1] == found[2] == 2 * found[0]
+    assert matrix.usage.resumed_passes == matrix.usage.passes
+
+
 def test_uncentred_seasons_keep_their_cells_from_pass_to_pass(split):
     result = gpupca.eof(gpupca.open_field(FIELD - 288).season("MAM"), 3, center=False)
     spring = (FIELD - 288)[FIELD.time.dt.season == "MAM"].groupby("time.year").mean()

@@ -54,7 +54,7 @@ class Checkpoint:
         """Where the pass with these inputs is kept; None if they cannot be told from others."""
         try:
             return self.folder / f"pass-{digest(self._job, inputs)}.npz"
-        except Indistinct:
+        except (Indistinct, RecursionError):
             return None
 
     def load(self, path: Path) -> Outputs | None:
@@ -83,25 +83,30 @@ def digest(*values: Any) -> str:
     total = hashlib.sha256()
 
     def add(value: Any) -> None:
-        if hasattr(value, "ndim") and not isinstance(value, np.dtype | type):
+        if isinstance(getattr(value, "ndim", None), int) and not isinstance(value, np.dtype):
             array = np.ascontiguousarray(CPU.get(value))
+            if array.dtype.hasobject:
+                raise Indistinct(type(value).__name__)
             total.update(f"{array.dtype}{array.shape}".encode())
             total.update(array.reshape(-1).view(np.uint8).data)
         elif (parts := _parts(value)) is not None:
             total.update(f"{type(value).__name__}[{len(parts)}".encode())
             for part in parts:
                 add(part)
-        elif " at 0x" in (text := repr(value)):
-            raise Indistinct(text)
+        elif " at 0x" in repr(value) or (callable(value) and not isinstance(value, type)):
+            raise Indistinct(repr(value))
         else:
-            total.update(f"{text},".encode())
+            total.update(f"{value!r},".encode())
 
     add(values)
     return total.hexdigest()[:32]
 
 
 def _parts(value: Any) -> list[Any] | None:
-    """What a compound value is made of. A function's code counts, since a script may be edited."""
+    """What a compound value is made of.
+
+    A script may be edited, so its functions' code counts, and so do the globals that they use.
+    """
     if is_dataclass(value) and not isinstance(value, type):
         return [getattr(value, member.name) for member in fields(value)]
     if isinstance(value, list | tuple):
@@ -113,11 +118,20 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, CodeType):
         return [value.co_code, value.co_names, value.co_consts]
     if isinstance(value, FunctionType) and _is_named(value):
-        return [value.__module__, value.__name__, value.__code__, value.__defaults__]
+        name = [value.__module__, value.__name__]
+        if value.__module__.startswith("gpupca."):
+            return [*name, value.__code__]
+        used = {n: value.__globals__.get(n) for n in _names_in(value.__code__)}
+        return [*name, value.__code__, value.__defaults__, value.__kwdefaults__, used]
     return None
 
 
+def _names_in(code: CodeType) -> set[str]:
+    inner = (own for own in code.co_consts if isinstance(own, CodeType))
+    return set(code.co_names).union(*map(_names_in, inner))
+
+
 def _is_named(function: FunctionType) -> bool:
-    """Whether it is a module's own, and so takes all else that it uses as arguments."""
+    """Whether it is a module's own, and so hides nothing in a closure."""
     named = getattr(sys.modules.get(function.__module__), function.__name__, None)
     return named is function and not function.__closure__

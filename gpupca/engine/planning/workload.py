@@ -1,6 +1,7 @@
 """What the planner needs to know of a field, none of which takes a read."""
 
 import math
+import re
 from copy import copy
 
 import numpy as np
@@ -40,8 +41,9 @@ class Workload:
     def only_centres(self) -> bool:
         """Whether all that the steps do is to take away a mean, and perhaps to scale."""
         names = [op.fitted.name if op.fitted else "" for op in self.pipeline.operations]
-        means = [name for name in names if name.startswith("mean")]
-        return bool(means) and set(names) <= {*means, STANDARDIZING, VARIANCE}
+        # An operation that comes again has a number after its name.
+        kinds = {re.sub(r"_\d+$", "", name) for name in names}
+        return kinds - {STANDARDIZING, VARIANCE} == {"mean"}
 
     def without_empty_cells(self) -> "Workload":
         """Panels of samples never hold them. Panels of cells may, until they are looked at."""
