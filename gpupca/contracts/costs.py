@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+GRAM_COLUMNS = 4096
+"""How many wait to be multiplied. A narrower Gram product mostly adds up its result."""
+
 
 class Shape(NamedTuple):
     """A way to cut the matrix: one side is whole in every panel, and the other is split."""
@@ -52,6 +55,11 @@ class Demand:
 
 
 Pricing = Callable[[Shape], list[Demand]]
+
+
+def gram_lane_bytes(shape: Shape) -> int:
+    """A lane's total, one product, and the columns that wait, all in double precision."""
+    return 8 * shape.whole * (2 * shape.whole + min(GRAM_COLUMNS, shape.split))
 
 
 def on_side(price: Pricing, cells_are_split: bool) -> Pricing:

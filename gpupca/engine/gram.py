@@ -4,9 +4,8 @@ import numpy as np
 
 from gpupca.backend import Array, Device
 from gpupca.backend.cpu import widened
+from gpupca.contracts.costs import GRAM_COLUMNS
 
-WIDTH = 4096
-"""A narrower product spends most of its time adding up the result."""
 SMALL = 128
 """Up to this many rows, the result stays in cache, and any width will do."""
 LONGEST_SUM = 2**17
@@ -26,12 +25,12 @@ class GramSum:
         """Some more columns. Narrow pieces wait for others."""
         device, (rows, width) = self.device, values.shape
         ready = values.dtype == self.dtype
-        if not (device.is_gpu or rows <= SMALL or (ready and width >= min(4 * rows, WIDTH))):
+        if not (device.is_gpu or rows <= SMALL or (ready and width >= min(4 * rows, GRAM_COLUMNS))):
             self._gather(values)
         elif ready and width <= LONGEST_SUM and values.nbytes <= 2 * device.panel_bytes:
             self._multiply(values)
         else:
-            step = max(WIDTH, device.span_bytes // (rows * self.dtype.itemsize))
+            step = max(GRAM_COLUMNS, device.span_bytes // (rows * self.dtype.itemsize))
             for start in range(0, width, step):
                 self._multiply(values[:, start : start + step].astype(self.dtype, copy=False))
 
@@ -44,11 +43,11 @@ class GramSum:
     def _gather(self, values: Array) -> None:
         if self._waiting is None:
             order = "C" if values.strides[0] >= values.strides[1] else "F"
-            self._waiting = self.device.xp.empty((len(values), WIDTH), self.dtype, order)
-        while count := min(values.shape[1], WIDTH - self._filled):
+            self._waiting = self.device.xp.empty((len(values), GRAM_COLUMNS), self.dtype, order)
+        while count := min(values.shape[1], GRAM_COLUMNS - self._filled):
             self._waiting[:, self._filled : self._filled + count] = values[:, :count]
             values, self._filled = values[:, count:], self._filled + count
-            if self._filled == WIDTH:
+            if self._filled == GRAM_COLUMNS:
                 self._multiply(self._waiting)
                 self._filled = 0
 

@@ -106,7 +106,7 @@ class Lanczos:
         self.residuals = np.sqrt(squares.sum(axis=0).real.clip(0)) * (not self.exhausted)
 
     def vectors(self, count: int) -> Array:
-        """The leading Ritz vectors after one more power step, which the remainder gives free."""
+        """Up to `count` Ritz vectors after one more power step, which the remainder gives free."""
         values, residuals = self.values[:count], self.residuals[:count]
         vectors = self._combine(self._coefficients[:, :count])
         if not self.exhausted:

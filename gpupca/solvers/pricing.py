@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpupca.contracts.costs import Demand, Pricing, Shape
+from gpupca.contracts.costs import Demand, Pricing, Shape, gram_lane_bytes
 from gpupca.solvers.lanczos import EXTRA_VECTORS, ITERATIVE_RATIO
 from gpupca.solvers.problem import Problem, padded, rounded_up
 
@@ -15,8 +15,6 @@ PRODUCT_FLOPS = 4
 """For each value and vector in A Aᴴ Q: a multiplication and an addition, there and back."""
 GRAM_FLOPS = 0.75
 """For each value and row of A Aᴴ. It is 1, but BLAS runs faster here than on thin products."""
-GRAM_COLUMNS = 4096
-"""How many columns of A wait in each lane to be multiplied."""
 GRAM_COPIES = 8
 """Of the Gram matrix, in the data's precision, that adding it up and `eigh` take."""
 SMALL_GRAM = 4096
@@ -26,8 +24,16 @@ EIGH_FLOPS = 8
 GRAM_LANCZOS_FLOPS = 120
 """For each entry of the Gram matrix and each vector: some sixty products."""
 
-OVERSAMPLING = 12
-"""The narrowest block has this many vectors more than modes, or a quarter more."""
+OVERSAMPLING, WIDER = 12, 1.25
+"""The narrowest block has this many vectors more than modes, or is that many times wider."""
+NARROW_STEPS, MIDDLE_STEPS, WIDE_STEPS = 4.6, 4, 3
+"""How many products each of the three blocks usually takes to converge."""
+WIDEST, WIDEST_IF_ROUGH = 2.0, {True: 2.5, False: 3.0}
+"""The widest block over the narrowest, and that by `cells_are_split` for TF32 products.
+
+Those are bound by memory, so a wider block costs nothing. Split samples need it most, since they do
+without the last half step.
+"""
 BASIS_VECTORS, FEWEST_BLOCKS, MOST_BLOCKS = 600, 6, 12
 """The Krylov basis restarts at about that many vectors, beyond which its own algebra dominates."""
 SHALLOW_BLOCKS, RESTART_STEPS = 4, 0.1
@@ -89,25 +95,16 @@ def exact_demands(problem: Problem, shape: Shape) -> list[Demand]:
     return [demand]
 
 
-def gram_lane_bytes(shape: Shape) -> int:
-    """A lane's total, one product, and the columns that wait, all in double precision."""
-    return 8 * shape.whole * (2 * shape.whole + min(GRAM_COLUMNS, shape.split))
-
-
 def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
     """A narrow block does the least arithmetic, and a wide one the fewest passes."""
     modes = min(problem.modes, shape.whole, shape.split)
-    narrow = rounded_up(max(modes + OVERSAMPLING, modes * 5 // 4))
+    narrow = rounded_up(max(modes + OVERSAMPLING, int(WIDER * modes)))
     rough = shape.on_gpu and shape.itemsize == 4 and shape.whole <= shape.split
-    widening = 2.0
-    if rough:
-        # TF32 products are bound by memory, so a wider block costs nothing. Split samples need
-        # it most, since they do without the last half step.
-        widening = 2.5 if shape.cells_are_split else 3
+    widening = WIDEST_IF_ROUGH[shape.cells_are_split] if rough else WIDEST
     blocks = [
-        Block(narrow, 4.6),
-        Block(rounded_up(1.25 * narrow), 4),
-        Block(int(widening * narrow), 3),
+        Block(narrow, NARROW_STEPS),
+        Block(rounded_up(WIDER * narrow), MIDDLE_STEPS),
+        Block(int(widening * narrow), WIDE_STEPS),
     ]
     sketch, demands = _sketch_width(shape, narrow), []
     for block in blocks:

@@ -26,7 +26,9 @@ from gpupca.solvers.scaling import Scaled
 from gpupca.solvers.sketch import sketched
 
 MOST_PASSES = 200
-MOST_FAILED_CHECKS = 3
+"""Far more than any spectrum takes, so that a job ends whatever its round-off does."""
+MOST_FAILED_CHECKS, MOST_FAILED_ROUGH_CHECKS = 3, 1
+"""Of the last pass. More are blamed on the method, or on the rough products."""
 WIDE_BASIS_ENTRIES = 2**21
 """A block up to this size is kept in double precision. Larger ones lie on the long side."""
 TELLING_STEPS = 3
@@ -41,6 +43,8 @@ LEAST_GAIN, HOPELESS = 10, 0.1
 """Unless a read shrinks the error that much, and below this, Lanczos on the data does better."""
 FEW_PASSES = 2
 """Up to this many more are never worth a change of solver."""
+GROWTH = 2
+"""How many times more modes to try, where those in sight fall short of a variance fraction."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ class Iteration:
         count = self._count(sketch.values)
         if problem.fraction:
             if padded(count) > width:
-                return Unfinished(min(count, 2 * width), math.inf)
+                return Unfinished(min(count, GROWTH * width), math.inf)
         else:
             needed = forecast.passes_after(sketch, count, problem)
             if needed >= demand.passes and not self.worthwhile(needed):
@@ -127,7 +131,7 @@ class Iteration:
             target *= FIRST_STEP_CAUTION
         ready = lanczos.exhausted or expected <= target
         if self.coarse and (ready or lanczos.steps >= MOST_COARSE_STEPS):
-            del lanczos
+            del lanczos  # So that the check can free the basis.
             return self._check_after_copy(count)
         if ready:
             return self._check(count, expected)
@@ -143,13 +147,14 @@ class Iteration:
         if self.lanczos.steps < TELLING_STEPS and not self.lanczos.exhausted:
             self.lanczos.extend()
             return None
-        reached = count <= len(self.lanczos.values)
-        return Unfinished(count if reached else 2 * count, self.error)
+        if count > len(self.lanczos.values):
+            count *= GROWTH
+        return Unfinished(count, self.error)
 
     def _check(self, count: int, expected: float) -> Outcome | None:
         """Make the last pass. If it finds the error too large, get ready to try again."""
         lanczos, beyond = self.lanczos, forecast.beyond(self.lanczos, count)
-        vectors = lanczos.vectors(min(padded(count), len(lanczos.values)))
+        vectors = lanczos.vectors(padded(count))
         factors, error = finish(self.matrix, self.problem, vectors, beyond, "randomized", lanczos)
         if error <= self.problem.target:
             return factors
@@ -157,11 +162,11 @@ class Iteration:
         self.failed_checks += 1
         if self.failed_checks > MOST_FAILED_CHECKS:
             return Unfinished(count, error)
-        too_rough = self.rough and self.failed_checks > 1
+        too_rough = self.rough and self.failed_checks > MOST_FAILED_ROUGH_CHECKS
         if too_rough or lanczos.exhausted or error > SURPRISE * expected:
             # Round-off from the random start hides a steep spectrum's tail. Ritz vectors are
             # orthogonal to the large modes, so a start from them does not suffer that.
-            start = lanczos.vectors(min(lanczos.width, len(lanczos.values)))
+            start = lanczos.vectors(lanczos.width)
             del lanczos
             self._begin(start)
         else:
@@ -172,7 +177,7 @@ class Iteration:
         """Read the data. If the copy proves too coarse, the iteration goes on without it."""
         matrix, noise = self.matrix, 0.0
         beyond = forecast.beyond(self.lanczos, count)
-        vectors = self.lanczos.vectors(min(self.lanczos.width, len(self.lanczos.values)))
+        vectors = self.lanczos.vectors(self.lanczos.width)
         del self.lanczos
         previous, gaining = math.inf, True
         while gaining:

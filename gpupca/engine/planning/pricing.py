@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from gpupca.contracts.costs import Demand, Pricing, Shape
-from gpupca.engine import gram
+from gpupca.contracts.costs import Demand, Pricing, Shape, gram_lane_bytes
 
 MOST_COLUMNS = 2048
 """Wider products are no faster."""
@@ -41,7 +40,7 @@ def sample_gram(columns: int, passes: int, copies: int, serial_flops: float = 0)
             thin,
             flops=thin.flops + 1.5 * size,
             shared_bytes=matrix_bytes + max(thin.shared_bytes, (copies - 1) * matrix_bytes),
-            lane_bytes=2 * matrix_bytes + 8 * size * min(gram.WIDTH, shape.split),
+            lane_bytes=gram_lane_bytes(shape),
             serial_flops=serial_flops,
             whole_series=True,
         )
