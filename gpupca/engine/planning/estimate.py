@@ -22,7 +22,7 @@ STORAGE_RATE = 5e8
 """Bytes a second. Data that does not fit in a job's memory is seldom in the system's cache."""
 DECODING_SECONDS = 2e-10
 """For each byte that a coarse copy stands for, on a CPU."""
-READS_AFTER_COPY = {1: 1, 2: 1, 3: 1.3, 4: 2}
+READS_AFTER_COPY = {1: 1, 2: 1, 3: 1.7, 4: 2}
 """How many it usually takes, by the values in a byte."""
 SEEK_SECONDS = 5e-5
 PREPARING_SECONDS = 3e-10
