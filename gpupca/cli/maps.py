@@ -79,8 +79,8 @@ def _check(args: argparse.Namespace) -> None:
     if (args.index_season or args.filtered) and not args.index:
         flag = "--filtered is a choice" if args.filtered else "--index-season is the season"
         raise InputError(f"{flag} of --index, which was not given")
-    if args.inputs and args.trend:
-        raise InputError("--trend is that of the modes, and takes no --data")
+    if args.inputs and (args.trend or args.filtered):
+        raise InputError("--trend and --filtered describe the modes, and take no --data")
     if not args.inputs:
         arguments.refuse_field_options(args, "--data")
     if args.significance and not args.inputs:
@@ -98,35 +98,34 @@ def _of_modes(result: Any, args: argparse.Namespace) -> tuple[Maps, Maps]:
     if args.trend:
         tested["trend"] = result.trend_map(args.modes, draws=args.draws, seed=args.seed)
     if args.index:
-        tested |= _against_index(result, args, modes=args.modes)
+        index, how = _index(args), {"draws": args.draws, "seed": args.seed}
+        tested["index_correlation"] = result.correlation_with(
+            index, args.modes, filtered=args.filtered, **how
+        )
+        tested["index_regression"] = result.regression_on(index, args.modes, **how)
     return maps, tested
 
 
 def _of_data(result: Any, args: argparse.Namespace) -> tuple[Any, Maps, Maps]:
     """The cells that the maps are on, the plain maps, and the tested ones."""
+    from gpupca.results.regressed import against_index, against_pcs
+
     if args.index:
-        tested = _against_index(result, args, data=arguments.field_like(args, result))
-        return tested["index_correlation"].space, {}, tested
+        field = arguments.field_like(args, result)
+        found = against_index(result, field, _index(args), args.draws, args.seed)
+        return found["correlation"].space, {}, {f"index_{k}": own for k, own in found.items()}
     field = arguments.field_from(args)
-    how = {"significance": args.significance, "draws": args.draws, "seed": args.seed}
-    maps = {
-        "regression": result.regression_maps(args.modes, field, **how),
-        "correlation": result.correlation_maps(args.modes, field, **how),
-    }
-    return (field.space, {}, maps) if args.significance else (field.space, maps, {})
+    found = against_pcs(result, field, args.modes, args.significance, args.draws, args.seed)
+    if args.significance:
+        return field.space, {}, found
+    return field.space, {kind: own.values for kind, own in found.items()}, {}
 
 
-def _against_index(result: Any, args: argparse.Namespace, **how: Any) -> Maps:
+def _index(args: argparse.Namespace) -> Any:
     from gpupca.results.indices import open_series
 
     index = open_series(*choices.file_and_variable(args.index))
-    if args.index_season:
-        index = index.season(args.index_season)
-    how |= {"draws": args.draws, "seed": args.seed}
-    return {
-        "index_correlation": result.correlation_with(index, filtered=args.filtered, **how),
-        "index_regression": result.regression_on(index, **how),
-    }
+    return index.season(args.index_season) if args.index_season else index
 
 
 def _plain(p_value: Any) -> Any:

@@ -42,6 +42,7 @@ def on_cells(
     if len(field.sources) != len(space.grids):
         names = ", ".join(grid.name for grid in space.grids)
         raise InputError(f"{field.label}: the modes were fitted on the variables {names}")
+    _check_standardizing(field, cell_maps)
     sources, by_name = field.sources, {source.name: source for source in field.sources}
     if all(grid.name in by_name for grid in space.grids):
         sources = tuple(by_name[grid.name] for grid in space.grids)
@@ -61,6 +62,16 @@ def weighted_by(field: Field, space: Space, weights: np.ndarray) -> Field:
         dims = source.space_dims
         by_name[source.name] = xr.Variable(dims, weights[cells].reshape(source.shape(dims)))
     return field.weighted(by_name)
+
+
+def _check_standardizing(field: Field, cell_maps: Sequence[Sequence[CellMap]]) -> None:
+    """A map that is added here would run before the field's own standardizing, and not after it."""
+    after = [how for maps in cell_maps for how in maps if how.standardizes]
+    if after and not any(field.cell_maps) and any(step.scales_cells for step in field.steps):
+        raise InputError(
+            f"{field.label}: the fit was standardized before its step '{after[0]}', so a field "
+            "that is standardized needs that step too"
+        )
 
 
 def _is_prepared(source: Source) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import DTypeLike
 
@@ -53,6 +54,8 @@ def removed_at(samples: Samples, preparation: Preparation, fitted: Samples) -> R
     if not varies or not _has_times(samples, fitted):
         mean = preparation.mean()
         return lambda rows, dtype: mean.astype(dtype)
+    if samples.clock.calendar:
+        preparation = preparation.with_dates(fitted)
     try:
         return _at_new_dates(samples, preparation)
     except InputError as error:
@@ -88,13 +91,7 @@ def _continued(clock: Clock, step: float, steps: np.ndarray) -> Clock:
 
 def _labelled(pcs: Any, modes: Modes, available: int) -> xr.DataArray:
     if not isinstance(pcs, xr.DataArray):
-        try:
-            values = np.atleast_1d(np.asarray(pcs))
-        except ValueError:
-            raise InputError("pcs must be an array of samples x modes") from None
-        if values.ndim > 2:
-            raise InputError("pcs with more than two axes must be a DataArray, which names them")
-        pcs = xr.DataArray(values, dims=("sample", "mode")[-values.ndim :])
+        pcs = _with_dimensions(pcs)
     if "mode" not in pcs.dims and "mode" in pcs.coords:
         pcs = pcs.expand_dims("mode", -1)
     if pcs.dtype.kind not in "iufc" or "mode" not in pcs.dims or not pcs.size:
@@ -107,6 +104,22 @@ def _labelled(pcs: Any, modes: Modes, available: int) -> xr.DataArray:
     if len(named) == pcs.sizes["mode"]:
         return pcs.assign_coords(mode=named)
     return pcs.assign_coords(mode=np.arange(pcs.sizes["mode"]) + 1)
+
+
+def _with_dimensions(pcs: Any) -> xr.DataArray:
+    if isinstance(pcs, pd.DataFrame):
+        coords = {str(pcs.index.name or "sample"): pcs.index.to_numpy()}
+        dims = [*coords, "mode"]
+        if pcs.columns.name == "mode":
+            coords["mode"] = pcs.columns.to_numpy()
+        return xr.DataArray(pcs.to_numpy(), coords, dims)
+    try:
+        values = np.atleast_1d(np.asarray(pcs))
+    except ValueError:
+        raise InputError("pcs must be an array of samples x modes") from None
+    if values.ndim > 2:
+        raise InputError("pcs with more than two axes must be a DataArray, which names them")
+    return xr.DataArray(values, dims=("sample", "mode")[-values.ndim :])
 
 
 def _samples_of(series: xr.DataArray, fitted: Samples) -> Samples:

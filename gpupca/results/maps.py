@@ -17,12 +17,11 @@ from gpupca.results import cells, significance
 from gpupca.results.evaluation import Evaluation, pattern_correlations
 from gpupca.results.fitted import FittedModes
 from gpupca.results.footprint import EOFS, MAPS
-from gpupca.results.indices import index_values, open_series
 from gpupca.results.modes import Modes, numbered, some_modes
 from gpupca.results.projecting import OwnSeries, Projecting
 from gpupca.results.projection import How
 from gpupca.results.quantities import weighted_units
-from gpupca.results.regressed import Series, field_behind, maps_against
+from gpupca.results.regressed import against_index, against_pcs
 from gpupca.results.scores import Scores
 from gpupca.results.significance import TestedMap, check_times
 from gpupca.sources.units import product
@@ -187,7 +186,8 @@ class ModeMaps(FittedModes, Projecting):
         chosen = some_modes(modes, self.modes)
         if data is None and not significance:
             return self._regression_maps(self.regression_values(chosen), chosen)
-        return self._maps_of(data, "regression", chosen, significance, draws, seed)
+        maps = against_pcs(self, data, modes, significance, draws, seed)["regression"]
+        return maps if significance else maps.values
 
     def correlation_maps(
         self,
@@ -203,7 +203,8 @@ class ModeMaps(FittedModes, Projecting):
         if data is None and not significance:
             values = self.correlation_values(chosen)
             return self._label(values, chosen, "correlation", long_name=name)
-        return self._maps_of(data, "correlation", chosen, significance, draws, seed)
+        maps = against_pcs(self, data, modes, significance, draws, seed)["correlation"]
+        return maps if significance else maps.values
 
     def local_variance(self, modes: Modes = None) -> Labelled:
         """The share of each cell's variance that some modes explain together."""
@@ -314,16 +315,6 @@ class ModeMaps(FittedModes, Projecting):
         name = "anomaly per standard deviation of PC"
         return self._label(values, chosen, "regression", data_units=True, long_name=name)
 
-    def _maps_of(
-        self, data: Any, kind: str, chosen: np.ndarray, tested: bool, draws: int, seed: int
-    ) -> Any:
-        if data is None:
-            raise InputError("significance is that of other data's maps: give data as well")
-        pcs = Series("the PC", self.samples, self.scores[:, chosen], self.preparation.steps)
-        generator = significance.generator_for(draws, seed) if tested else None
-        maps = maps_against(open_series(data), pcs, kind, draws, generator, chosen)
-        return maps if tested else maps.values
-
     def _against(
         self, index: Any, kind: str, modes: Any, data: Any, draws: int, seed: int
     ) -> TestedMap:
@@ -334,11 +325,7 @@ class ModeMaps(FittedModes, Projecting):
             return significance.index_map(self, index, kind, chosen, draws, seed)
         if modes is not None or kind == "filtered":
             raise InputError("with data the map is exact, so it takes neither modes nor filtered")
-        generator, field = significance.generator_for(draws, seed), field_behind(self, data)
-        index = significance.averaged_like(open_series(index), field.steps)
-        name = index.space.grids[0].name
-        series = Series(name, index.samples, index_values(index)[:, None], ())
-        return maps_against(field, series, kind, draws, generator)
+        return against_index(self, data, index, draws, seed)[kind]
 
     def _at_point(self, point: Mapping[str, Any]) -> np.ndarray:
         return np.nansum(self.patterns[:, cells.cells_at(self.space, point)], axis=1)

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpupca.backend import Array
+from gpupca.contracts.costs import Demand, Pricing, Shape
 from gpupca.contracts.panel import ByCell, BySample, Panel, Product
 from gpupca.engine.matrix import Matrix
 
+BYTES_PER_MAP_VALUE = 80
+"""Measured: ten arrays in double precision."""
 LEAST_PAIRS = 3
 """Any two points lie on a line."""
 ROUND_OFF = 1e-6
@@ -27,12 +30,6 @@ class Moments:
     """Both series x cells."""
     cell_variances: np.ndarray
     pairs: np.ndarray
-
-    def unscaled(self, scale: np.ndarray) -> "Moments":
-        """Of the cells before they were multiplied by `scale`, which is 0 for constant ones."""
-        factors = 1 / np.where(scale == 0, np.inf, scale)
-        variances = self.cell_variances * factors**2
-        return replace(self, covariances=self.covariances * factors, cell_variances=variances)
 
     @property
     def slopes(self) -> np.ndarray:
@@ -53,16 +50,30 @@ def moments_of(matrix: Matrix, series: np.ndarray) -> Moments:
     sizes = abs(series).max(axis=0).clip(np.finfo(float).tiny)
     terms = np.hstack([used, series / sizes, (series / sizes) ** 2])
     outputs = matrix.sweep(_sums, BySample(terms), count)
-    of_terms, of_values, squares = (matrix.device.get(own).astype(float).T for own in outputs)
+    of_terms, of_values, squares = (np.asarray(matrix.device.get(own).T, float) for own in outputs)
     pairs = np.where(of_terms[0] >= LEAST_PAIRS, of_terms[0], np.nan)
-    series_means, series_squares = np.split(of_terms[1:] / pairs, 2)
-    means, products, squares = of_values[0] / pairs, of_values[1:] / pairs, squares / pairs
-    series_variances = series_squares - series_means**2
-    series_variances[~(series_variances > ROUND_OFF * series_squares)] = np.nan
+    # In place, since each array is as large as several maps.
+    for sums in (of_terms, of_values, squares):
+        sums /= pairs
+    (series_means, series_variances), means = np.split(of_terms[1:], 2), of_values[0]
+    least = ROUND_OFF * series_variances
+    series_variances -= series_means**2
+    series_variances[~(series_variances > least)] = np.nan
     cell_variances = squares - means**2
     cell_variances[cell_variances <= ROUND_OFF * squares] = 0
-    covariances = (products - means * series_means) * sizes[:, None]
+    covariances = (of_values[1:] - means * series_means) * sizes[:, None]
     return Moments(covariances, series_variances * sizes[:, None] ** 2, cell_variances, pairs)
+
+
+def with_room_for_maps(price: Pricing, maps: int) -> Pricing:
+    """With memory for the sums of `moments_of`, and for what is made of them."""
+
+    def dearer(shape: Shape) -> list[Demand]:
+        cells = shape.split if shape.cells_are_split else shape.whole
+        room = BYTES_PER_MAP_VALUE * maps * cells
+        return [replace(own, shared_bytes=own.shared_bytes + room) for own in price(shape)]
+
+    return dearer
 
 
 def _sums(panel: Panel, terms: Array, count: int) -> tuple[Any, ...]:

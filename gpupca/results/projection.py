@@ -18,9 +18,10 @@ from gpupca.field.preparation import Preparation, open_like
 from gpupca.field.steps import Record, Step, without_selections
 from gpupca.results import suitability
 from gpupca.results.fitted import FittedModes
+from gpupca.results.footprint import SCORES
 from gpupca.results.gap_model import GapModel, filled_before_steps
-from gpupca.results.moments import moments_of
-from gpupca.results.scores import Scores, plan_scores, scores_of
+from gpupca.results.moments import moments_of, with_room_for_maps
+from gpupca.results.scores import Scores, price_of_scores, scores_of
 from gpupca.results.suitability import Unsuited
 from gpupca.sources.units import conversion
 
@@ -204,10 +205,11 @@ def _swept(
 ) -> Scores:
     dtype = np.result_type(patterns.dtype, field.dtype)
     with open_matrix(field, dtype=dtype, complete_for=None, **settings) as matrix:
+        matrix.foresee(SCORES.bytes(matrix, len(patterns)))
         if regress_on is None:
-            plan_scores(matrix, len(patterns))
+            matrix.adopt(price_of_scores(len(patterns)))
             return scores_of(matrix, patterns, cells, gap_model)
-        plan_scores(matrix, 4 * len(patterns), passes=2)
+        matrix.adopt(with_room_for_maps(price_of_scores(len(patterns), 2), len(patterns)))
         found = scores_of(matrix, patterns, cells, gap_model)
         return replace(found, slopes=moments_of(matrix, regress_on(found.values)).slopes)
 

@@ -1,6 +1,6 @@
 """Maps of any field against PCs or an index, on the times that they have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,13 +19,15 @@ from gpupca.field.placing import Placing, brings_steps, on_cells, weighted_by
 from gpupca.field.preparation import open_like
 from gpupca.field.steps import Step, without_selections
 from gpupca.results.fitted import FittedModes
-from gpupca.results.modes import numbered
-from gpupca.results.moments import Moments, moments_of
+from gpupca.results.indices import index_values, open_series
+from gpupca.results.modes import Modes, numbered, some_modes
+from gpupca.results.moments import Moments, moments_of, with_room_for_maps
 from gpupca.results.significance import (
     TestedMap,
     averaged_like,
     check_times,
     described,
+    generator_for,
     random_phases,
 )
 from gpupca.results.times import paired_rows, pairing
@@ -55,19 +57,23 @@ class Chance(NamedTuple):
 def maps_against(
     field: Field,
     series: Series,
-    kind: str,
     draws: int,
     generator: np.random.Generator | None,
     modes: np.ndarray | None = None,
-) -> TestedMap:
-    """The field's "regression" or "correlation", in one pass. A `generator` tests it, in another
-    pass for each series. The series are the PCs of `modes`, or else one index."""
+) -> dict[str, TestedMap]:
+    """The field's "regression" and "correlation", in one pass.
+
+    A `generator` tests them, in another pass for each series. The series are the PCs of `modes`,
+    or else one index.
+    """
     if "c" in (field.dtype.kind, series.values.dtype.kind):
         raise InputError("maps of other data need a real field and real series")
     field, values = _on_common_times(averaged_like(field, series.steps), series)
-    price = products.thin_products(4 * values.shape[1] + 4, 1)
+    count = values.shape[1]
+    price = with_room_for_maps(products.thin_products(count + 2, 1), count)
     if generator:
-        price = whole_series("random phases", 2 * draws, 16 * draws * len(values), copies=4)
+        tests = whole_series("random phases", 2 * draws, 16 * draws * len(values), copies=4)
+        price = with_room_for_maps(tests, 2 * count)
     with open_matrix(field.weighted("none").balanced(False), complete_for=None) as matrix:
         matrix.adopt(price)
         moments = moments_of(matrix, values)
@@ -76,22 +82,48 @@ def maps_against(
         chance = generator and _chance(matrix, values, moments, field.weights, draws, generator)
         # Only standardizing is left in the scale, and maps are in the data's units.
         scale = matrix.surveyed().scale
+    samples = int((~np.isnan(values[:, 0])).sum())
 
-    def as_map(own: Moments) -> np.ndarray:
-        return own.unscaled(scale).slopes if kind == "regression" else own.correlations
+    def labelled(kind: str, as_map: Callable[[Moments], np.ndarray]) -> TestedMap:
+        rows, whole = [as_map(moments)], np.full(count, np.nan)
+        if chance:
+            rows += [np.where(np.isnan(rows[0]), np.nan, chance.p_values), as_map(chance.limits)]
+            whole = chance.field_p_values
+        labels = field.space, *described(kind, series.label)
+        if modes is None:
+            return TestedMap(*labels, np.array(rows)[:, 0], float(whole[0]), samples)
+        by_mode = xr.DataArray(whole, numbered(modes), "mode", "field_p_value")
+        return TestedMap(*labels, np.array(rows), by_mode, samples, modes)
 
-    rows, whole = [as_map(moments)], np.full(values.shape[1], np.nan)
-    if chance:
-        rows += [np.where(np.isnan(rows[0]), np.nan, chance.p_values), as_map(chance.limits)]
-        whole = chance.field_p_values
-    samples, labels = int((~np.isnan(values[:, 0])).sum()), described(kind, series.label)
-    if modes is None:
-        return TestedMap(field.space, *labels, np.array(rows)[:, 0], float(whole[0]), samples)
-    by_mode = xr.DataArray(whole, numbered(modes), "mode", "field_p_value")
-    return TestedMap(field.space, *labels, np.array(rows), by_mode, samples, modes)
+    return {
+        "regression": labelled(
+            "regression", lambda own: own.slopes / np.where(scale, scale, np.inf)
+        ),
+        "correlation": labelled("correlation", lambda own: own.correlations),
+    }
 
 
-def field_behind(fit: FittedModes, data: Any) -> Field:
+def against_pcs(
+    fit: FittedModes, data: Any, modes: Modes, tested: bool, draws: int, seed: int
+) -> dict[str, TestedMap]:
+    if data is None:
+        raise InputError("significance is that of other data's maps: give data as well")
+    chosen = some_modes(modes, fit.modes)
+    pcs = Series("the PC", fit.samples, fit.scores[:, chosen], fit.preparation.steps)
+    generator = generator_for(draws, seed) if tested else None
+    return maps_against(open_series(data), pcs, draws, generator, chosen)
+
+
+def against_index(
+    fit: FittedModes, data: Any, index: Any, draws: int, seed: int
+) -> dict[str, TestedMap]:
+    generator, field = generator_for(draws, seed), _field_behind(fit, data)
+    index = averaged_like(open_series(index), field.steps)
+    series = Series(index.space.grids[0].name, index.samples, index_values(index)[:, None], ())
+    return maps_against(field, series, draws, generator)
+
+
+def _field_behind(fit: FittedModes, data: Any) -> Field:
     """Raw data on the fit's cells and with its steps. A Field with steps stays as it is."""
     if isinstance(data, Field) and brings_steps(data):
         return data

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpupca.backend import Array
+from gpupca.contracts.costs import Pricing
 from gpupca.contracts.panel import ByCell, BySample, Panel, Product
 from gpupca.engine import products
 from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
-from gpupca.results.footprint import SCORES
 from gpupca.results.gap_model import GapModel, gappy_scores
 
 
@@ -69,10 +69,9 @@ def scores_of(
     return Scores(field, scores, sums * per_value, squares * per_value)
 
 
-def plan_scores(matrix: Matrix, modes: int, passes: int = 1) -> None:
-    matrix.foresee(SCORES.bytes(matrix, modes))
+def price_of_scores(modes: int, passes: int = 1) -> Pricing:
     # The cells' counts and sums are as large as two more patterns.
-    matrix.adopt(products.thin_products(modes + 2, passes))
+    return products.thin_products(modes + 2, passes)
 
 
 def _first_look(panel: Panel, patterns: Array) -> tuple[Any, ...]:

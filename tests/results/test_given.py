@@ -22,6 +22,7 @@ def test_a_projection_comes_back_as_the_data(fit):
     pcs = fit.project(FIELD)
     xr.testing.assert_allclose(fit.reconstruct(pcs=pcs), FIELD)
     xr.testing.assert_allclose(fit.reconstruct(pcs=pcs[[90, 3, 4]].T), FIELD[[90, 3, 4]])
+    np.testing.assert_allclose(fit.reconstruct(pcs=pcs.to_pandas()), FIELD)
     for time in (5, 100):
         np.testing.assert_allclose(fit.reconstruct(pcs=pcs[time]), FIELD[time])
     members = pcs.expand_dims(member=2)

@@ -125,6 +125,14 @@ def test_another_grid(fit):
     close(fit.project(open_field(finer + 5).anomalies(), regrid=True), fit.pcs)
 
 
+def test_standardizing_before_a_mean_is_done_once():
+    fit = gpupca.eof(open_field(OBSERVED).anomalies().standardize().mean("lat"), 2)
+    close(fit.project(2 * OBSERVED, "own"), fit.pcs)
+    close(fit.project(anomalies(OBSERVED), "none"), fit.pcs)
+    with pytest.raises(InputError, match="needs that step too"):
+        fit.project(open_field(OBSERVED).anomalies().standardize())
+
+
 def test_maps_of_the_cells_are_repeated():
     land_free = seasonal(land=False)
     field = open_field(land_free).anomalies().remove_mean("space").select(lat=(-40, 40)).mean("lat")
@@ -194,7 +202,9 @@ def test_a_trend_that_was_saved_without_dates_projects_dated_data(tmp_path):
     samples = replace(fit.samples, coords={"time": xr.Variable("time", days, attrs)})
     replace(fit, samples=samples).save(tmp_path / "old.nc")
     dated = OBSERVED.assign_coords(time=("time", days, attrs))
-    close(gpupca.load(tmp_path / "old.nc").project(dated[30:]), fit.pcs[30:])
+    old = gpupca.load(tmp_path / "old.nc")
+    close(old.project(dated[30:]), fit.pcs[30:])
+    close(old.reconstruct(pcs=old.project(dated)), fit.reconstruct())
 
 
 def test_index_on_a_base_period():

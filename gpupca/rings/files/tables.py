@@ -6,6 +6,7 @@ from itertools import takewhile
 import numpy as np
 
 from gpupca.errors import InputError
+from gpupca.output import as_text_cell
 from gpupca.rings.files.records import Record
 from gpupca.sources.tables import (
     MISSING,
@@ -23,7 +24,6 @@ from gpupca.sources.tables import (
 )
 
 MISSING_NUMBERS = (-9, -9.99, -99, -99.9, -99.99, -999, -999.9, -9999)
-FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def records(lines: list[str], notes: list[str]) -> list[Record]:
@@ -71,13 +71,8 @@ def pith_offsets(lines: list[str]) -> dict[str, int]:
     return offsets
 
 
-def guarded(name: str) -> str:
-    """A name that a spreadsheet will show as text, and not run as a formula."""
-    return f"'{name}" if name.lstrip("'").lstrip().startswith(FORMULA_STARTS) else name
-
-
 def _unguarded(name: str) -> str:
-    return name[1:] if name.startswith("'") and guarded(name) != name else name
+    return name[1:] if name.startswith("'") and as_text_cell(name) != name else name
 
 
 def _pith_header(cells: list[str]) -> tuple[int, int] | None:

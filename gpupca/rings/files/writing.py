@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.errors import InputError, OutputError
-from gpupca.output import PathLike, atomic
-from gpupca.rings.files.tables import guarded
+from gpupca.output import PathLike, as_text_cell, atomic
 from gpupca.rings.files.tucson import check_precision
 from gpupca.rings.files.tucson_lines import COARSE_END, FINE_END, GAP
 from gpupca.rings.stand import Stand, checked
@@ -40,7 +39,7 @@ def write(frame: pd.DataFrame, path: PathLike, *, precision: float = 0.001) -> N
 
 def as_csv(frame: pd.DataFrame) -> str:
     def text(label: Any) -> Any:
-        return guarded(label) if isinstance(label, str) else label
+        return as_text_cell(label) if isinstance(label, str) else label
 
     return frame.rename(index=text, columns=text).to_csv(float_format="%.10g", lineterminator="\n")
 
