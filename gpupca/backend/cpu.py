@@ -51,6 +51,8 @@ class Device:
     name = "cpu"
     description = "cpu"
     is_gpu = False
+    card: str | None = None
+    """A name for the GPU that all processes on a host agree on."""
     number: int | None = None
     """Which GPU it is."""
     xp: Any = np

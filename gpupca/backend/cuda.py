@@ -1,6 +1,7 @@
 """An NVIDIA GPU, through CuPy. `Device` says what each method means."""
 
 import gc
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -61,6 +62,7 @@ class CudaDevice(Device):
             raise DeviceError(f"there is no GPU {number}: this job sees {count}")
         self.number = number
         self.description = f"cuda:{number} ({_card_name(number)})"
+        self.card = _card_address(number)
         self._pool, self._pinned = JobPool(), PinnedBuffers()
         self._streams: dict[int, Any] = {}
         self._ran_out = False
@@ -263,6 +265,16 @@ def _math_mode(mode: int) -> Iterator[None]:
 @cache
 def _card_name(number: int) -> str:
     return cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
+
+
+@cache
+def _card_address(number: int) -> str:
+    """SLURM calls each job's card 0, and the instances of a partitioned card share one address."""
+    properties = cupy.cuda.runtime.getDeviceProperties(number)
+    address = [properties.get(f"pci{part}ID") for part in ("Domain", "Bus", "Device")]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[number:]
+    instance = [name for name in visible[:1] if name.startswith("MIG")]
+    return f"GPU {address + instance}"
 
 
 @cache

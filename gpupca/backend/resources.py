@@ -24,12 +24,25 @@ def resident_bytes() -> int:
 
 def default_budget() -> int:
     """A peak resident size that the system, the cgroup and SLURM all allow, with a margin."""
-    resident = resident_bytes()
-    rooms = [psutil.virtual_memory().available, *_cgroup_rooms()]
+    return resident_bytes() + int(SAFE_SHARE * max(0, min(rooms().values())))
+
+
+def rooms() -> dict[str, int]:
+    """The free bytes under each limit, by a name that all processes under it have in common."""
+    found = {"system": psutil.virtual_memory().available, **dict(_cgroup_rooms())}
     per_cpu = _number("SLURM_MEM_PER_CPU") * (_number("SLURM_CPUS_PER_TASK") or thread_count())
     if megabytes := per_cpu or _number("SLURM_MEM_PER_NODE"):
-        rooms.append(megabytes * 2**20 - resident)
-    return resident + int(SAFE_SHARE * max(0, min(rooms)))
+        for_a_task = per_cpu and _number("SLURM_CPUS_PER_TASK")
+        owner = slurm_task() if for_a_task else _slurm_job()
+        found[owner] = megabytes * 2**20 - resident_bytes()
+    return found
+
+
+def slurm_task() -> str:
+    """A name that only the processes of one task of SLURM's share; empty outside SLURM."""
+    if "SLURM_JOB_ID" not in os.environ and "SLURM_MEM_PER_CPU" not in os.environ:
+        return ""
+    return f"{_slurm_job()} task {_number('SLURM_STEP_ID')}.{_number('SLURM_PROCID')}"
 
 
 def free_bytes(memory: int | None) -> int:
@@ -48,18 +61,22 @@ def thread_count() -> int:
 _process = cache(psutil.Process)
 
 
+def _slurm_job() -> str:
+    return f"job {_number('SLURM_JOB_ID') or -os.getpid()}"
+
+
 def _number(variable: str) -> int:
     text = os.environ.get(variable, "")
     return int(text) if text.isdigit() else 0
 
 
-def _cgroup_rooms() -> Iterator[int]:
+def _cgroup_rooms() -> Iterator[tuple[str, int]]:
     for folder, limit in _cgroup_memory_limits():
         # The page cache counts towards the limit too, but the kernel gives it up.
         words = _words(folder / "memory.stat")
         used = dict(zip(words[::2], words[1::2], strict=True))
         lasting = ("anon", "shmem") if "anon" in used else ("total_rss", "total_shmem")
-        yield limit - sum(int(used.get(name, 0)) for name in lasting)
+        yield str(folder), limit - sum(int(used.get(name, 0)) for name in lasting)
 
 
 @cache

@@ -1,11 +1,11 @@
 """What a few maps suggest of the whole field, before its first pass."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gpupca.engine.planning.workload import Workload
-from gpupca.engine.rows import read_first_members
 
 MOST_MAPS = 8
 """Their mean is near enough to the record's."""
@@ -21,14 +21,15 @@ class Guess(NamedTuple):
     values_read: int
 
 
-def guess_from_maps(work: Workload) -> Guess:
+def guess_from_maps(work: Workload, read_maps: Callable[..., np.ndarray]) -> Guess:
+    """`read_maps` is the executor's."""
     count = int(np.clip(work.rows // (PARTS_OF_A_READ * work.chunk_rows), 1, MOST_MAPS))
     # Unevenly, so that they do not all fall in one season.
     length = work.rows // work.members
     spread = np.arange(count) ** 2 * length // count**2
     # The second map shows whether gaps move, and often shares a chunk with the first.
     times = np.union1d(spread, [min(1, length - 1)])
-    maps = read_first_members(work.sources, times, work.dtype)
+    maps = read_maps(work.sources, times, work.dtype)
     values_read, seen = maps.size, ~np.isnan(maps)
     maps, seen = maps[seen.any(axis=1)], seen[seen.any(axis=1)]
     if not len(maps) or (seen != seen[0]).any():

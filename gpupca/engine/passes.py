@@ -199,7 +199,7 @@ class Passes:
         """Where panels of samples wait for a fit, they need not hold the land meanwhile."""
         many_batches = self.work.rows > FEW_BATCHES * self.plan.batch_length
         if self.pipeline.regressions and many_batches and not self.given:
-            present, typical, values_read = guess_from_maps(self.work)
+            present, typical, values_read = guess_from_maps(self.work, self.executor.read_maps)
             self.executor.values_read += values_read
             typical = typical if self.work.only_centres else None
             self.surveyor.assume_present(present, present is not None, typical)

@@ -1,7 +1,6 @@
-"""Arrays in memory, and the lazy ones of Dask and xarray."""
+"""Arrays in memory, and xarray's lazy ones."""
 
 import hashlib
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,8 +12,7 @@ import xarray as xr
 
 from gpupca.backend import CPU, Array, gpu_holding
 from gpupca.backend.cpu import Scratch
-from gpupca.backend.parallel import run_graph
-from gpupca.errors import InputError, in_use
+from gpupca.errors import InputError
 from gpupca.sources.packing import float_type
 from gpupca.sources.reader import (
     CHUNKS_AT_ONCE,
@@ -60,35 +58,6 @@ class ArrayReader(Reader):
             values = self.array[rows]
             digest.update(np.ma.getmask(values).tobytes() + CPU.get(values).tobytes())
         return digest.hexdigest(), self.shape, str(self.dtype)
-
-
-class DaskReader(Reader):
-    storage = "Dask array"
-    seekable = False
-    bytes_per_second = 1e9
-
-    def __init__(self, array: Any) -> None:
-        if any(map(math.isnan, array.shape)):
-            raise InputError("the Dask array's shape is unknown: call compute_chunk_sizes() first")
-        self.array, self.shape, self.chunks = array, array.shape, array.chunks
-        self.dtype = float_type(array.dtype)
-        self.gpu = gpu_holding(array._meta)
-        cluster = in_use("distributed")
-        self.on_cluster = bool(cluster and cluster.futures_of(array))
-        self.entangled = _entangled(array)
-        if self.entangled:
-            # Each read repeats the work that the chunks share, so reads must be few.
-            self.chunks = contiguous_chunks(self.shape, (256 << 20) // self.dtype.itemsize)
-
-    def read(self, box: Box, scratch: Scratch) -> Array:
-        local = run_graph if self.entangled else "synchronous"
-        values = self.array[box].compute(scheduler=None if self.on_cluster else local)
-        if self.gpu is not None:
-            return values.astype(self.dtype, copy=False)
-        return _unmasked(values, self.dtype, scratch)
-
-    def identity(self) -> object:
-        return None
 
 
 class XarrayReader(Reader):
@@ -210,7 +179,11 @@ def _variable_reader(name: str, variable: xr.Variable, origin: str, files: Files
 
 
 def _reader(array: Any) -> Reader:
-    return DaskReader(array) if hasattr(array, "dask") else ArrayReader(array)
+    if not hasattr(array, "dask"):
+        return ArrayReader(array)
+    from gpupca.sources.dask_arrays import DaskReader
+
+    return DaskReader(array)
 
 
 def _unmasked(values: np.ndarray, dtype: np.dtype, scratch: Scratch) -> np.ndarray:
@@ -222,14 +195,3 @@ def _unmasked(values: np.ndarray, dtype: np.dtype, scratch: Scratch) -> np.ndarr
     if mask is not np.ma.nomask:
         CPU.mark_missing(out, mask)
     return out
-
-
-def _entangled(array: Any) -> bool:
-    """Whether one chunk needs much of the graph, as in `x - x.mean(axis=0)`."""
-    if array.npartitions < 8:
-        return False
-    from dask.core import flatten
-
-    graph = array.__dask_graph__()
-    first = next(flatten(array.__dask_keys__()))
-    return len(graph.cull({first})) > 4 * len(graph) / array.npartitions + 4

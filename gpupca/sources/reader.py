@@ -63,6 +63,10 @@ class Reader:
     def prefetch(self, box: Box) -> None:
         """Hint that `box` will be read soon."""
 
+    def beneath(self, box: Box) -> Iterator[tuple["Reader", Box]]:
+        """The readers of storage that a read of `box` comes down to, each with its own box."""
+        yield self, box
+
     def store_like(self, inner: "Reader") -> None:
         """For a wrapper. It leaves out `in_memory`, which promises that a read costs no memory."""
         self.storage, self.seekable = inner.storage, inner.seekable
@@ -92,6 +96,9 @@ class WithLeadingAxis(Reader):
 
     def read(self, box: Box, scratch: Scratch) -> Array:
         return self.inner.read(box[1:], scratch)[None]
+
+    def beneath(self, box: Box) -> Iterator[tuple[Reader, Box]]:
+        return self.inner.beneath(box[1:])
 
     def identity(self) -> object:
         return self.inner.identity()

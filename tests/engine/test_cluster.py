@@ -15,7 +15,7 @@ import pytest
 import gpupca
 from gpupca import settings
 from gpupca.backend import gpu_count
-from gpupca.engine.executors import clients, cluster
+from gpupca.engine.executors import clients, cluster, sweeps
 from tests.helpers import assert_contract, climate, coslat, write_netcdf
 
 FIELD = climate(240, 60, 80)
@@ -52,7 +52,7 @@ def test_the_same_answer_as_locally(client, path, solver):
     assert "3 workers" in result.run.device and result.run.reads <= (3 if solver == "exact" else 1)
     assert_contract(result, WEIGHTED)
     np.testing.assert_allclose(result.project(path), result.pcs, atol=1e-3)
-    assert not any(client.run(lambda: len(cluster._runners)).values())
+    assert not any(client.run(lambda: len(sweeps._runners)).values())
 
 
 def test_steps_and_gaps(client, tmp_path):

@@ -26,12 +26,12 @@ def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor
         if client is None and settings.device == "cuda:all" and (count := gpu_count()) > 1:
             client = stack.enter_context(worker_for_each_gpu(count, settings))
             settings = replace(settings, threads=None)
-        if client is not None:
+        if client is not None and _can_be_sent(field):
             from gpupca.engine.executors.cluster import Cluster
 
-            cluster = Cluster(client, settings)
+            cluster = Cluster(client, settings, field.sources)
             # The workers would otherwise finish their pass for a job that was stopped.
-            stack.enter_context(tidying(cluster.close))
+            stack.enter_context(tidying(cluster.end))
             return cluster
     input_gpu = next((reader.gpu for reader in readers if reader.gpu is not None), None)
     device = select_device(settings.device, input_gpu)
@@ -40,6 +40,12 @@ def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor
         # An array on another GPU must be copied: a kernel would take its address unchecked.
         executor.capacity = replace(executor.capacity, may_borrow=False)
     return executor
+
+
+def _can_be_sent(field: Field) -> bool:
+    from gpupca.engine.executors.chunks import dask_chunks, graph_bytes
+
+    return all(graph_bytes(reader) is not None for reader in dask_chunks(field.sources))
 
 
 def active_client() -> Any:
@@ -80,7 +86,7 @@ def worker_for_each_gpu(count: int, settings: Settings) -> Iterator[Any]:
     """A cluster on loopback, without a dashboard, whose workers share the job's CPUs and memory."""
     from distributed import Client, Nanny, Scheduler, SpecCluster
 
-    from gpupca.engine.executors.cluster import WORKER_MEMORY_SHARE
+    from gpupca.engine.executors.workers import WORKER_MEMORY_SHARE
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     names = visible[:count] if visible[0] else map(str, range(count))

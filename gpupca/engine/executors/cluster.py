@@ -1,135 +1,176 @@
 """The same sweeps on the workers of a Dask cluster: one task for each worker in each pass."""
 
-import threading
+import math
 import uuid
 import warnings
-import weakref
-from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import distributed
 import numpy as np
 
-from gpupca.backend import CPU, resources, select_device
+from gpupca.backend import CPU
+from gpupca.engine.executors import sweeps
+from gpupca.engine.executors.chunks import ChunkLost, HeldChunks
 from gpupca.engine.executors.executor import Tick
+from gpupca.engine.executors.shares import Shares
+from gpupca.engine.executors.workers import POLL_SECONDS, Workers, cluster_errors
 from gpupca.engine.merge import Outputs, WorkerOutputs
-from gpupca.engine.panels.runner import Runner
-from gpupca.engine.planning.capacity import Capacity
+from gpupca.engine.planning import layout
 from gpupca.engine.planning.job import CellStatistics, Job, Task
-from gpupca.engine.progress import say
 from gpupca.errors import DeviceError
 from gpupca.settings import Settings
+from gpupca.sources.source import Source
 
 FAN_IN = 4
-WORKER_MEMORY_SHARE = 0.7
-"""Of a worker's limit: Dask pauses it at 80%."""
-VALUES_READ = "values read"
+BATCHES_FOR_A_WORKER, FEWEST_LINES = 4, 256
+"""So that there is something to share with late workers, in batches that are not too narrow."""
+BYTES_FOR_A_WORKER = 2 << 30
+"""An adaptive cluster is asked for a worker for so much data, or for as much as one can keep."""
+MOST_LOSSES = 5
+"""Of held chunks in one pass."""
 
 
 class Cluster:
-    """Workers open the files themselves and keep their panels. Only thin factors travel."""
+    """Workers read or hold the data themselves and keep their panels. Only thin factors travel."""
 
     device = CPU
 
-    def __init__(self, client: distributed.Client, settings: Settings) -> None:
+    def __init__(
+        self, client: distributed.Client, settings: Settings, sources: Sequence[Source]
+    ) -> None:
         self.client, self.values_read = client, 0
-        if not client.nthreads():
-            say(settings.progress, "waiting for the cluster's first worker")
-            client.wait_for_workers(1)
-        hosts = Counter(map(_host, client.nthreads()))
-        self._device = "cuda" if settings.device == "cuda:all" else settings.device
-        capacities = self._ask_capacities(settings, hosts)
-        if len({capacity.gpu_bytes is None for capacity in capacities}) > 1:
-            self._device = "cpu"
-            capacities = self._ask_capacities(settings, hosts)
-        tightest = min(capacities, key=lambda capacity: capacity.budget - capacity.resident)
+        with cluster_errors(client):
+            self._workers = Workers(client, settings)
+            capacity = self._workers.capacity
+            self._held = HeldChunks(client, sources, capacity)
+            size = sum(s.sample_count * s.cell_count * s.dtype.itemsize for s in sources)
+            room = max(capacity.batch_bytes, (capacity.budget - capacity.fixed_bytes) // 2)
+            self._wanted = math.ceil(size / min(room, BYTES_FOR_A_WORKER))
+            self._workers.ask_for(max(self._wanted, capacity.workers))
         self.capacity = replace(
-            tightest,
-            description=f"{tightest.description} x {len(capacities)} workers",
-            threads=min(capacity.threads for capacity in capacities),
-            gpu_bytes=tightest.gpu_bytes and min(c.gpu_bytes or 0 for c in capacities),
-            workers=len(capacities),
+            self._held.leaving_room(capacity),
+            description=f"{capacity.description} x {capacity.workers} workers",
+            prefers_cells_split=self._held.cells_should_split(capacity.workers),
         )
         self._token = ""
         self._sent: dict[str, tuple[Any, distributed.Future]] = {}
         self._handles: dict[str, distributed.Future] = {}
-        self._batches: dict[str, list[int]] = {}
+        self._shares = Shares([], [])
 
     def open(self, job: Job) -> None:
         self.close()
-        self._token = uuid.uuid4().hex
-        self._send("job", job)
-        self._batches = {"": list(range(len(job.batches)))}
+        with cluster_errors(self.client):
+            self._hold_chunks()
+            self._token, self._workers.plan = uuid.uuid4().hex, job.plan
+            job = self._held.cut_along(_in_enough_batches(job, self.capacity.workers))
+            self._send("job", self._held.packed(job))
+            homes = [self._held.home_of(job, batch) for batch in job.batches]
+            self._shares = Shares(homes, list(self._workers.wait()))
 
     def run(self, task: Task, known: CellStatistics, tick: Tick) -> Outputs:
-        self._share_out()
-        inputs = self._send("task", task), self._send("known", known)
-        shares = [
-            self._on(worker, _sweep, self._handles[worker], *inputs, np.array(batches))
-            for worker, batches in self._batches.items()
-        ]
-        while len(shares) > 1:
-            groups = (shares[i : i + FAN_IN] for i in range(0, len(shares), FAN_IN))
-            shares = [
-                self.client.submit(WorkerOutputs.merged, *group, pure=False) for group in groups
-            ]
-        outputs = self._result(shares[0]).outputs()
-        self.values_read += int(outputs.pop(VALUES_READ))
+        with cluster_errors(self.client):
+            parts, left = [], np.ones(self._shares.count, bool)
+            while left.any():
+                parts.append(self._despite_losses(partial(self._sweep, task, known, left)))
+                left &= parts[-1].sums.pop(sweeps.BATCHES_LEFT) > 0
+                parts = [WorkerOutputs.merged(*parts)] if parts[1:] else parts
+        outputs = parts.pop().outputs()
+        self.values_read += int(outputs.pop(sweeps.VALUES_READ))
         return outputs
+
+    def read_maps(
+        self, sources: Sequence[Source], times: np.ndarray, dtype: np.dtype
+    ) -> np.ndarray:
+        def read() -> np.ndarray:
+            packed = Constant(self._held.packed(sources))
+            future = self._submit(sweeps.read_maps, self._submit(packed), times, dtype)
+            return np.require(self._result(future), requirements="W")
+
+        with cluster_errors(self.client):
+            self._hold_chunks()
+            return self._despite_losses(read)
 
     def close(self) -> None:
         if self._token and self.client.status == "running":
             with suppress(OSError):
-                self.client.run(_forget, self._token, on_error="ignore")
-        self._token, self._sent, self._handles, self._batches = "", {}, {}, {}
+                self.client.run(sweeps.forget, self._token, on_error="ignore")
+        self._token, self._sent, self._handles = "", {}, {}
 
-    def _ask_capacities(self, settings: Settings, hosts: Counter[str]) -> list[Capacity]:
-        try:
-            return list(self.client.run(_capacity, self._device, settings, hosts).values())
-        except ModuleNotFoundError as error:
-            raise DeviceError(f"the cluster's workers need the same packages: {error}") from error
+    def end(self) -> None:
+        """Also free the chunks, and let an adaptive cluster shrink."""
+        self.close()
+        self._held.release()
+        self._workers.dismiss()
 
-    def _share_out(self) -> None:
-        """Give the batches of workers that are gone to new ones, or else to all that are left."""
-        self.client.wait_for_workers(1)
-        alive = sorted(self.client.nthreads())
-        gone = [worker for worker in self._batches if worker not in alive]
-        orphans = [batch for worker in gone for batch in self._batches.pop(worker)]
-        heirs = [worker for worker in alive if worker not in self._batches] or alive
-        for worker, batches in zip(heirs, np.array_split(orphans, len(heirs)), strict=True):
-            if len(batches):
-                self._batches.setdefault(worker, []).extend(batches.tolist())
-        job, threads = self._sent["job"][1], self.capacity.threads
-        self._handles = {
-            worker: self._handles.get(worker)
-            or self._on(worker, RunnerHandle, job, self._token, self._device, threads)
-            for worker in self._batches
-        }
+    def _sweep(self, task: Task, known: CellStatistics, left: np.ndarray) -> WorkerOutputs:
+        """The batches that are `left`, or some of them if new workers come meanwhile."""
+        present = list(self._workers.wait())
+        if self._shares.follow(present):
+            self._workers.ask_for(max(self._wanted, len(self._shares.busy)))
+        inputs = self._send("task", task), self._send("known", known)
+        self._handles = {worker: self._handle(worker) for worker in self._shares.busy}
+        futures = []
+        for worker, handle in self._handles.items():
+            own = np.array(self._shares.batches[worker])
+            if left[own].any():
+                batches = own[left[own]], self._shares.take_given_away(worker)
+                futures.append(self._on(worker, sweeps.sweep, handle, *inputs, *batches))
+        while len(futures) > 1:
+            groups = (futures[i : i + FAN_IN] for i in range(0, len(futures), FAN_IN))
+            futures = [self._submit(WorkerOutputs.merged, *group) for group in groups]
+        return self._result(futures[0], present)
+
+    def _hold_chunks(self) -> None:
+        self._held.compute(list(self._workers.wait()))
+        self._await(self._held.futures)
+        self._held.locate()
+
+    def _despite_losses(self, attempt: Callable[[], Any]) -> Any:
+        for _ in range(MOST_LOSSES):
+            with suppress(ChunkLost):
+                return attempt()
+            self._hold_chunks()
+        raise DeviceError("the workers keep losing the Dask array's chunks, or cannot reach them")
+
+    def _handle(self, worker: str) -> distributed.Future:
+        how = self._token, self._workers.device, self.capacity.threads
+        job = self._sent["job"][1]
+        return self._handles.get(worker) or self._on(worker, sweeps.RunnerHandle, job, *how)
 
     def _on(self, worker: str, function: Any, *arguments: Any) -> distributed.Future:
         """If the worker dies, the scheduler runs the task on another."""
-        place: dict[str, Any] = {"workers": [worker], "allow_other_workers": True}
-        return self.client.submit(function, *arguments, pure=False, **place)
+        return self._submit(function, *arguments, workers=[worker], allow_other_workers=True)
+
+    def _submit(self, function: Any, *arguments: Any, **place: Any) -> distributed.Future:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(function, *arguments, pure=False, **place)
 
     def _send(self, name: str, value: Any) -> distributed.Future:
         """As a task, which the scheduler can restore; scattered data dies with its workers."""
         if name not in self._sent or self._sent[name][0] is not value:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                self._sent[name] = value, self.client.submit(Constant(value), pure=False)
+            self._sent[name] = value, self._submit(Constant(value))
         return self._sent[name][1]
 
-    def _result(self, future: distributed.Future) -> Any:
-        try:
-            return future.result()
-        except distributed.KilledWorker as error:
-            raise DeviceError(
-                "the same task killed several workers; if they ran out of memory, lower memory="
-            ) from error
-        except distributed.client.FutureCancelledError as error:
-            raise DeviceError(f"the cluster was lost ({error.reason})") from error
+    def _result(self, future: distributed.Future, sweeping: Sequence[str] = ()) -> Any:
+        self._await([future], sweeping)
+        return future.result()
+
+    def _await(self, futures: list[distributed.Future], sweeping: Sequence[str] = ()) -> None:
+        """Raises their first error. Recalls the `sweeping` workers if others come."""
+        while futures := [future for future in futures if future.status != "finished"]:
+            for future in futures:
+                if future.status in ("error", "cancelled"):
+                    future.result()
+            with suppress(TimeoutError), self.client.as_current():
+                distributed.wait(futures, POLL_SECONDS)
+                continue
+            if self._workers.wait().keys() - set(sweeping) and sweeping:
+                self.client.run(sweeps.recall, self._token, on_error="ignore")
 
 
 class Constant:
@@ -142,65 +183,16 @@ class Constant:
         return self.value
 
 
-@dataclass
-class RunnerHandle:
-    """A task's result that keeps a worker's runner alive, so that it is freed with the client."""
-
-    job: Job
-    token: str
-    device: str
-    threads: int
-    _runner: Runner | None = None
-
-    def runner(self) -> Runner:
-        key = self.token, distributed.get_worker().address
-        with _registering:
-            # A worker that inherits another's batches still has one runner, within one budget.
-            self._runner = _runners.get(key) or Runner(
-                self.job, select_device(self.device), self.threads
-            )
-            _runners[key] = self._runner
-        return self._runner
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RunnerHandle, (self.job, self.token, self.device, self.threads)
-
-
-_runners: "weakref.WeakValueDictionary[tuple[str, str], Runner]" = weakref.WeakValueDictionary()
-_registering = threading.Lock()
-
-
-def _sweep(
-    handle: RunnerHandle, task: Task, known: CellStatistics, batches: np.ndarray
-) -> WorkerOutputs:
-    runner = handle.runner()
-    with runner.busy, runner.device.active():
-        share = WorkerOutputs.of(*runner.run(task, known, batches.tolist()))
-        share.sums[VALUES_READ] = np.array(runner.values_read)
-    return share
-
-
-def _forget(token: str, dask_worker: Any) -> None:
-    if runner := _runners.pop((token, dask_worker.address), None):
-        runner.stop.set()
-        if runner.busy.acquire(blocking=False):
-            runner.close()
-            runner.busy.release()
-
-
-def _capacity(device: str, settings: Settings, hosts: Counter[str], dask_worker: Any) -> Capacity:
-    chosen, neighbours = select_device(device), hosts[_host(dask_worker.address)] or 1
-    threads = dask_worker.state.nthreads
-    if chosen.is_gpu:
-        # GPU workers are given one thread, which cannot read fast enough for the card.
-        threads = max(threads, resources.thread_count() // neighbours)
-    resident, limit = resources.resident_bytes(), dask_worker.memory_manager.memory_limit
-    budgets = [resident + (resources.default_budget() - resident) // neighbours]
-    budgets += [int(WORKER_MEMORY_SHARE * limit)] if limit else []
-    return Capacity.here(
-        chosen, min(settings.memory or 1 << 60, *budgets), settings.threads or threads
-    )
-
-
-def _host(address: str) -> str:
-    return distributed.comm.get_address_host(address)
+def _in_enough_batches(job: Job, workers: int) -> Job:
+    """Shorter ones than planned where they are few, unless that would cut compressed chunks."""
+    plan, source = job.plan, job.sources[0]
+    chunks = layout.chunk_lengths(source)
+    length, chunk = job.pipeline.input_rows, job.members * chunks[source.time_dim]
+    if plan.cells_are_split:
+        length, chunk = job.cell_count, math.prod(chunks[dim] for dim in source.space_dims)
+    short = max(length // (BATCHES_FOR_A_WORKER * workers), FEWEST_LINES)
+    if not source.parts[0].reader.seekable:
+        short = max(short, chunk)
+    if short >= plan.batch_length:
+        return job
+    return replace(job, plan=replace(plan, batch_length=short, cut_chunks=short < chunk))

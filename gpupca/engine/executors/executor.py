@@ -1,14 +1,18 @@
 """Where a sweep's tasks run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import numpy as np
+
 from gpupca.backend import Device
+from gpupca.engine import rows
 from gpupca.engine.merge import Outputs
 from gpupca.engine.panels.runner import Runner
 from gpupca.engine.planning.capacity import Capacity
 from gpupca.engine.planning.job import CellStatistics, Job, Task
 from gpupca.settings import Settings
+from gpupca.sources.source import Source
 
 Tick = Callable[[float], None]
 
@@ -23,6 +27,11 @@ class Executor(Protocol):
         """Forget any panels, and take up this way to cut the data."""
 
     def run(self, task: Task, known: CellStatistics, tick: Tick) -> Outputs: ...
+
+    def read_maps(
+        self, sources: Sequence[Source], times: np.ndarray, dtype: np.dtype
+    ) -> np.ndarray:
+        """A few maps, as `rows.read_first_members` gives them, from where the data is."""
 
     def close(self) -> None: ...
 
@@ -48,6 +57,11 @@ class Threads:
             return runner.run(task, known, range(len(runner.job.batches)))[0]
         finally:
             self.values_read += runner.values_read
+
+    def read_maps(
+        self, sources: Sequence[Source], times: np.ndarray, dtype: np.dtype
+    ) -> np.ndarray:
+        return rows.read_first_members(sources, times, dtype)
 
     def close(self) -> None:
         if self._runner:

@@ -10,7 +10,6 @@ from gpupca.backend.cpu import adjoint, widened
 from gpupca.contracts.operator import Normal, can_square
 from gpupca.contracts.panel import AlongSplit, Gram, Panel, PanelFunction, Product
 from gpupca.engine.matrix import Matrix
-from gpupca.engine.rows import read_first_members
 
 LEAST_WEIGHT = 1e-12
 """Of the largest. No entry of a random vector is 0, so that no cell is left out."""
@@ -110,7 +109,7 @@ class PanelOperator:
         field, passes = self.matrix.field, self.matrix.passes
         times = len(field.input_samples.clock)
         chosen = np.sort(generator.choice(times, vectors.shape[1] + 1, replace=False))
-        maps = read_first_members(field.sources, chosen, self.dtype).real
+        maps = passes.executor.read_maps(field.sources, chosen, self.dtype).real
         passes.executor.values_read += maps.size
         cells, scale = passes.panel_cells(), passes.surveyor.for_samples.scale
         for vector, (first, second) in zip(vectors.T, itertools.pairwise(maps), strict=True):

@@ -39,6 +39,8 @@ class Job:
     scratch: Path | None = None
     precise: bool = False
     """Whether the steps run on a copy of each panel in double precision."""
+    breaks: np.ndarray | None = None
+    """For each time, whether a batch of samples should start there."""
 
     @property
     def panels_fit_themselves(self) -> bool:
@@ -62,9 +64,10 @@ class Job:
         target = max(1, plan.batch_length // self.members)
         may_start = self.pipeline.allowed_cuts[:: self.members]
         aligned = may_start & np.logical_and.reduce([edges > 0 for edges in self._edges])
-        runs = layout.runs(aligned, target)
+        breaks = None if self.breaks is None else self.breaks & may_start
+        runs = layout.runs(aligned, target, breaks)
         if max(run.stop - run.start for run in runs) > target:
-            runs = layout.runs(may_start, target)
+            runs = layout.runs(may_start, target, breaks)
         boxes = self._cell_boxes(self.box_cells, cut_chunks=False)
         return [Batch(boxes, run) for run in runs]
 

@@ -2,13 +2,14 @@
 
 import math
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gpupca.backend.cpu import Scratch, widened
 from gpupca.field.cells.averaging import TILE_VALUES, Averaging, Sides, within
-from gpupca.sources.reader import Box, Reader, box_shape
+from gpupca.sources.reader import Box, Reader, box_shape, whole_box
 
 BYTES_FOR_A_TILED_VALUE = 16
 """With the copies that the planner counts of a chunk, enough for a tile's temporaries."""
@@ -33,6 +34,11 @@ class AveragingReader(Reader):
         shares = own.shares.data, own.shares.indices, own.shares.indptr
         how = type(self).__name__, own.over, shares, own.weights, own.standardizing, own.baseline
         return stored, source.parts[self.part].packing, source.index, how
+
+    def beneath(self, box: Box) -> Iterator[tuple[Reader, Box]]:
+        sides, others = self._sides(box), self.averaging.others
+        whole = zip(self.averaging.source.dims, whole_box(self.inner.shape), strict=True)
+        return self.inner.beneath(tuple(sides[dim] if dim in others else own for dim, own in whole))
 
     def _sides(self, box: Box) -> Sides:
         return dict(zip(self.dims, box, strict=True))

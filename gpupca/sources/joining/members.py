@@ -95,6 +95,10 @@ class EnsembleReader(Reader):
         for part, own, _ in self._reads(box):
             part.reader.prefetch(own)
 
+    def beneath(self, box: Box) -> Iterator[tuple[Reader, Box]]:
+        for part, own, _ in self._reads(box):
+            yield from part.reader.beneath(own)
+
     def identity(self) -> object:
         identities = []
         for member in self.members:

@@ -1,7 +1,7 @@
 """Readers that make one array of what is stored in several pieces."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from gpupca.backend import CPU, Array
 from gpupca.backend.cpu import Scratch
 from gpupca.sources.packing import Packing
-from gpupca.sources.reader import Box, Reader, box_shape
+from gpupca.sources.reader import Box, Reader, box_shape, whole_box
 from gpupca.sources.source import Part, Source
 
 Item = TypeVar("Item")
@@ -34,6 +34,10 @@ class Overlaid(Reader):
                 break
             merged[missing] = self._slice(position, box, scratch)[missing]
         return merged
+
+    def beneath(self, box: Box) -> Iterator[tuple[Reader, Box]]:
+        layers = slice(0, self.inner.shape[self.axis])
+        return self.inner.beneath((*box[: self.axis], layers, *box[self.axis :]))
 
     def identity(self) -> object:
         return self.inner.identity()
@@ -65,6 +69,11 @@ class Tabled(Reader):
                 own = (*before, slice(position, position + 1), *after)
                 values[place] = read_unpacked(self.parts[number], own, scratch).squeeze(self.axis)
         return values
+
+    def beneath(self, box: Box) -> Iterator[tuple[Reader, Box]]:
+        for number in set(self.table[box[:2]][..., 0].flat) - {-1}:
+            reader = self.parts[number].reader
+            yield from reader.beneath(whole_box(reader.shape))
 
     def identity(self) -> object:
         identities = [part.reader.identity() for part in self.parts]
