@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpupca.analysis.decompose import complete_modes, filled_modes
-from gpupca.analysis.gappy import GapFit, fit_gaps
+from gpupca.analysis.gap_budget import budget_with_gaps
+from gpupca.analysis.gappy import HIGHEST_RANK, SPARE_MODES, GapFit, fit_gaps
 from gpupca.analysis.request import Request
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
@@ -64,6 +65,9 @@ def eof_of(matrix: Matrix, request: Request) -> EofResult:
     """Of a matrix that was opened to allow gaps."""
     field, seed = matrix.field, request.problem.seed
     matrix.foresee(EOFS.bytes(matrix, request.problem.modes))
+    if request.solver == "auto":
+        rank = min(request.problem.modes + SPARE_MODES, HIGHEST_RANK)
+        matrix.foresee_gaps(lambda: budget_with_gaps(matrix, rank))
     found = complete_modes(matrix, request)
     if isinstance(found, Factors):
         return result_of(matrix, found, seed)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.analysis.gap_budget import budget_with_gaps
 from gpupca.analysis.open_variance import OpenVariance
 from gpupca.backend import Array
 from gpupca.contracts.panel import ByCell, BySample, Panel
@@ -87,6 +88,7 @@ def fit_gaps(
 def planned_rank(matrix: Matrix, rank: int) -> int:
     """Plan for a model of up to `rank` modes, survey the matrix, and return the possible rank."""
     require_real(matrix)
+    matrix.foresee(budget=budget_with_gaps(matrix, min(rank, HIGHEST_RANK)))
     matrix.adopt(als_iterations(max(1, min(rank, HIGHEST_RANK, matrix.rank_limit))))
     matrix.surveyed()
     return max(1, min(rank, HIGHEST_RANK, matrix.rank_limit))
@@ -120,6 +122,8 @@ def possible_rank(matrix: Matrix, solver: als.Als, rank: int) -> int:
 def affordable(matrix: Matrix, solver: als.Als, rank: int) -> bool:
     """Plan for a higher rank that suits the solver and its models, if it fits in memory."""
     price = matrix.keeping_the_cut(als_iterations(rank + max(0, len(solver.known) - 1)))
+    if budget_with_gaps(matrix, rank) > matrix.budget:
+        return False
     return bool(matrix.cheapest(price) and matrix.adopt(price))
 
 

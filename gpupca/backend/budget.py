@@ -61,11 +61,19 @@ def require_room_to_load(size: float, what: str, ample: float) -> None:
 
 
 def refusal(
-    what: str, needed: float, budget: int, resident: int, who: str = "the process"
+    what: str,
+    needed: float,
+    budget: int,
+    resident: int,
+    who: str = "the process",
+    with_gaps: int = 0,
 ) -> BudgetError:
+    """`with_gaps` is what the job would need if its data, still unread, turned out to have any."""
+    size = _advised(needed)
+    if with_gaps > needed and _advised(with_gaps) != size:
+        size = f"{_advised(with_gaps)} ({size} if it has no gaps)"
     return BudgetError(
-        f"{what} needs a memory budget of at least {_advised(needed)} and {who} "
-        f"{_has(budget, resident)}"
+        f"{what} needs a memory budget of at least {size} and {who} {_has(budget, resident)}"
     )
 
 

@@ -1,5 +1,6 @@
 """The memory and the CPUs that this job really has, which is not what the node has."""
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -48,6 +49,12 @@ def slurm_task() -> str:
 def free_bytes(memory: int | None) -> int:
     """What this process may still take of the budget `memory`, or of the default one."""
     return (memory or default_budget()) - resident_bytes()
+
+
+def give_back_freed_memory() -> None:
+    """The GNU C library keeps freed blocks, which count as resident, until it is asked."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def thread_count() -> int:

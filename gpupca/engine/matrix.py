@@ -136,6 +136,10 @@ class Matrix:
         passes = self.passes
         passes.foreseen_budget = max(passes.foreseen_budget, budget, self.budget_for(later_bytes))
 
+    def foresee_gaps(self, budget: Callable[[], int]) -> None:
+        """Have a refusal before the first pass also name what the job would need with gaps."""
+        self.passes.budget_with_gaps = budget
+
     def budget_for(self, later_bytes: int) -> int:
         """On a cluster the budget is each worker's, and none of them holds the result."""
         capacity = self.passes.capacity

@@ -1,6 +1,7 @@
 """The passes over one field: under which plan they run, and what they have found out so far."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpupca import settings
+from gpupca.backend import resources
 from gpupca.backend.threads import blas_threads
 from gpupca.contracts.costs import Pricing, on_side
 from gpupca.contracts.panel import PanelFunction
@@ -60,6 +62,8 @@ class Passes:
         self.device, self.started = self.executor.device, time.perf_counter()
         capacity = replace(self.executor.capacity, has_scratch=bool(self.options.scratch))
         self.capacity, self._share = adjusted(capacity), share
+        self._plan: Plan | None = None
+        stack.callback(self._give_back_memory)
         stack.callback(self.executor.close)
         stack.enter_context(self.device.active())
         self._blas_threads = stack.enter_context(ExitStack())
@@ -77,6 +81,7 @@ class Passes:
             self.given = CellStatistics(preparation.fitted, preparation.cells, scale=scale)
             self.work.precise = self._needs_precision(preparation.fitted, scale)
         self.count = self.resumed = self.foreseen_budget = 0
+        self.budget_with_gaps: Callable[[], int] = lambda: 0
         self._checkpoint = None
         if self.options.checkpoint:
             how = self.pipeline, self.dtype, self.given, field.infill, field.balance
@@ -84,7 +89,6 @@ class Passes:
         self.coarse_squared_norm: float | None = None
         """Of the coarse copy, where that is swept before the survey is complete."""
         self._price = thin_products(columns=1, passes=1)
-        self._plan: Plan | None = None
         self._job: Job | None = None
         self._box_cells = 0
         """Set once for all plans, since a solver's vectors follow the order of a panel's cells."""
@@ -109,7 +113,8 @@ class Passes:
         if plan and self.foreseen_budget <= self.capacity.budget:
             return plan
         needed = max(self.least_budget(price), self.foreseen_budget)
-        raise planner.refusal(self.work, needed, self.capacity)
+        with_gaps = 0 if self.count else self.budget_with_gaps()
+        raise planner.refusal(self.work, needed, self.capacity, with_gaps)
 
     def least_budget(self, price: Pricing, held: int = 0) -> int:
         """With `held` more bytes in use by then. 0 if the present budget will do."""
@@ -298,6 +303,11 @@ class Passes:
         """With the demand and the side that a running solver counts on."""
         plan = self.plan
         self._follow(self.planned(on_side(lambda shape: [plan.demand], plan.cells_are_split)))
+
+    def _give_back_memory(self) -> None:
+        """What follows the passes has counted on having their memory."""
+        if self._plan and 2 * self._plan.peak_bytes > self.capacity.budget:
+            resources.give_back_freed_memory()
 
     def _say(self, text: str) -> None:
         progress.say(self.options.progress, text)

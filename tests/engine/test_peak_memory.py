@@ -127,6 +127,8 @@ def smallest_budget(words, folder):
         assert budget == 1 or refused.peak <= budget, refused.log
         named = refused.number(r"at least (\d+)MB")
         if "ample" not in refused.log:
+            if "if it has no gaps" in refused.log and "gaps.nc" not in words:
+                named = refused.number(r"(\d+)MB if it has no gaps")
             assert named <= ample
             return named
         ample = min(ample, named)

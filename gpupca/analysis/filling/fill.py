@@ -9,12 +9,16 @@ import numpy as np
 from gpupca.analysis import gappy
 from gpupca.analysis.eof import eof, require_variance, result_with_gaps
 from gpupca.analysis.filling.holdout import Points, withhold
+from gpupca.analysis.gap_budget import budget_with_gaps
 from gpupca.analysis.request import Request
+from gpupca.backend import resources
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.engine.operators.panels import PanelOperator
 from gpupca.errors import InputError
 from gpupca.field.opening import open_field
 from gpupca.results.filled import FillResult, Uncertainty
+from gpupca.results.footprint import RENDERED
+from gpupca.results.rendering import one_time_bytes
 from gpupca.settings import whole_number
 from gpupca.solvers import als, normal
 
@@ -61,6 +65,7 @@ def fill(
     # What these steps subtract is fitted with the modes, and stays in the filled field.
     kept = tuple(step for step in field.steps if not step.only_subtracts)
     with open_matrix(replace(field, steps=kept), complete_for=None) as matrix:
+        matrix.foresee(budget=_least_budget(matrix, rank or RANKS[1]))
         gappy.planned_rank(matrix, rank or RANKS[1])
         request.check_rank(field, matrix.rank_limit, "the samples and cells that hold data")
         require_variance(field, matrix.squared_norm())
@@ -89,6 +94,14 @@ def fill(
         # Now, since the caller may go on to change the array.
         _ = filled.filled, filled.flags
     return filled
+
+
+def _least_budget(matrix: Matrix, rank: int) -> int:
+    """For a model of that rank, and for writing the filled field."""
+    field = matrix.field
+    writing = RENDERED.bytes(matrix, rank) + one_time_bytes(field.samples, field.space)
+    # Writing asks for its memory anew, once the libraries are loaded.
+    return budget_with_gaps(matrix, rank, writing + resources.LIBRARY_BYTES)
 
 
 def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:

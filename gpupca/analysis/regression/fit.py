@@ -19,13 +19,18 @@ from gpupca.field.field import Field
 from gpupca.field.opening import open_field
 from gpupca.field.steps import removed_terms
 from gpupca.results.eof import EofResult
+from gpupca.results.footprint import EOFS
 from gpupca.results.indices import open_series
 from gpupca.results.regression import RegressionResult
 from gpupca.results.times import paired_rows, pairing
 from gpupca.settings import whole_number
+from gpupca.solvers.pricing import pricing
+from gpupca.solvers.problem import Problem
 
 MOST_FOLDS = {True: 20, False: 200}
 """When the modes are chosen too, every pair of folds needs a PCA."""
+PREDICTOR_SHARE, TARGET_SHARE = 0.4, 0.3
+"""Of the free memory. The rest is for the folds' own PCs, which may have to be fitted anew."""
 
 
 def pc_regression(
@@ -75,12 +80,14 @@ def pc_regression(
     gap = lead + -(-len(left) // members // 50) if gap is None else whole_number("gap", gap, 0)
 
     with (
-        open_matrix(field, complete_for=None) as matrix,
-        open_matrix(wanted, complete_for=None) as observed,
+        open_matrix(field, share=PREDICTOR_SHARE, complete_for=None) as matrix,
+        open_matrix(wanted, share=TARGET_SHARE, complete_for=None) as observed,
     ):
         baseline = removed_terms(wanted.steps, wanted.samples)
         terms = min(most, *field.shape) + 2
         held_bytes = 24 * len(left) * folds * terms
+        pca_budget = matrix.least_budget(pricing(Problem(terms), "auto"))
+        observed.foresee(EOFS.bytes(matrix, terms) + EOFS.bytes(observed, terms), pca_budget)
         observed.adopt(whole_series("regression", 60 * terms, held_bytes, copies=5))
         _check_target(observed)
         pcs = fold_pcs.from_gram(matrix) or fold_pcs.from_refits(matrix)

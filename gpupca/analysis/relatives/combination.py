@@ -9,17 +9,19 @@ import xarray as xr
 
 from gpupca import settings
 from gpupca.backend import CPU, select_device
+from gpupca.backend.budget import reserving
 from gpupca.backend.cpu import widened
 from gpupca.errors import InputError
 from gpupca.field.labels import Labelled, Samples, Space, label_modes
 from gpupca.results.archive import Reader, Writer
 from gpupca.results.base import Result, Run
 from gpupca.results.eof import EofResult
+from gpupca.results.footprint import WAVES
 from gpupca.results.given import given_scores
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.projecting import OwnSeries, Projecting
 from gpupca.results.projection import How
-from gpupca.results.rendering import Rendering
+from gpupca.results.rendering import Rendering, one_time_bytes
 from gpupca.results.reports import summary_of, write_numbers
 from gpupca.solvers.conventions import positive_turns
 from gpupca.solvers.rotation import rotation_matrix
@@ -147,17 +149,20 @@ class Combination(Projecting):
 
     def rendering(self, modes: Modes, pcs: Any, anomalies: bool) -> Rendering:
         """The real part of some modes' sum, in the data's units."""
-        samples: Samples | None = None
-        if pcs is None:
-            chosen = mode_positions(modes, len(self))
-            series = self.series[:, chosen]
-        else:
-            samples, series, chosen = given_scores(pcs, modes, len(self), self.basis.samples)
-        patterns = self.patterns[chosen]
-        if patterns.dtype.kind == "c":
-            series = np.hstack([series.real, -series.imag])
-            patterns = np.vstack([patterns.real, patterns.imag])
-        return self.basis.rendered(series, patterns, samples, anomalies)
+        basis = self.basis
+        size = WAVES.beside(basis, len(self)) + one_time_bytes(basis.samples, basis.space)
+        with reserving(size, "the reconstruction"):
+            samples: Samples | None = None
+            if pcs is None:
+                chosen = mode_positions(modes, len(self))
+                series = self.series[:, chosen]
+            else:
+                samples, series, chosen = given_scores(pcs, modes, len(self), basis.samples)
+            patterns = self.patterns[chosen]
+            if patterns.dtype.kind == "c":
+                series = np.hstack([series.real, -series.imag])
+                patterns = np.vstack([patterns.real, patterns.imag])
+            return basis.rendered(series, patterns, samples, anomalies)
 
     def write(self, writer: Writer, patterns: tuple[str, str], series: tuple[str, str]) -> None:
         """`patterns` and `series` are each a name and a long name."""

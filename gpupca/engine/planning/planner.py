@@ -50,7 +50,7 @@ def least_budget(work: Workload, price: Pricing, capacity: Capacity, share: floa
     return high
 
 
-def refusal(work: Workload, needed: int, capacity: Capacity) -> BudgetError:
+def refusal(work: Workload, needed: int, capacity: Capacity, with_gaps: int) -> BudgetError:
     """The error for a job that needs a larger budget than it has."""
     from dask.utils import format_bytes
 
@@ -60,7 +60,10 @@ def refusal(work: Workload, needed: int, capacity: Capacity) -> BudgetError:
             "free on the GPU; free some, ask for fewer modes, or use the device 'cpu'"
         )
     who = "each worker" if capacity.workers > 1 else "the process"
-    return budget.refusal(f"{work.label}: the job", needed, capacity.budget, capacity.resident, who)
+    if with_gaps >= UNLIMITED:
+        with_gaps = 0
+    what = f"{work.label}: the job"
+    return budget.refusal(what, needed, capacity.budget, capacity.resident, who, with_gaps)
 
 
 def _plans_for_side(
