@@ -13,6 +13,8 @@ from gpupca.sources.reader import Box, FileStamp, Reader, box_shape, contiguous_
 
 SKIPPABLE_BYTES = 32 << 10
 """Reading through a hole this small is cheaper than one more system call."""
+SPAN_BYTES = 1 << 20
+"""So much may be read at once, however little of it is wanted."""
 
 
 class StridedReader(Reader):
@@ -65,7 +67,14 @@ def read_strided(
     while outer:
         inner = span_of(out.shape[outer:], strides[outer:], out.itemsize)
         length, stride = out.shape[outer - 1], strides[outer - 1]
-        wasteful = length * stride > max(2 * out.nbytes, 1 << 20)
+        wasteful = length * stride > max(2 * out.nbytes, SPAN_BYTES)
+        if wasteful and stride <= SKIPPABLE_BYTES:
+            # A few cells of a long record: a read for each time would be far slower.
+            step = SPAN_BYTES // stride
+            for row in range(0, length, step):
+                part = out[(*[slice(None)] * (outer - 1), slice(row, row + step))]
+                read_strided(descriptor, offset + row * stride, strides, stored, part, scratch)
+            return
         if length > 1 and (stride - inner > SKIPPABLE_BYTES or wasteful):
             break
         outer -= 1
