@@ -25,7 +25,7 @@ def estimated_errors(
 
     `beyond` is the largest eigenvalue that the residuals can belong to.
     """
-    size = np.maximum(values, max(NEGLIGIBLE * values[0], TINY))
+    size = sizes(values)
     gap = np.maximum(values - beyond, residuals) + TINY
     rise = residuals / gap * residuals
     angle = residuals / np.maximum(gap, SEPARATION * size)
@@ -34,6 +34,11 @@ def estimated_errors(
     if count < len(values):
         errors[-1] += _share_in_neighbours(values / size[count - 1], rise / size[count - 1], count)
     return errors
+
+
+def sizes(values: np.ndarray) -> np.ndarray:
+    """What each eigenvalue's error is measured against."""
+    return np.maximum(values, max(NEGLIGIBLE * values[0], TINY))
 
 
 def _share_in_neighbours(values: np.ndarray, rises: np.ndarray, count: int) -> float:

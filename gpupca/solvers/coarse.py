@@ -6,6 +6,9 @@ that spans Aᴴ Q, and W Σ = A S. What counts is the residual of those, (I - S 
 lies within S, that equals (I - S Sᴴ) Aᴴ D for the small D = W - Q Qᴴ W, and the copy gives it
 without another read. It adds Eᴴ D, which is independent of the true residual and so lengthens it.
 The size that this has by chance is added once more, so that the estimate stays an upper bound.
+
+No residual shows the round-off of A S. That is harmless only while the columns of Q keep the strong
+modes apart from the weak ones, so the check adds whatever their mixing has magnified it by.
 """
 
 import math
@@ -19,6 +22,7 @@ from gpupca.solvers import accuracy
 from gpupca.solvers.linalg import (
     combinations,
     inner_products,
+    orthonormalize,
     project_out,
     reciprocal,
     singular_pairs,
@@ -28,12 +32,15 @@ from gpupca.solvers.linalg import (
 from gpupca.solvers.problem import Factors, Problem
 from gpupca.solvers.scaling import Scaled
 
+HARMLESS_MIXING = 1.5
+"""Round-off that is magnified no more than this is like that of any other last pass."""
+
 
 class Refined(NamedTuple):
     factors: Factors | None
     """None if they are not accurate enough."""
     vectors: Array
-    """Better ones, by two more products with A Aᴴ; not orthonormal."""
+    """Better ones, by two more products with A Aᴴ."""
     error: float
     noise: float
     """The size of E times a unit vector."""
@@ -47,13 +54,16 @@ def finish_after_copy(
     image, split = matrix.normal(vectors, keep=True)
     matrix.measure_again()
     image = image.astype(vectors.dtype, copy=False)
-    singular, rotation = singular_pairs(inner_products(device, split))
+    overlaps = inner_products(device, split)
+    singular, rotation = singular_pairs(overlaps)
     to_split = rotation * reciprocal(singular, dtype)
     whole = image @ device.put(to_split, vectors.dtype)
     singular, turn = singular_pairs(inner_products(device, whole))
     inverse = reciprocal(singular, dtype)
     transform(device, whole, turn * inverse)
-    transform(device, split, to_split @ turn)
+    to_split = to_split @ turn
+    transform(device, split, to_split)
+    mixing = np.sqrt(overlaps.diagonal().real @ abs(to_split) ** 2)
 
     # In place, Q becomes D, and A Aᴴ Q becomes the part of A Aᴴ W that is known exactly.
     overlap = device.get(adjoint(vectors) @ whole)
@@ -69,14 +79,15 @@ def finish_after_copy(
     count = problem.count(singular**2, matrix.squared_norm, matrix.operator.rank_limit)
     if count > len(singular):
         # The copy's noise made a variance fraction seem to need fewer modes.
-        return Refined(None, image, math.inf, noise)
+        return Refined(None, _graded(matrix, image), math.inf, noise)
     # Σ |D| is about |E s| for a unit s. On the split side that is longer by the root of its length.
     noise = noise or float(np.median((defects * singular)[:count]))
     doubt = noise * (len(split) / len(whole)) ** 0.5 * defects
     lengths = np.sqrt(device.get(device.column_squares(residual))) + doubt
     errors = accuracy.estimated_errors(singular**2, singular * lengths, beyond, count)
+    errors += _added_round_off(singular, mixing, dtype)[:count]
     if (error := float(errors.max())) > problem.target:
-        return Refined(None, image, error, noise)
+        return Refined(None, _graded(matrix, image), error, noise)
     if not matrix.cells_are_split:
         # The PCs are Aᴴ W, of which S Σ lacks the residual.
         residual *= device.put(inverse, residual.real.dtype)
@@ -89,3 +100,16 @@ def finish_after_copy(
     return Refined(
         Factors(by_sample.T, singular, by_cell.T, solver="randomized"), None, error, noise
     )
+
+
+def _added_round_off(singular: np.ndarray, mixing: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """In each eigenvalue, relative to it. `mixing` is 1 where no columns of Aᴴ Q cancel in S."""
+    rounding = float(np.finfo(dtype).eps) * singular[0] * (mixing - HARMLESS_MIXING).clip(0)
+    return rounding * singular / accuracy.sizes(singular**2)
+
+
+def _graded(matrix: Scaled, block: Array) -> Array:
+    """Its left singular vectors, in place. Any other basis would mix strong modes with weak."""
+    _, rotation = singular_pairs(inner_products(matrix.device, block))
+    transform(matrix.device, block, rotation)
+    return orthonormalize(matrix.device, block, (), matrix.draw)

@@ -20,7 +20,6 @@ from gpupca.solvers import forecast
 from gpupca.solvers.coarse import finish_after_copy
 from gpupca.solvers.finish import finish
 from gpupca.solvers.lanczos import Lanczos
-from gpupca.solvers.linalg import orthonormalize
 from gpupca.solvers.problem import Factors, Gaps, Problem, padded
 from gpupca.solvers.scaling import Scaled
 from gpupca.solvers.sketch import sketched
@@ -175,18 +174,16 @@ class Iteration:
 
     def _check_after_copy(self, count: int) -> Factors | None:
         """Read the data. If the copy proves too coarse, the iteration goes on without it."""
-        matrix, noise = self.matrix, 0.0
         beyond = forecast.beyond(self.lanczos, count)
         vectors = self.lanczos.vectors(self.lanczos.width)
         del self.lanczos
-        previous, gaining = math.inf, True
+        previous, noise, gaining = math.inf, 0.0, True
         while gaining:
-            refined = finish_after_copy(matrix, self.problem, vectors, beyond, noise)
+            refined = finish_after_copy(self.matrix, self.problem, vectors, beyond, noise)
             if refined.factors:
                 return refined.factors
             gaining = refined.error < min(previous / LEAST_GAIN, HOPELESS)
-            previous, noise = refined.error, refined.noise
-            vectors = orthonormalize(matrix.device, refined.vectors, (), matrix.draw)
+            vectors, previous, noise = refined.vectors, refined.error, refined.noise
         self._begin(vectors)
         return None
 

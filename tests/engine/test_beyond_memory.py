@@ -117,6 +117,21 @@ def test_a_copy_never_costs_accuracy(
         assert_contract(gpupca.eof(path, 8, solver="randomized"), values)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("cells_are_split", [True, False])
+def test_a_further_read_keeps_weak_modes_clear_of_a_strong_one_s_round_off(
+    cells_are_split, seed, small_panels, tmp_path
+):
+    values = matrix_with(np.r_[1, 0.02 / np.arange(1, 50)], 150, 900, "f4", seed)
+    values = values if cells_are_split else values.T
+    path = write_hdf5(tmp_path / "x.h5", values, chunks=(10, 10))
+    limits = {"cache_limit": values.nbytes * 3 // 10, "panel_bytes": 1 << 17, "box_bytes": 1 << 17}
+    with planning_with(prefers_cells_split=cells_are_split, batch_bytes=1 << 18, **limits):
+        result = gpupca.eof(path, 8, solver="randomized")
+    assert_contract(result, values)
+    assert 2.9 < result.run.reads < result.run.passes
+
+
 def test_a_variance_fraction_and_standardizing(stored, room):
     field, path = stored("smooth")
     with room(0.3):
