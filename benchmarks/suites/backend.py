@@ -4,6 +4,7 @@ Both sides run with their defaults, since the promise is about changing one impo
 largest relative error of the ten leading squared singular values, against float64.
 """
 
+import tracemalloc
 import warnings
 from collections.abc import Callable
 from importlib import import_module
@@ -17,56 +18,73 @@ from benchmarks.harness import Bench
 
 MODES = 10
 Work = Callable[[], dict[str, Any]]
+CELL_MODES = 50
+"""scanpy's default."""
+ROUGH = 0.3
+"""The `tol` at which noise comes out about as wrong as by scikit-learn's default."""
 
 # Rows, columns, type, and the power by which the singular values fall; 0 is pure noise.
-SMALL = [
-    (100, 50, "f8", 0.6),
-    (1000, 50, "f8", 0.6),
-    (300, 300, "f8", 0.6),
-    (100, 5000, "f8", 0.6),
-    (10_000, 100, "f8", 0.6),
-    (1000, 1000, "f4", 0.6),
-]
-MEDIUM = [(200_000, 50, "f4", 0.6), (50_000, 500, "f4", 0.6), (500, 50_000, "f4", 0.6)]
-LARGE = [(2_500_000, 200, "f4", 0.6), (1000, 500_000, "f4", 0.6), (1000, 250_000, "f8", 0.6)]
-NOISE = [(1000, 1000, "f4", 0.0)]
-SPARSE = [(2000, 5000, 50), (100_000, 30_000, 100), (20_000, 500_000, 300)]
+SMALL, SQUARE = (100, 5000, "f8", 0.6), (1000, 1000, "f4", 0.6)
+NARROW, TALL, WIDE = (200_000, 50, "f4", 0.6), (50_000, 500, "f4", 0.6), (500, 50_000, "f4", 0.6)
+LARGE, NOISE = (1000, 100_000, "f4", 0.6), (1000, 1000, "f4", 0.0)
+CORPUS = (100_000, 30_000, 100)
 """Documents, words, and words in a document."""
+CELLS = [(30_000, 2000, 250), (8000, 12_000, 900)]
+"""Cells, genes, and counts in a cell."""
 
 
 def run(bench: Bench) -> None:
-    every = SMALL + MEDIUM + LARGE
     jobs = [
-        ("PCA", "scikit-learn", pca, every + NOISE),
-        ("PCA.fit_transform", "scikit-learn", pca_scores, every),
-        ("PCA.all", "scikit-learn", pca_all, SMALL + MEDIUM),
-        ("PCA.partial_fit", "scikit-learn", pca_batches, [SMALL[1], SMALL[4], *MEDIUM[1:]]),
-        ("TruncatedSVD", "scikit-learn", truncated, every),
-        ("Eof", "eofs", eofs, every[:-1]),
-        ("EOF", "xeofs", xeofs, every[:-1]),
+        ("PCA", "scikit-learn", pca, [SMALL, SQUARE, NARROW, TALL, WIDE, LARGE]),
+        ("PCA.fit_transform", "scikit-learn", pca_scores, [TALL]),
+        ("PCA.all", "scikit-learn", pca_all, [SQUARE, NARROW, TALL]),
+        ("IncrementalPCA", "scikit-learn", batches, [NARROW, WIDE]),
+        ("TruncatedSVD", "scikit-learn", truncated, [SQUARE, TALL, WIDE]),
+        ("Eof", "eofs", eofs, [SQUARE, WIDE]),
+        ("EOF", "xeofs", xeofs, [SQUARE]),
     ]
     for job, peer, contender, arrays in jobs:
-        for rows, columns, dtype, decay in arrays:
-            case = f"{job}-{rows}x{columns}-{dtype}" + "-noise" * (not decay)
-            if bench.wants(case):
-                path = dense_file(bench.folder, rows, columns, dtype, decay)
-                _compare(bench, case, peer, contender, path, quick=rows * columns <= 10**7)
-    for rows, columns, words in SPARSE:
-        if bench.wants(case := f"TruncatedSVD-{rows}x{columns}-sparse"):
-            path = sparse_file(bench.folder, rows, columns, words)
-            _compare(bench, case, "scikit-learn", truncated, path, quick=False)
-            _add(bench, case, "scikit-learn-arpack", arpack, path, 0)
+        for array in arrays:
+            if bench.wants(case := _name(job, *array)):
+                path = dense_file(bench.folder, *array)
+                _add(bench, case, "gpupca", contender, path)
+                _add(bench, case, peer, contender, path)
+    if bench.wants(case := _name("PCA.all", *TALL)):
+        _add(bench, case, "scikit-learn-float64", all_in_double, dense_file(bench.folder, *TALL))
+    _noise(bench)
+    _sparse(bench)
 
 
-def _compare(bench: Bench, case: str, peer: str, contender: Any, path: Path, quick: bool) -> None:
-    for name in ("gpupca", peer):
-        _add(bench, case, name, contender, path, 3 * bench.repeats * quick)
+def _noise(bench: Bench) -> None:
+    """At our accuracy, and at that of scikit-learn's default."""
+    for suffix, ours, theirs in (("", pca, pca_arpack), ("-rough", rough, pca)):
+        if bench.wants(case := _name("PCA", *NOISE) + suffix):
+            path = dense_file(bench.folder, *NOISE)
+            _add(bench, case, "gpupca", ours, path)
+            _add(bench, case, "scikit-learn" + "-arpack" * (theirs is pca_arpack), theirs, path)
 
 
-def _add(bench: Bench, case: str, name: str, contender: Any, path: Path, runs: int) -> None:
+def _sparse(bench: Bench) -> None:
+    if bench.wants(case := "TruncatedSVD-{}x{}-sparse".format(*CORPUS)):
+        path = sparse_file(bench.folder, *CORPUS)
+        _add(bench, case, "gpupca", truncated, path)
+        _add(bench, case, "scikit-learn", truncated, path)
+        _add(bench, case, "scikit-learn-arpack", arpack, path)
+    for cells in CELLS:
+        if bench.wants(case := "PCA-{}x{}-sparse".format(*cells)):
+            path = cell_file(bench.folder, *cells)
+            _add(bench, case, "gpupca", single_cell, path, runs=1)
+            _add(bench, case, "scanpy", single_cell, path, runs=1)
+
+
+def _name(job: str, rows: int, columns: int, dtype: str, decay: float) -> str:
+    return f"{job}-{rows}x{columns}-{dtype}" + "-noise" * (not decay)
+
+
+def _add(bench: Bench, case: str, name: str, contender: Any, path: Path, runs: int = 0) -> None:
     row = bench.measure(case, name, contender, name == "gpupca", path, runs=runs)
     if row and "_squares" in row:
-        truth = np.load(_truth_file(path))[int(contender not in (truncated, arpack))]
+        truth = np.load(_truth_file(path))[-1 if contender not in (truncated, arpack) else 0]
         row["error"] = float(abs(np.array(row["_squares"]) / truth - 1).max())
 
 
@@ -113,6 +131,28 @@ def sparse_file(folder: Path, rows: int, columns: int, words: int) -> Path:
     return path
 
 
+def cell_file(folder: Path, cells: int, genes: int, counts: int) -> Path:
+    """Logarithms of Poisson counts, whose rates follow 30 programmes of a tenth of the genes."""
+    path = folder / f"backend-{cells}x{genes}-cells.npz"
+    if _truth_file(path).exists():
+        return path
+    from sklearn.decomposition import PCA
+
+    generator = np.random.default_rng(0)
+    levels = np.exp(1.3 * generator.normal(size=genes))
+    programmes = generator.normal(size=(30, genes)) * (generator.random((30, genes)) < 0.1)
+    programmes *= 0.7 * np.arange(1, 31)[:, None] ** -0.5
+    blocks = []
+    for _ in range(cells // 1000):
+        rates = levels * np.exp(generator.normal(size=(1000, 30)) @ programmes)
+        rates *= counts / rates.sum(axis=1, keepdims=True)
+        blocks.append(scipy.sparse.csr_matrix(np.log1p(generator.poisson(rates)).astype("f4")))
+    matrix = scipy.sparse.vstack(blocks)
+    scipy.sparse.save_npz(path, matrix, compressed=False)
+    np.save(_truth_file(path), [PCA(MODES).fit(matrix.astype(float)).singular_values_ ** 2])
+    return path
+
+
 def _truth_file(path: Path) -> Path:
     return path.with_suffix(".truth.npy")
 
@@ -134,6 +174,54 @@ def pca(ours: bool, path: str) -> Work:
     return _estimator(ours, "PCA", path, lambda model, X: model.fit(X), MODES)
 
 
+def pca_arpack(ours: bool, path: str) -> Work:
+    return _estimator(ours, "PCA", path, lambda model, X: model.fit(X), MODES, svd_solver="arpack")
+
+
+def rough(ours: bool, path: str) -> Work:
+    svd, values = import_module("gpupca").svd, np.load(path)
+
+    def work() -> dict[str, Any]:
+        singular = svd(values, MODES, center=True, tol=ROUGH)[1]
+        return {"_squares": (singular.astype(float) ** 2).tolist()}
+
+    return work
+
+
+def all_in_double(ours: bool, path: str) -> Work:
+    """What scikit-learn needs to get the weak components of float32 data right."""
+    return _estimator(ours, "PCA", path, lambda model, X: model.fit(X.astype(float)))
+
+
+def single_cell(ours: bool, path: str) -> Work:
+    """`extra_MB` is the most that the call allocates, without the libraries and the matrix."""
+    matrix = scipy.sparse.load_npz(path)
+    if ours:
+        model = import_module("gpupca").PCA(CELL_MODES)
+
+        def variances() -> np.ndarray:
+            model.fit_transform(matrix)
+            return model.explained_variance_
+    else:
+        scanpy = import_module("scanpy")
+        data = scanpy.AnnData(matrix)
+
+        def variances() -> np.ndarray:
+            scanpy.pp.pca(data, CELL_MODES)
+            return data.uns["pca"]["variance"]
+
+    tracemalloc.start()
+    variances()
+    extra = round(tracemalloc.get_traced_memory()[1] / 1e6)
+    tracemalloc.stop()
+
+    def work() -> dict[str, Any]:
+        squares = variances()[:MODES].astype(float) * (matrix.shape[0] - 1)
+        return {"_squares": squares.tolist(), "extra_MB": extra}
+
+    return work
+
+
 def pca_scores(ours: bool, path: str) -> Work:
     return _estimator(ours, "PCA", path, lambda model, X: model.fit_transform(X), MODES)
 
@@ -142,12 +230,12 @@ def pca_all(ours: bool, path: str) -> Work:
     return _estimator(ours, "PCA", path, lambda model, X: model.fit(X))
 
 
-def pca_batches(ours: bool, path: str) -> Work:
+def batches(ours: bool, path: str) -> Work:
     def fit(model: Any, values: np.ndarray) -> None:
         for batch in np.array_split(values, 10):
             model.partial_fit(batch)
 
-    return _estimator(ours, "PCA" if ours else "IncrementalPCA", path, fit, MODES)
+    return _estimator(ours, "IncrementalPCA", path, fit, MODES)
 
 
 def truncated(ours: bool, path: str, **settings: Any) -> Work:

@@ -31,6 +31,7 @@ from gpupca.solvers.lanczos import Lanczos
 from gpupca.solvers.linalg import NOISE, orthonormalize, project_out
 from gpupca.solvers.pricing import PRODUCT_FLOPS, exact_demands, pricing
 from gpupca.solvers.problem import DEFAULT_TOLERANCE, Factors, Problem, padded, rounded_up
+from gpupca.solvers.randomized import TELLING_STEPS
 from gpupca.solvers.scaling import Scaled
 
 ALL_DIGITS = 1e-13
@@ -63,10 +64,16 @@ def solve(operator: Operator, problem: Problem, solver: str = "auto") -> Factors
         if demand.solver != "exact":
             return _in_stages(Scaled(operator, problem.seed), problem, demand)
         solver = "exact"
-    usual = problem
+    return refined(
+        operator, problem, auto.solve_complete(operator, before_refining(problem), solver)
+    )
+
+
+def before_refining(problem: Problem) -> Problem:
+    """What to ask of the other solvers, whose checks do not reach all digits."""
     if problem.tolerance <= ALL_DIGITS:
-        usual = replace(problem, tolerance=DEFAULT_TOLERANCE)
-    return refined(operator, problem, auto.solve_complete(operator, usual, solver))
+        return replace(problem, tolerance=DEFAULT_TOLERANCE)
+    return problem
 
 
 def refined(operator: Operator, problem: Problem, found: Factors) -> Factors:
@@ -75,7 +82,10 @@ def refined(operator: Operator, problem: Problem, found: Factors) -> Factors:
     steep = len(found.singular) < count or found.singular[-1] < STAGE**0.5 * found.singular[0]
     # In single precision, what lies below the first stage is hardly more than round-off.
     deeper = steep and np.finfo(found.by_cell.dtype).bits == 64
-    if not found.singular[0] or not (deeper or problem.tolerance <= ALL_DIGITS):
+    # A Gram matrix in double precision has all the digits of single-precision data.
+    exact = found.solver == "exact" and found.by_cell.dtype != operator.dtype
+    sharper = problem.tolerance <= ALL_DIGITS and not exact
+    if not found.singular[0] or not (deeper or sharper):
         return found
     problem = replace(problem, modes=count, fraction=None)
     demand = operator.adopt(on_side(pricing(problem, "randomized"), operator.cells_are_split))
@@ -207,6 +217,8 @@ class _Stage:
             target = max(target, DEFAULT_TOLERANCE / 2)
         elif self.problem.tolerance <= ALL_DIGITS:
             return False
+        elif lanczos.steps <= TELLING_STEPS:
+            target = min(target, DEFAULT_TOLERANCE / 2)
         last = min(padded(count), len(excess) - 1)
         values, excess = lanczos.values[: last + 1], excess[: last + 1]
         beyond = values[last] + excess[last]

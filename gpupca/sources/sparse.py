@@ -122,7 +122,7 @@ def sparse_rows(matrix: Any) -> SparseRows | None:
         return _InMemory(_on_host(_checked(matrix)))
     # A matrix that AnnData has left on disk has its group as an attribute.
     backed = type(matrix).__module__.startswith("anndata.")
-    group = getattr(matrix, "group", None) if backed else matrix
+    group: Any = getattr(matrix, "group", None) if backed else matrix
     if type(group).__name__ != "Group":
         return None
     if (form := group.attrs.get("encoding-type")) not in ("csr_matrix", "csc_matrix"):

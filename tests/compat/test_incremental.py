@@ -87,6 +87,14 @@ def test_a_model_from_public_attributes_goes_on_and_says_what_it_lacks():
         assert rebuilt.partial_fit(values).n_samples_seen_ == 400
 
 
+def test_a_saved_fit_holds_no_samples_and_goes_on_alike():
+    first, second = np.split(flat(160, 900), 2)
+    saved = pickle.dumps(gpupca.PCA(3).fit(first))
+    assert first[7].tobytes() not in saved and len(saved) < first.nbytes / 2
+    models = pickle.loads(saved), gpupca.PCA(3).fit(first)
+    np.testing.assert_allclose(*(model.partial_fit(second).components_ for model in models))
+
+
 def test_a_changed_mean_counts():
     values = flat(50, 6)
     model = gpupca.PCA(2).fit(values)

@@ -202,6 +202,16 @@ def test_a_memory_map_of_bytes_is_not_converted_whole(shape, tmp_path):
     np.testing.assert_allclose(model.singular_values_, expected, 5e-6)
 
 
+@pytest.mark.parametrize("kind", ["map", "zarr"])
+def test_eofs_leaves_an_array_on_disk(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpupca.analysis.plain.inputs.BATCH_VALUES", 1000)
+    values = counts(40, 300, "i2")
+    stored = np.load(npy(values, tmp_path), "r") if kind == "map" else KINDS[kind](values, None)
+    solver = gpupca.compat.eofs.Eof(stored)
+    assert isinstance(solver._solution.matrix, da.Array)
+    np.testing.assert_allclose(solver.eigenvalues(3), singular_values(values)[:3] ** 2 / 39)
+
+
 @pytest.mark.parametrize("center", [False, True])
 @pytest.mark.parametrize("dtype", ["f4", "c16"])
 @pytest.mark.parametrize("shape", [(300, 400), (400, 9)])

@@ -116,3 +116,12 @@ def test_other_versions_are_refused(version, monkeypatch):
     monkeypatch.delitem(sys.modules, "gpupca.compat.xeofs", raising=False)
     with pytest.raises(MissingPackageError, match=r"pip install 'xeofs>=3\.0\.4,<3\.1'"):
         importlib.import_module("gpupca.compat.xeofs")
+
+
+def test_normalised_scores_of_modes_without_variance():
+    values = np.random.default_rng(1).normal(size=(12, 2)) @ np.arange(18.0).reshape(2, 9)
+    field = xr.DataArray(values, {"time": range(12), "x": range(9)})
+    model = gpupca.compat.xeofs.EOF(n_modes=5).fit(field, "time")
+    scores = model.scores(normalized=True)
+    np.testing.assert_allclose((scores**2).sum("time"), 1)
+    np.testing.assert_allclose(model.inverse_transform(scores, normalized=True), field, atol=1e-10)

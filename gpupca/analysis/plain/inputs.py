@@ -1,5 +1,6 @@
 """The kinds of matrix that `svd` and the backends take."""
 
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -54,9 +55,27 @@ def is_on_host(matrix: Any) -> bool:
     )
 
 
+def is_on_disk(array: Any) -> bool:
+    """Whether this is an h5py or Zarr array, or a memory map that is larger than a batch."""
+    if type(array) not in (np.ndarray, np.memmap):
+        return _is_a(array, "h5py", "Dataset") or _is_a(array, "zarr", "Array")
+    owner = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return array.size > BATCH_VALUES and isinstance(owner, mmap.mmap)
+
+
 def is_linear_operator(matrix: Any) -> bool:
-    linalg = in_use("scipy.sparse.linalg")
-    return bool(linalg and isinstance(matrix, linalg.LinearOperator))
+    return _is_a(matrix, "scipy.sparse.linalg", "LinearOperator")
+
+
+def is_field(matrix: Any) -> bool:
+    return _is_a(matrix, "gpupca.field.field", "Field")
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    """Without loading the module."""
+    return isinstance(value, getattr(in_use(module), name, ()))
 
 
 def home_of(array: Any) -> Device:
@@ -73,7 +92,7 @@ def dense_batches(matrix: Any, samples: int = 1) -> Iterator[np.ndarray]:
         run = slice(start, min(start + step, length))
         if rows is not None:
             yield _dense_samples(rows, run)
-        elif hasattr(matrix, "sources"):
+        elif is_field(matrix):
             from gpupca.engine.rows import read_times
 
             yield read_times(matrix.sources, np.arange(run.start, run.stop), matrix.dtype)

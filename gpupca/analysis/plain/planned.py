@@ -24,7 +24,7 @@ from gpupca.results.gap_model import GapModel
 from gpupca.results.projection import fitted_scores
 from gpupca.solvers.conventions import conventional
 from gpupca.solvers.problem import Gaps
-from gpupca.solvers.restarted import refined
+from gpupca.solvers.restarted import before_refining, refined
 
 
 def matrix_field(matrix: Any) -> Field:
@@ -39,7 +39,7 @@ def planned_modes(data: Any, request: Request, center: bool) -> Modes:
     field, problem, home = matrix_field(data), request.problem, home_of(data)
     request.check_shape(field, center=False)
     with open_matrix(field, center=center, dtype=request.dtype, complete_for=None) as matrix:
-        lenient, gaps = replace(request, insists=False), None
+        lenient, gaps = replace(request, problem=before_refining(problem), insists=False), None
         if isinstance(found := complete_modes(matrix, lenient), Gaps):
             found, gaps = modes_with_gaps(matrix, lenient)
         else:

@@ -2,16 +2,21 @@
 
 import warnings
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import xarray as xr
 
 from gpupca.analysis.plain.blocks import centred
+from gpupca.analysis.plain.inputs import is_on_disk
 from gpupca.backend import CPU, Array, gpu_holding
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.errors import InputError
 from gpupca.sources.packing import float_type
 from gpupca.sources.roles import named_role
+
+LAZY_CHUNK_BYTES = 4 << 20
+"""Of stored numbers, which grow up to eight times as floats."""
 
 
 class NotAnArrayError(InputError, TypeError):
@@ -114,6 +119,8 @@ class Variable:
 def _values_of(dataset: Any, what: str = "the data") -> Array:
     """Floats, in memory or in Dask, with NaN for missing values."""
     values = dataset.data if isinstance(dataset, xr.DataArray) else dataset
+    if is_on_disk(values):
+        values = _lazily(values)
     if not hasattr(values, "dask"):
         values = np.asanyarray(values) if gpu_holding(values) is None else CPU.get(values)
     if values.dtype.kind not in "biufc":
@@ -124,6 +131,20 @@ def _values_of(dataset: Any, what: str = "the data") -> Array:
     if hasattr(values, "dask"):
         return values.map_blocks(np.ma.filled, np.nan, meta=np.empty(0, values.dtype))
     return np.asarray(np.ma.filled(values, np.nan))
+
+
+def _lazily(stored: Any) -> Array:
+    """As a Dask array. `from_array` would copy a memory map whole."""
+    import dask.array as da
+
+    def read(block_info: Any) -> np.ndarray:
+        return np.array(stored[tuple(slice(*side) for side in block_info[None]["array-location"])])
+
+    chunks = da.core.normalize_chunks(
+        "auto", stored.shape, LAZY_CHUNK_BYTES, stored.dtype, getattr(stored, "chunks", None)
+    )
+    meta = np.empty(0, stored.dtype)
+    return da.map_blocks(read, name=f"stored-{uuid4().hex}", chunks=chunks, meta=meta)
 
 
 def _complete_cells(values: Array, center: bool) -> np.ndarray:

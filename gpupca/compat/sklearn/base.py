@@ -1,6 +1,5 @@
 """What the estimators share: checks of their input, and the way to scores and back."""
 
-import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,15 +11,14 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from gpupca.analysis.plain.inputs import home_of, opened
+from gpupca.analysis.plain.inputs import home_of, is_field, is_on_disk, opened
 from gpupca.analysis.plain.modes import Modes
-from gpupca.analysis.plain.routes import ONE_PANEL_VALUES
 from gpupca.analysis.plain.scores import scores_of
 from gpupca.analysis.request import Request
 from gpupca.backend import CPU, Array, gpu_holding
 from gpupca.backend.dlpack import borrowed
 from gpupca.compat.requests import seed_of, to_all_digits
-from gpupca.errors import InputError, in_use
+from gpupca.errors import InputError
 from gpupca.solvers.problem import DEFAULT_TOLERANCE
 from gpupca.sources.sparse import SparseRows, sparse_rows
 
@@ -176,17 +174,6 @@ def _on_demand(X: Any) -> Any:
 
 
 def _stays_in_place(X: Any) -> bool:
-    if isinstance(X, np.ndarray):
-        return X.size > ONE_PANEL_VALUES and _is_mapped(X)
-    readers = {"h5py": "Dataset", "zarr": "Array", "gpupca.field.field": "Field"}
-    in_file = isinstance(X, SparseRows) or any(
-        isinstance(X, getattr(in_use(module), name, ())) for module, name in readers.items()
-    )
+    in_file = is_on_disk(X) or is_field(X) or isinstance(X, SparseRows)
     lazy = hasattr(X, "chunks") and hasattr(X, "__dask_graph__") and X.__dask_graph__() is not None
     return in_file or lazy or gpu_holding(X) is not None
-
-
-def _is_mapped(array: Any) -> bool:
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, mmap.mmap)

@@ -1,6 +1,6 @@
 """Matrices that need no plan, for a solver: arrays on the host, and SciPy's linear operators."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -152,10 +152,9 @@ class ProductOperator(UnplannedOperator):
 
     @cached_property
     def _measured_squares(self) -> float:
-        if self._exact_norm or self.size <= UNIT_VECTORS:
-            blocks = (units for _, units in self._unit_vectors())
-        else:
-            blocks = iter([self.random(np.random.default_rng(0), 1)])
+        blocks: Iterable[np.ndarray] = (units for _, units in self._unit_vectors())
+        if not self._exact_norm and self.size > UNIT_VECTORS:
+            blocks = [self.random(np.random.default_rng(0), 1)]
         return sum(float(CPU.column_squares(self._halfway(block)).sum()) for block in blocks)
 
     def _halfway(self, block: np.ndarray) -> np.ndarray:
