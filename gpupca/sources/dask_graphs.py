@@ -1,10 +1,12 @@
 """What the graph of a Dask array tells of where its chunks come from."""
 
 import operator
+import pickle
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 from dask._task_spec import Alias, DataNode, Task, TaskRef, convert_legacy_graph
 from dask.array.optimization import GETTERS, fuse_slice
@@ -39,6 +41,16 @@ class Window(NamedTuple):
 def tasks_of(array: Any) -> Graph:
     graph = array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__())
     return convert_legacy_graph(dict(graph))
+
+
+def graph_bytes(array: Any) -> int | None:
+    """What it takes to send; None if it cannot be sent, as with an open h5py file."""
+    buffers: list[pickle.PickleBuffer] = []
+    try:
+        text = cloudpickle.dumps(array, 5, buffers.append)
+    except Exception:
+        return None
+    return len(text) + sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
 def needed_for(graph: Graph, keys: list[Any]) -> Graph:

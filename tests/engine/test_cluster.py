@@ -26,6 +26,13 @@ PRIVATE = {
     "scheduler_kwargs": {"dashboard": False},
     "silence_logs": 50,
 }
+IN_THIS_PROCESS = PRIVATE | {
+    "processes": False,
+    "protocol": "tcp://",
+    "threads_per_worker": 1,
+    "memory_limit": 0,
+}
+"""Workers that start at once, and that a test can look into."""
 
 
 @pytest.fixture(scope="module")

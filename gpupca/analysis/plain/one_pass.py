@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpupca.analysis.plain.blocks import Summed, centred, gram_of_columns, projected
+from gpupca.analysis.plain.chunked import gram_of_chunks
 from gpupca.analysis.plain.modes import Modes
 from gpupca.backend import CPU
 from gpupca.backend.cpu import widened
@@ -39,9 +40,10 @@ UNEVEN = 2
 
 
 def from_gram(values: np.ndarray, problem: Problem, center: bool, scores: bool) -> Modes | None:
-    """None if the result would not be good enough."""
+    """None if the result would not be good enough. A tall Dask array can have no `scores`."""
     given = float_type(values.dtype)
-    single = given != widened(given) and _single_may_do(values, problem, center)
+    at_hand = isinstance(values, np.ndarray)
+    single = at_hand and given != widened(given) and _single_may_do(values, problem, center)
     if single and (modes := _attempt(values, problem, center, scores, given)):
         return modes
     return _attempt(values, problem, center, scores, widened(given))
@@ -103,7 +105,9 @@ def _attempt(
 ) -> Modes | None:
     samples, cells = values.shape
     tall, limit, given = samples >= cells, min(samples - center, cells), float_type(values.dtype)
-    if tall:
+    if not isinstance(values, np.ndarray):
+        summed = gram_of_chunks(values, center, dtype)
+    elif tall:
         summed = gram_of_columns(values, center, dtype)
     else:
         values, mean = centred(values, dtype) if center else (values, np.zeros(cells))

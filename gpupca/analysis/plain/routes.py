@@ -12,6 +12,7 @@ import numpy as np
 
 from gpupca import settings
 from gpupca.analysis.plain.blocks import centred
+from gpupca.analysis.plain.chunked import is_on_cluster
 from gpupca.analysis.plain.inputs import is_linear_operator, is_on_host
 from gpupca.analysis.plain.modes import Modes
 from gpupca.analysis.plain.one_pass import from_gram, from_lapack
@@ -57,6 +58,8 @@ def leading_modes(matrix: Any, request: Request, center: bool, scores: bool = Tr
         modes = _without_a_plan(sparse_modes, rows, _for_complete(request), center)
     elif is_linear_operator(matrix):
         modes = _without_a_plan(_of_linear_operator, matrix, _for_complete(request), center)
+    elif not scores and is_on_cluster(matrix):
+        modes = _without_a_plan(_of_chunks, matrix, request, center)
     if modes is not None:
         return modes
     from gpupca.analysis.plain.planned import planned_modes
@@ -105,6 +108,13 @@ def _of_array(values: np.ndarray, request: Request, center: bool, scores: bool) 
     if modes is None and values.size <= ONE_PANEL_VALUES:
         return _of_small_array(values, request, center)
     return modes
+
+
+def _of_chunks(values: Any, request: Request, center: bool) -> Modes | None:
+    samples, cells = values.shape
+    if request.solver in ("als", "randomized") or cells > min(samples // 10, NARROW):
+        return None
+    return _in_one_pass(values, request, center, scores=False, most=False)
 
 
 def _is_worth_a_gpu(values: np.ndarray) -> bool:

@@ -25,7 +25,7 @@ from gpupca.engine.planning import layout
 from gpupca.engine.planning.capacity import Capacity
 from gpupca.engine.planning.job import Batch, Job
 from gpupca.sources.dask_arrays import ChunkReader, DaskReader, dense, part_of
-from gpupca.sources.dask_graphs import Position, Window, needed_for
+from gpupca.sources.dask_graphs import Position, Window, graph_bytes, needed_for
 from gpupca.sources.reader import Box, Reader
 from gpupca.sources.source import Source
 
@@ -55,18 +55,6 @@ def dask_chunks(sources: Sequence[Source]) -> dict[DaskReader, list[Position]]:
     return {reader: list(positions) for reader, positions in found.items()}
 
 
-def graph_bytes(reader: DaskReader) -> int | None:
-    """None if it cannot be sent, as with an open h5py file."""
-    if reader.is_sliced and reader.futures:
-        return 0
-    buffers: list[pickle.PickleBuffer] = []
-    try:
-        text = cloudpickle.dumps(reader.array, 5, buffers.append)
-    except Exception:
-        return None
-    return len(text) + sum(memoryview(buffer).nbytes for buffer in buffers)
-
-
 class HeldChunks:
     """On the client: futures, and where they are."""
 
@@ -77,7 +65,7 @@ class HeldChunks:
         needed, room = dask_chunks(sources), capacity.budget - capacity.fixed_bytes
         fits = HELD_PARTS * _bytes_of(needed) <= room * capacity.workers
         self._needed = {r: own for r, own in needed.items() if _is_held(r, fits)}
-        self._windows: dict[Reader, dict[Position, Window]] = {}
+        self._windows: dict[DaskReader, dict[Position, Window]] = {}
         self._holders: dict[Any, Sequence[str]] = {}
 
     @property
@@ -180,9 +168,15 @@ class HeldChunks:
         return stream.getvalue()
 
     def release(self) -> None:
-        self._windows = {}
+        """At once, where the garbage collector might take its time. The user's futures stay."""
+        while self._windows:
+            reader, windows = self._windows.popitem()
+            for window in () if _is_persisted(reader) else windows.values():
+                window.store.release()
 
-    def _held_in(self, boxes: Iterator[tuple[Reader, Box]]) -> Iterator[tuple[Reader, Position]]:
+    def _held_in(
+        self, boxes: Iterator[tuple[Reader, Box]]
+    ) -> Iterator[tuple[DaskReader, Position]]:
         return (chunk for chunk in _chunks_in(boxes) if chunk[0] in self._needed)
 
     def _submit(self, reader: DaskReader, keys: list[Any], **place: Any) -> list[Any]:
@@ -253,7 +247,7 @@ def _is_persisted(reader: DaskReader) -> bool:
 def _is_held(reader: DaskReader, fits: bool) -> bool:
     if reader.futures or reader.is_entangled or (fits and not reader.is_sliced):
         return True
-    return (graph_bytes(reader) or 0) > DATA_IN_A_GRAPH * reader.array.nbytes
+    return (graph_bytes(reader.array) or 0) > DATA_IN_A_GRAPH * reader.array.nbytes
 
 
 def _bytes_of(chunks: dict[DaskReader, list[Position]]) -> int:

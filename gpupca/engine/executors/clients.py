@@ -1,5 +1,6 @@
 """Finds, joins or starts a Dask cluster."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from gpupca.field.field import Field
 from gpupca.settings import Settings
 from gpupca.stopping import tidying
 
-CONNECT_SECONDS = 60
+CONNECT_SECONDS, CLOSE_SECONDS = 60, 3
 
 
 def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor:
@@ -26,7 +27,7 @@ def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor
         if client is None and settings.device == "cuda:all" and (count := gpu_count()) > 1:
             client = stack.enter_context(worker_for_each_gpu(count, settings))
             settings = replace(settings, threads=None)
-        if client is not None and _can_be_sent(field):
+        if client is not None and _graphs_can_be_sent(field):
             from gpupca.engine.executors.cluster import Cluster
 
             cluster = Cluster(client, settings, field.sources)
@@ -42,10 +43,16 @@ def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor
     return executor
 
 
-def _can_be_sent(field: Field) -> bool:
-    from gpupca.engine.executors.chunks import dask_chunks, graph_bytes
+def can_be_sent(dask_array: Any) -> bool:
+    from gpupca.sources.dask_graphs import graph_bytes
 
-    return all(graph_bytes(reader) is not None for reader in dask_chunks(field.sources))
+    return graph_bytes(dask_array) is not None
+
+
+def _graphs_can_be_sent(field: Field) -> bool:
+    from gpupca.engine.executors.chunks import dask_chunks
+
+    return all(can_be_sent(reader.array) for reader in dask_chunks(field.sources))
 
 
 def active_client() -> Any:
@@ -77,8 +84,16 @@ def connect(scheduler: str) -> Iterator[Any]:
         client = Client(timeout=CONNECT_SECONDS, **where)
     except (OSError, ValueError) as error:
         raise DeviceError(f"no Dask scheduler answers at {scheduler}: {error}") from error
-    with client:
+    # Dask would log a lost scheduler with tracebacks, for as long as it tries to connect again.
+    logging.disable(logging.ERROR)
+    try:
         yield client
+    finally:
+        is_lost = client.status != "running"
+        with suppress(OSError):
+            client.close(CLOSE_SECONDS)
+        if not is_lost:
+            logging.disable(logging.NOTSET)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import math
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,8 @@ from gpupca.engine.executors import sweeps
 from gpupca.engine.executors.chunks import ChunkLost, HeldChunks
 from gpupca.engine.executors.executor import Tick
 from gpupca.engine.executors.shares import Shares
-from gpupca.engine.executors.workers import POLL_SECONDS, Workers, cluster_errors
+from gpupca.engine.executors.watch import cluster_errors
+from gpupca.engine.executors.workers import Workers
 from gpupca.engine.merge import Outputs, WorkerOutputs
 from gpupca.engine.planning import layout
 from gpupca.engine.planning.job import CellStatistics, Job, Task
@@ -98,6 +99,8 @@ class Cluster:
         if self._token and self.client.status == "running":
             with suppress(OSError):
                 self.client.run(sweeps.forget, self._token, on_error="ignore")
+        for future in [*self._handles.values(), *(future for _, future in self._sent.values())]:
+            future.release()
         self._token, self._sent, self._handles = "", {}, {}
 
     def end(self) -> None:
@@ -126,7 +129,7 @@ class Cluster:
 
     def _hold_chunks(self) -> None:
         self._held.compute(list(self._workers.wait()))
-        self._await(self._held.futures)
+        self._workers.finish(self._held.futures)
         self._held.locate()
 
     def _despite_losses(self, attempt: Callable[[], Any]) -> Any:
@@ -156,21 +159,15 @@ class Cluster:
             self._sent[name] = value, self._submit(Constant(value))
         return self._sent[name][1]
 
-    def _result(self, future: distributed.Future, sweeping: Sequence[str] = ()) -> Any:
-        self._await([future], sweeping)
-        return future.result()
+    def _result(self, future: distributed.Future, sweeping: Collection[str] = ()) -> Any:
+        """Recalls the `sweeping` workers if others come."""
 
-    def _await(self, futures: list[distributed.Future], sweeping: Sequence[str] = ()) -> None:
-        """Raises their first error. Recalls the `sweeping` workers if others come."""
-        while futures := [future for future in futures if future.status != "finished"]:
-            for future in futures:
-                if future.status in ("error", "cancelled"):
-                    future.result()
-            with suppress(TimeoutError), self.client.as_current():
-                distributed.wait(futures, POLL_SECONDS)
-                continue
-            if self._workers.wait().keys() - set(sweeping) and sweeping:
+        def look_for_newcomers(present: Collection[str]) -> None:
+            if sweeping and set(present) - set(sweeping):
                 self.client.run(sweeps.recall, self._token, on_error="ignore")
+
+        self._workers.finish([future], look_for_newcomers)
+        return future.result()
 
 
 class Constant:

@@ -1,24 +1,19 @@
-"""The workers of a cluster, as they come and go, and what each of them has to work with."""
+"""What each worker of a cluster has to work with, and whether that will do for a job."""
 
 import os
-import time
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import dask
 import distributed
-from dask.utils import parse_timedelta
 
 from gpupca.backend import resources, select_device
 from gpupca.engine.executors.chunks import serve_pieces
+from gpupca.engine.executors.watch import Watch
 from gpupca.engine.planning.capacity import UNLIMITED, Capacity
 from gpupca.engine.planning.plan import Plan
 from gpupca.engine.progress import say
-from gpupca.errors import DeviceError, GpupcaError
+from gpupca.errors import DeviceError
 from gpupca.settings import Settings
 
 WORKER_MEMORY_SHARE = 0.7
@@ -27,13 +22,6 @@ SPILLED_SHARE = 0.1
 """Of the limit. A worker that is full of Dask's own data makes that much room by spilling."""
 ROOM_OF_A_LATECOMER = 0.9
 """Of what the plan needs. Workers that were started alike differ a little in size."""
-POLL_SECONDS = 0.25
-QUEUE_SECONDS, RESTART_SECONDS = 3600, 60
-"""How long to wait for a worker that may be in a batch queue, and for one that Dask restarts."""
-PATIENCE_SETTING = "distributed.scheduler.no-workers-timeout"
-TASKS_FOR_A_THREAD, MOST_TASKS = 10, 5000
-"""An adaptive cluster wants a thread for each 5 s of waiting work, and takes a task for 0.5 s."""
-NO_WORKER_HAS = {"gpupca-placeholder": 1}
 
 
 class Offer(NamedTuple):
@@ -52,16 +40,14 @@ class Offer(NamedTuple):
         return {*self.rooms, self.card, self.cpus[0]}
 
 
-class Workers:
+class Workers(Watch):
     def __init__(self, client: distributed.Client, settings: Settings) -> None:
-        self.client, self.settings = client, settings
+        super().__init__(client)
+        self.settings = settings
         self.device = "cuda" if settings.device == "cuda:all" else settings.device
         self.plan: Plan | None = None
         """Workers that come after it was made must have room for it."""
         self._offers: dict[str, Offer | None] = {}
-        self._placeholders: list[distributed.Future] = []
-        # Nothing tells whether a cluster that was joined by its address adapts.
-        self._may_adapt = not client.cluster or bool(getattr(client.cluster, "_adaptive", None))
         self._planned: Capacity | None = None
         capacities = self.wait()
         if len({capacity.on_gpu for capacity in capacities.values()}) > 1:
@@ -71,7 +57,7 @@ class Workers:
 
     def present(self) -> dict[str, Capacity]:
         """Those that can take part now, in a fixed order."""
-        alive = sorted(self.client.nthreads())
+        alive = super().present()
         if new := [worker for worker in alive if worker not in self._offers]:
             self._ask(new)
         offers = {worker: offer for worker in alive if (offer := self._offers.get(worker))}
@@ -83,50 +69,6 @@ class Workers:
                     self._offers[worker] = None
                     del capacities[worker]
         return capacities
-
-    def wait(self) -> dict[str, Capacity]:
-        """`present`, once there is one."""
-        if present := self.present():
-            return present
-        state = "has lost all its workers" if self._planned else "has no workers"
-        patience, start = self._patience(), time.monotonic()
-        # A job that stands still must say why, whether or not it shows its progress.
-        say(True, f"the cluster {state}; waiting up to {patience:g} s for one")
-        asked_for = len(self._placeholders)
-        self._leave_waiting(1)
-        while not (present := self.present()):
-            if time.monotonic() - start > patience:
-                self._leave_waiting(0)
-                raise DeviceError(
-                    f"the cluster {state}, and none came in {patience:g} s "
-                    f"(Dask's setting {PATIENCE_SETTING} gives another time)"
-                )
-            time.sleep(POLL_SECONDS)
-        self._leave_waiting(max(asked_for, self._may_adapt))
-        return present
-
-    def ask_for(self, count: int) -> None:
-        """Have an adaptive cluster start that many, and keep them while they wait for a pass."""
-        if self._may_adapt:
-            threads = max(self.client.nthreads().values(), default=1)
-            self._leave_waiting(min(MOST_TASKS, TASKS_FOR_A_THREAD * threads * (count - 1) + 1))
-
-    def dismiss(self) -> None:
-        self._placeholders = []
-
-    def _leave_waiting(self, count: int) -> None:
-        """Tasks that no worker can run. They go with the client, however the job ends."""
-        del self._placeholders[count:]
-        if more := range(len(self._placeholders), count):
-            self._placeholders += self.client.map(
-                _workers_wanted, more, pure=False, resources=NO_WORKER_HAS
-            )
-
-    def _patience(self) -> float:
-        if (given := dask.config.get(PATIENCE_SETTING, None)) is not None:
-            return parse_timedelta(given)
-        adapts = bool(self.client.cluster) and self._may_adapt
-        return QUEUE_SECONDS if adapts or not self._planned else RESTART_SECONDS
 
     def _ask(self, workers: list[str]) -> None:
         how: dict[str, Any] = {"workers": workers, "on_error": "return"}
@@ -164,25 +106,6 @@ def shared_out(offers: dict[str, Offer], settings: Settings) -> dict[str, Capaci
     return capacities
 
 
-@contextmanager
-def cluster_errors(client: distributed.Client) -> Iterator[None]:
-    """Dask reports a lost scheduler in many ways, by what it was doing just then."""
-    try:
-        yield
-    except GpupcaError:
-        raise
-    except distributed.KilledWorker as error:
-        raise DeviceError(
-            "the same task killed several workers; if they ran out of memory, lower memory="
-        ) from error
-    except Exception as error:
-        if client.status != "running" or isinstance(error, distributed.comm.CommClosedError):
-            raise DeviceError("the connection to the Dask scheduler was lost") from None
-        if isinstance(error, CancelledError):
-            raise DeviceError(f"the cluster has dropped the job's tasks or data: {error}") from None
-        raise
-
-
 def _tightest(capacities: list[Capacity]) -> Capacity:
     tightest = min(capacities, key=lambda capacity: capacity.budget - capacity.resident)
     return replace(
@@ -205,7 +128,3 @@ def _offer(device: str, settings: Settings, dask_worker: Any) -> Offer:
     affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
     cpus = f"CPUs {sorted(affinity)} of {resources.slurm_task()}", resources.thread_count()
     return Offer(capacity, resources.rooms(), chosen.card, cpus)
-
-
-def _workers_wanted(number: int) -> None:
-    """Never runs. Its name says why it waits on Dask's dashboard."""

@@ -117,6 +117,8 @@ class Blocks:
     def _on_cluster(self, function: Callable[..., Output], by_row: Array, arguments: Any) -> Output:
         from dask import delayed
 
+        from gpupca.engine.executors.watch import computed
+
         shared = delayed(arguments, traverse=False)
         outputs = [
             delayed(_on_worker)(function, rows, self.dtype, by_row[run], shared)
@@ -125,7 +127,7 @@ class Blocks:
         while len(outputs) > 1:
             firsts = range(0, len(outputs), MERGED_AT_ONCE)
             outputs = [delayed(_merged)(outputs[i : i + MERGED_AT_ONCE], True) for i in firsts]
-        return self._client.compute(outputs[0]).result()
+        return computed(self._client, outputs[0])
 
 
 class SparseOperator(UnplannedOperator):
