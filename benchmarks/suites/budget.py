@@ -1,4 +1,4 @@
-"""Fields larger than the memory budget, and what a cluster sends."""
+"""Fields larger than the memory budget."""
 
 from pathlib import Path
 from typing import Any
@@ -57,12 +57,6 @@ def run(bench: Bench) -> None:
         bench.measure(case, "IncrementalPCA", incremental, path, 20, runs=1)
         bench.measure(case, "xeofs on Dask", peers.xeofs_eof, path, 20, {"time": 200}, runs=1)
         peers.score(bench, case, path, 20)
-    for chunks, spec in (("maps", QUARTER), ("series", CASES["1.3GB-compressed-series"][0])):
-        if bench.wants(case := f"cluster-{chunks}"):
-            for workers in (2, 4):
-                bench.measure(
-                    case, f"{workers} workers", on_cluster, spec.path(bench.folder), workers, runs=1
-                )
 
 
 def incremental(path: str, modes: int) -> Work:
@@ -78,30 +72,6 @@ def incremental(path: str, modes: int) -> Work:
                 maps = data[start : start + 100]
                 model.partial_fit(maps.reshape(len(maps), -1).take(ocean, 1) * weights)
             return peers.found(model.singular_values_, len(data), passes=1, note="no PCs")
-
-    return work
-
-
-def on_cluster(path: str, workers: int) -> Work:
-    """Counts every byte on the loopback interface: scheduler, client and workers."""
-    import distributed
-    import psutil
-
-    from gpupca import eof
-
-    private: dict[str, Any] = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    cluster = distributed.LocalCluster(
-        n_workers=workers, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **private
-    )
-    client = distributed.Client(cluster)
-    eof(path, 1)
-
-    def work() -> Row:
-        before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-        with client.as_current():
-            run = eof(path, 20).run
-        sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
-        return {"passes": run.passes, "reads": run.reads, "MB_a_pass": sent / run.passes / 1e6}
 
     return work
 
