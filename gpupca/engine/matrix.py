@@ -32,6 +32,8 @@ def open_matrix(
 ) -> Iterator["Matrix"]:
     """The field's matrix, under the current options. Nothing is read until it is swept.
 
+    The exception is a `standardize` before a map of the cells, which is fitted here.
+
     Args:
         dtype: compute in this type at least, whatever the data's own.
         preparation: apply these fitted steps and scales, and fit nothing.

@@ -206,7 +206,7 @@ class Passes:
         if self.pipeline.regressions and many_batches and not self.given:
             present, typical, values_read = guess_from_maps(self.work, self.executor.read_maps)
             self.executor.values_read += values_read
-            typical = typical if self.work.only_centres else None
+            typical = typical if self.work.copies_before_the_fit else None
             self.surveyor.assume_present(present, present is not None, typical)
 
     def _plan_for_present_cells(self) -> None:

@@ -132,6 +132,25 @@ def test_a_further_read_keeps_weak_modes_clear_of_a_strong_one_s_round_off(
     assert 2.9 < result.run.reads < result.run.passes
 
 
+def test_anomalies_with_land_are_copied_without_centring_too(room, tmp_path):
+    field = textured("turbulent") - 288
+    path = write_netcdf(tmp_path / "x.nc", field, chunksizes=STORAGES["maps"])
+    with room(0.35):
+        result = gpupca.eof(path, 4, center=False)
+    assert_contract(result, field * coslat(field), center=False)
+    assert result.run.reads <= 2.1
+
+
+def test_a_variable_s_rounding_does_not_drown_a_small_one(stored, room, tmp_path):
+    small = (1e-6 * textured("turbulent")).rename("humidity")
+    paths = stored("smooth")[1], write_netcdf(tmp_path / "q.nc", small, chunksizes=STORAGES["maps"])
+    fields = [gpupca.open_field(path) for path in paths]
+    with room(0.6):
+        result = gpupca.eof(fields, 4, solver="randomized")
+    np.testing.assert_allclose(result.variances, gpupca.eof(fields, 4).variances, 1e-5)
+    assert result.run.reads <= 4.1
+
+
 def test_a_variance_fraction_and_standardizing(stored, room):
     field, path = stored("smooth")
     with room(0.3):

@@ -65,12 +65,8 @@ class Filtered:
 
     def __init__(self, matrix: Matrix, filter: Filter, check: Callable[[], None]) -> None:
         """`check` may refuse what the first pass reveals of the field."""
-        self.matrix, self.device, self.filter, self.size = (
-            matrix,
-            matrix.device,
-            filter,
-            filter.rows,
-        )
+        self.matrix, self.device = matrix, matrix.device
+        self.filter, self.size = filter, filter.rows
         self.dtype = np.result_type(matrix.dtype, np.complex64 if filter.is_complex else np.float32)
         self._check = cache(check)
         self._squares: float | None = None

@@ -17,6 +17,7 @@ from gpupca.contracts.operator import Normal
 from gpupca.engine import products
 from gpupca.engine.derived.sliding import slid
 from gpupca.engine.matrix import Matrix
+from gpupca.engine.operators.panels import LEAST_WEIGHT
 
 FLOPS_PER_ENTRY = 1e4
 """What the transforms of one entry of a vector take, in operations of a matrix product."""
@@ -74,7 +75,7 @@ class Trajectory:
     def random(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """As weak as each series, so that undoing a tiny weight does not magnify the start."""
         sizes = self.device.get(self.device.column_squares(self.series)) ** 0.5
-        factors = (sizes / sizes.max()).clip(1e-12).repeat(self.window)
+        factors = (sizes / sizes.max()).clip(LEAST_WEIGHT).repeat(self.window)
         return generator.standard_normal((self.size, count), np.float32) * factors[:, None]
 
     def gram(self, dtype: np.dtype) -> Array:
@@ -122,10 +123,9 @@ class Trajectory:
         for cell in range(cells):
             sums = xp.fft.irfft(spectra[cell:] * spectra[cell].conj(), size).T
             ahead, behind = sums[:window], sums[1 - window :]
-            near[:window, cell:, cell], near[1 - window :, cell:, cell] = ahead, behind
+            near[:window, cell:, cell] = ahead
+            near[1 - window :, cell:, cell] = behind
             near[0, cell, cell:] = ahead[0]
-            near[1:window, cell, cell:], near[1 - window :, cell, cell:] = (
-                behind[::-1],
-                ahead[:0:-1],
-            )
+            near[1:window, cell, cell:] = behind[::-1]
+            near[1 - window :, cell, cell:] = ahead[:0:-1]
         return xp.fft.rfft(near, axis=0)

@@ -20,6 +20,8 @@ DITHER_OFFSETS, SCRAMBLER = 65_521, 40_507
 """Two primes, by which spans take their random numbers from different places in one sequence."""
 MOST_DITHER = 0.999
 """Round-off must not lift the greatest value beyond the last level."""
+MOST_SPAN_BYTES = 32 << 20
+"""Each lane takes a few times this for temporaries and the dither, which no plan counts."""
 
 
 class CoarseValues:
@@ -63,9 +65,12 @@ class CoarseValues:
 
     def _spans(self) -> Iterator[tuple[slice, int]]:
         """Some rows that stay in cache, and how many runs they fill."""
-        for rows in self.device.spans(self.shape[0], 2 * self._width * self.real.itemsize):
-            size = len(range(*rows.indices(self.shape[0]))) * self._width
-            yield rows, math.ceil(size / COARSE_RUN / self.per_byte) * self.per_byte
+        span_bytes = min(self.device.span_bytes // 2, MOST_SPAN_BYTES)
+        step = max(1, span_bytes // (self._width * self.real.itemsize))
+        for start in range(0, self.shape[0], step):
+            size = min(step, self.shape[0] - start) * self._width
+            runs = math.ceil(size / COARSE_RUN / self.per_byte) * self.per_byte
+            yield slice(start, start + step), runs
 
     def _encode(self, span: Array, first: int) -> None:
         lows, steps, codes = self._part(first, len(span))
@@ -98,7 +103,8 @@ class CoarseValues:
 
         def make() -> Array:
             numbers = np.random.default_rng(0).random(length, np.float32)
-            return self.device.put(numbers * np.float32(MOST_DITHER))
+            numbers *= MOST_DITHER
+            return self.device.put(numbers)
 
         offset = (self._seed * SCRAMBLER + first) * SCRAMBLER % DITHER_OFFSETS
         numbers = self._constants.shared(("dither", length), make)

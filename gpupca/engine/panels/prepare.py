@@ -75,8 +75,7 @@ class Preparer:
 
     def can_copy(self, cached: CachedPanel) -> bool:
         """Whether a coarse copy could be finished later, and would spend its bits on the signal."""
-        without_gaps = cached.packed_mask is None
-        return without_gaps and (cached.state == State.READY or self.known.typical is not None)
+        return cached.state == State.READY or self.known.typical is not None
 
     def from_copy(self, copy: CoarsePanel, scratch: Scratch) -> CachedPanel:
         """A READY panel, for one visit."""

@@ -183,7 +183,9 @@ class _Pass:
             cached = panels[number]
             panel, seed = cached.panel, int(cached.panel.rows[0] + cached.panel.cells[0])
             values = CoarseValues(constants, panel.values, per_byte, seed, lane.scratch)
-            copies[number] = CoarsePanel(values, replace(cached, panel=replace(panel, values=None)))
+            # Any mask is of the land, since a solver that meets gaps goes no further.
+            rest = replace(cached, panel=replace(panel, values=None), packed_mask=None)
+            copies[number] = CoarsePanel(values, rest)
 
         each(range(len(panels)), copy)
         self.cache.copies[batch] = [copies[number] for number in sorted(copies)]

@@ -178,8 +178,8 @@ class Cut:
         waits_for_fit = not self.cells_are_split and not work.fixed
         if cache.per_byte:
             full_reads += work.extra_passes(self.cells_are_split)
-            # A copy can be made before the mean is known.
-            full_reads += READS_AFTER_COPY[cache.per_byte] - (waits_for_fit and work.only_centres)
+            full_reads += READS_AFTER_COPY[cache.per_byte]
+            full_reads -= waits_for_fit and work.copies_before_the_fit
         elif waits_for_fit and work.pipeline.resamples:
             # Panels that wait for their fit are not yet small enough for the cache.
             full_reads = 2

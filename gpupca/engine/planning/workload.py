@@ -19,6 +19,7 @@ class Workload:
         """`fixed` steps were fitted earlier."""
         self.label, self.sources, self.fills = field.label, field.sources, bool(field.infill)
         self.pipeline, self.dtype, self.fixed = pipeline, dtype, fixed
+        self.balances = field.balance and len(field.sources) > 1
         self.all_cells = field.shape[1]
         self.cells = max(1, sum(map(_unmasked_cells, self.sources)))
         self.present_cells: int | None = None
@@ -44,6 +45,14 @@ class Workload:
         # An operation that comes again has a number after its name.
         kinds = {re.sub(r"_\d+$", "", name) for name in names}
         return kinds - {STANDARDIZING, VARIANCE} == {"mean"}
+
+    @property
+    def copies_before_the_fit(self) -> bool:
+        """Whether panels of samples can be copied coarsely while their mean is being fitted.
+
+        Not before variables are balanced, or the rounding of one would drown the next.
+        """
+        return self.only_centres and not (self.balances or self.fixed)
 
     def without_empty_cells(self) -> "Workload":
         """Panels of samples never hold them. Panels of cells may, until they are looked at."""
