@@ -74,7 +74,7 @@ class Passes:
         small = self.pipeline.input_rows * field.shape[1] <= self.capacity.small_values
         self.dtype = np.result_type(field.dtype, dtype, np.float64 if small else np.float32)
         self.work = Workload(field, self.pipeline, self.dtype, fixed=preparation is not None)
-        self.surveyor = Surveyor(field, self.pipeline, self.dtype, center)
+        self.surveyor = Surveyor(field, self.work, center)
         self.given = None
         if preparation:
             scale = preparation.scale
@@ -139,7 +139,7 @@ class Passes:
             if until_gaps and surveyor.has_gaps:
                 break
             fitted = self.plan.cells_are_split or surveyor.steps_are_fitted
-            if fitted and not surveyor.balances:
+            if fitted and not self.work.balances:
                 break
             self.run(None, ())
 
@@ -194,7 +194,7 @@ class Passes:
         present = self.surveyor.for_samples.present
         self.release()
         self.work.precise = True
-        self.surveyor = Surveyor(self.field, self.pipeline, self.dtype, self.center)
+        self.surveyor = Surveyor(self.field, self.work, self.center)
         if not self.plan.cells_are_split:
             self.surveyor.assume_present(present, guessed=False)
         self._plan_the_same_again()

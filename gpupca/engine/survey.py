@@ -9,11 +9,11 @@ import numpy as np
 from gpupca.engine.merge import as_slice
 from gpupca.engine.panels.report import Report
 from gpupca.engine.planning.job import CellStatistics
+from gpupca.engine.planning.workload import Workload
 from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.operations.base import Fitted
 from gpupca.field.operations.fitted import VARIANCE
-from gpupca.field.pipeline import Pipeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +55,8 @@ class Survey:
 class Surveyor:
     """Turns what passes report into what later passes need to know, and at last into a Survey."""
 
-    def __init__(self, field: Field, pipeline: Pipeline, dtype: np.dtype, center: bool) -> None:
-        self.field, self.pipeline, self.dtype, self.center = field, pipeline, dtype, center
+    def __init__(self, field: Field, work: Workload, center: bool) -> None:
+        self.field, self.work, self.pipeline, self.center = field, work, work.pipeline, center
         self.for_samples = CellStatistics(scale=field.weights)
         self.for_cells = self.for_samples
         """Panels of whole series fit themselves, so they need no coefficients."""
@@ -65,7 +65,6 @@ class Surveyor:
         """Before or after the steps, as far as the passes have shown."""
         self.input_variance = 0.0
         """Roughly, and only where the steps make new times."""
-        self.balances = field.balance and len(field.sources) > 1
 
     @property
     def steps_are_fitted(self) -> bool:
@@ -121,7 +120,7 @@ class Surveyor:
             self.input_variance = float(report.input_squares) / self.pipeline.input_rows
 
     def _know(self, fitted: Fitted, present: np.ndarray | None) -> None:
-        scale = _product(self.field.weights, self.pipeline.scale(fitted, self.dtype))
+        scale = _product(self.field.weights, self.pipeline.scale(fitted, self.work.dtype))
         self.for_samples = CellStatistics(fitted, present, False, scale)
 
     def _conclude(self, report: Report, cell_counts: np.ndarray) -> None:
@@ -134,7 +133,7 @@ class Surveyor:
         variances = np.where(masked, 0, known.fitted[VARIANCE][0] * scale**2)
         if not np.isfinite(variances.sum()):
             raise InputError(f"{label}: its values are too large to be squared")
-        if self.balances:
+        if self.work.balances:
             factors = self._balancing_factors(variances)
             scale, variances = scale * factors, variances * factors**2
             self.for_samples = replace(known, scale=scale)

@@ -26,6 +26,8 @@ SMOOTH = 0.3
 """Below this `Sketch.roughness`, what neighbours do not share is taken for white noise."""
 NOISE_RATIO = 0.98
 """Of the eigenvalues of noise across a block. A sketch spreads them out much more."""
+RATIO_RANGE = 1e-9, 0.999
+"""Away from 0 and 1, where the rate of convergence would be infinite or 0."""
 SKETCH_HEAD_START = 0.8
 """The share of the wanted digits that a start from the sketch still lacks."""
 
@@ -70,7 +72,6 @@ def passes_after(sketch: Sketch, count: int, problem: Problem) -> int:
     ratio = sketch.values[width - 1] / (last_wanted or 1)
     if sketch.roughness < SMOOTH and last_wanted < sketch.noise:
         ratio = NOISE_RATIO
-    # Away from 0 and 1, where the rate would be infinite or 0.
-    ratio = float(np.clip(ratio, 1e-9, 0.999))
+    ratio = float(np.clip(ratio, *RATIO_RANGE))
     rate = 2 * math.acosh(2 / ratio - 1)
     return round(-SKETCH_HEAD_START * math.log(problem.tolerance) / rate)

@@ -20,6 +20,8 @@ FEWEST_BLOCKS = 3
 """A restart keeps half of the blocks, and needs room to go on."""
 ROUND_OFF = 1e-13
 """Ritz values under this share of the first are too uncertain to divide by."""
+LONGEST_STEP = 10
+"""A residual that is more times its Ritz value would swamp the vector in a power step."""
 
 EXTRA_VECTORS = 8
 ITERATIVE_RATIO, SMALLEST_ITERATIVE = 10, 400
@@ -110,8 +112,7 @@ class Lanczos:
         values, residuals = self.values[:count], self.residuals[:count]
         vectors = self._combine(self._coefficients[:, :count])
         if not self.exhausted:
-            # A far longer residual would swamp the vector.
-            sound = values > np.maximum(residuals / 10, ROUND_OFF * values[0])
+            sound = values > np.maximum(residuals / LONGEST_STEP, ROUND_OFF * values[0])
             step = np.divide(1, values, np.zeros(len(values)), where=sound)
             last = self._coefficients[-self._remainder.shape[1] :, :count] * step
             self.device.add_product(vectors, self._remainder, self.device.put(last, vectors.dtype))

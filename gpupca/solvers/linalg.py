@@ -15,6 +15,8 @@ DEPENDENT = 1e-14
 """Unit columns depend on each other if their inner products have an eigenvalue under this."""
 WELL_CONDITIONED = 0.1
 """With none under this, one round leaves them orthonormal to round-off."""
+MOSTLY_KEPT = 0.5
+"""A column that loses more of its length to the basis has gained round-off along it."""
 MOST_ROUNDS = 8
 
 
@@ -82,8 +84,7 @@ def orthonormalize(device: Device, block: Array, basis: Sequence[Array], draw: D
             count = int((~sound).sum())
             block[:, :count] = device.put(draw(count), block.dtype)
             continue
-        # A column that lost much of its length to the basis has gained round-off along it.
-        clear_of_basis = not basis or (attempt > 0 and lengths.min() > 0.5)
+        clear_of_basis = not basis or (attempt > 0 and lengths.min() > MOSTLY_KEPT)
         if values[0] > WELL_CONDITIONED and clear_of_basis:
             break
     return block

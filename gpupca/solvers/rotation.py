@@ -19,6 +19,16 @@ MOST_MODES_FOR_MOMENTS = 48
 """The moments grow as modes⁴. Beyond this, each iteration goes over the loadings instead."""
 MOST_ITERATIONS, MOST_SWEEPS = 2000, 3000
 TOLERANCE = 1e-10
+ROUND_OFF = 1e-14
+"""Of a sum in double precision over many cells, as a share of its terms."""
+NUDGE = 1e-4
+"""The EOFs of symmetric data sit exactly at a minimum, from which only a nudge gets away."""
+LEAST_DAMPING, FIRST_DAMPING, MOST_DAMPING = 1e-4, 0.02, 4
+"""Varimax is not convex, and undamped steps can swing to and fro for ever."""
+SHORT_STEP = 1e-3
+"""Momentum crosses flat stretches. It waits for steps this short, so as to stay on one hill."""
+WORST_CONDITION, WORST_OBLIQUE_CONDITION = 1e12, 1e8
+"""Of the loadings' inner products and of promax's result, beyond which too few digits are left."""
 
 
 def rotation_matrix(
@@ -173,8 +183,7 @@ def _pair_products(device: Device, block: Array) -> Array:
 
 def _climb(moments: _Rows | _Summed, gram: np.ndarray, centring: float) -> np.ndarray:
     """Maximise Σ|B|⁴ - centring Σ(column sums of |B|²)² by the usual iteration of SVDs."""
-    # The EOFs of symmetric data sit exactly at a minimum, from which only a nudge gets away.
-    nudge = np.random.default_rng(0).normal(size=(2, *gram.shape)) * 1e-4
+    nudge = np.random.default_rng(0).normal(size=(2, *gram.shape)) * NUDGE
     start = np.eye(len(gram)) + nudge[0] + (1j * nudge[1] if gram.dtype.kind == "c" else 0)
     turn = point = _nearest_unitary(start)
     last, shift, streak = np.zeros_like(turn), 0.0, 0
@@ -182,19 +191,18 @@ def _climb(moments: _Rows | _Summed, gram: np.ndarray, centring: float) -> np.nd
         spread, quartic = gram @ point, moments.cubes(point)
         gradient = quartic - centring * spread * (point.conj() * spread).sum(axis=0).real
         size = abs(gradient).max()
-        if size <= 1e-14 * abs(quartic).max():
+        if size <= ROUND_OFF * abs(quartic).max():
             return point
-        ahead = _nearest_unitary(gradient + (shift + 1e-4) * size * point)
+        ahead = _nearest_unitary(gradient + (shift + LEAST_DAMPING) * size * point)
         step = ahead - point
         # If one mode dominates, the gradient is a small difference and carries more round-off.
-        if abs(step).max() < TOLERANCE + 1e-13 * abs(quartic).max() / size:
+        if abs(step).max() < TOLERANCE + 10 * ROUND_OFF * abs(quartic).max() / size:
             return ahead
         agreement = np.vdot(step, last).real
         if not streak and agreement < -0.5 * np.vdot(last, last).real:
-            # Varimax is not convex, and undamped steps can swing to and fro for ever.
-            shift = min(2 * shift + 0.02, 4)
-        # Momentum crosses flat stretches. It waits for short steps, so as to stay on the same hill.
-        streak = streak + 1 if agreement > 0 and abs(step).max() < 1e-3 else 0
+            # The step went more than half the way back.
+            shift = min(2 * shift + FIRST_DAMPING, MOST_DAMPING)
+        streak = streak + 1 if agreement > 0 and abs(step).max() < SHORT_STEP else 0
         last, turn = ahead - turn, ahead
         point = _nearest_unitary(turn + streak / (streak + 3) * last) if streak else turn
     return _by_pairs(moments, gram, centring, turn)
@@ -221,12 +229,12 @@ def _by_pairs(
             values, vectors = np.linalg.eigh(centred)
             gains = values[:, -1] - centred[:, 0, 0]
             best = vectors[:, :, -1].T * np.where(vectors[:, 0, -1] < 0, -1, 1)
-            best[:, gains <= 1e-15 * plain.trace(axis1=1, axis2=2)] = [[1], [0], [0]]
+            best[:, gains <= ROUND_OFF / 10 * plain.trace(axis1=1, axis2=2)] = [[1], [0], [0]]
             cosine = np.sqrt((1 + best[0]) / 2)
             sine = (best[1] + 1j * best[2] if turn.dtype.kind == "c" else best[1]) / (2 * cosine)
             turn[:, left], turn[:, right] = cosine * a + sine * b, cosine * b - sine.conj() * a
             gain, size = gain + gains.clip(0).sum(), size + plain[:, 0, 0].sum() / len(turn)
-        if gain <= 1e-13 * size:
+        if gain <= 10 * ROUND_OFF * size:
             return _nearest_unitary(turn)
     raise ConvergenceError(
         f"the rotation did not settle in {MOST_SWEEPS} sweeps: rotate fewer modes"
@@ -242,10 +250,10 @@ def _oblique(rows: _Rows, gram: np.ndarray, turn: np.ndarray, power: float) -> n
     """The least-squares fit to a power of the varimax loadings, scaled to scores of variance 1."""
     unit = gram.diagonal().real.clip(np.finfo(float).tiny) ** -0.5
     balanced = gram * unit * unit[:, None]
-    if np.linalg.cond(balanced) < 1e12:
+    if np.linalg.cond(balanced) < WORST_CONDITION:
         fitted = unit[:, None] * np.linalg.solve(balanced, unit[:, None] * rows.powers(turn, power))
         fitted /= np.linalg.norm(fitted, axis=0)
-        if np.linalg.cond(fitted) < 1e8:
+        if np.linalg.cond(fitted) < WORST_OBLIQUE_CONDITION:
             inverse = np.linalg.inv(fitted)
             return fitted * np.sqrt((inverse @ adjoint(inverse)).diagonal().real)
     raise InputError("promax makes some of these modes coincide: rotate fewer, or lower the power")
