@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 
 from gpupca.rings.means import group_means
 from gpupca.rings.spline import smooth, stiffness_at
@@ -13,6 +13,8 @@ from gpupca.rings.stand import Stand
 
 DECAYS = np.geomspace(0.01, 3000, 40)
 """Trial rates of the exponential, in e-foldings over the series' length."""
+NEARBY_RINGS = 11
+"""Their mean is the level of growth around a ring."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,17 @@ def regional(stand: Stand, mean: str, wavelength: float = 0.1) -> Growth:
 
 
 def negative_exponential(stand: Stand) -> Growth:
-    """a exp(b t) + k with a > 0 > b; failing that a falling line, and failing that the mean."""
+    """a exp(b t) + k with a > 0 > b; failing that a falling line, and failing that the mean.
+
+    That is dplR's order, but a series that falls too steeply for both does not get the mean.
+    """
     curve = np.empty_like(stand.width)
     columns: dict[str, list[Any]] = {key: [] for key in ("curve", "a", "b", "k", "slope")}
     for start, end in zip(stand.starts, stand.ends + 1, strict=True):
         t = stand.year[start:end] - stand.year[start] + 1.0
         y = stand.width[start:end]
-        curve[start:end], fit = _exponential(t, y) or _line(t, y) or _level(y)
+        falling = _exponential(t, y) or _line(t, y) or _exponential_to_a_floor(t, y)
+        curve[start:end], fit = falling or _level(y)
         for key, column in columns.items():
             column.append(fit.get(key, np.nan))
     return Growth(curve, columns)
@@ -83,7 +89,8 @@ def _exponential(t: np.ndarray, y: np.ndarray) -> Fit | None:
     spreads = np.einsum("ij,ij->i", shapes, shapes) - (shapes @ ones) ** 2 / len(t)
     scores = shapes @ anomaly / np.sqrt(spreads)
     best = int(np.argmax(scores))
-    if scores[best] <= 1e-9 * mean or best in (0, len(rates) - 1):
+    # The slowest fall is a straight line.
+    if scores[best] <= 1e-9 * mean or best == 0:
         return None
     weights = np.array([ones, anomaly, since, since * anomaly])
 
@@ -95,7 +102,7 @@ def _exponential(t: np.ndarray, y: np.ndarray) -> Fit | None:
         return d_along / along - d_spread / spread
 
     try:
-        b = brentq(gradient, rates[best + 1], rates[best - 1], rtol=1e-8)
+        b = brentq(gradient, rates[min(best + 1, len(rates) - 1)], rates[best - 1], rtol=1e-8)
     except ValueError:
         b = rates[best]
     shape = np.exp(b * since)
@@ -118,6 +125,24 @@ def _line(t: np.ndarray, y: np.ndarray) -> Fit | None:
     return curve, {"curve": "line", "k": curve[0] - slope, "slope": slope}
 
 
+def _exponential_to_a_floor(t: np.ndarray, y: np.ndarray) -> Fit | None:
+    """Least squares with k held at the width of the narrowest years, so that it cannot dive."""
+    if len(t) < 3 or (t - t.mean()) @ (y - y.mean()) >= 0:
+        return None
+    k = max(uniform_filter1d(y, NEARBY_RINGS, mode="reflect").min(), 0.01 * y.mean())
+
+    def above_floor(log_rate: float) -> np.ndarray:
+        shape = np.exp(-np.exp(log_rate) * (t - 1))
+        return shape * (shape @ (y - k)) / (shape @ shape)
+
+    bounds = np.log(DECAYS[0] / t[-1]), 0
+    log_rate = minimize_scalar(lambda r: ((k + above_floor(r) - y) ** 2).sum(), bounds=bounds).x
+    decay, b = above_floor(log_rate), -np.exp(log_rate)
+    if decay[0] <= 0:
+        return None
+    return k + decay, {"curve": "floored exponential", "a": decay[0] * np.exp(-b), "b": b, "k": k}
+
+
 def _level(y: np.ndarray) -> Fit:
     return np.full(len(y), y.mean()), {"curve": "mean", "k": y.mean()}
 
@@ -132,7 +157,7 @@ def _collapses(curve: np.ndarray, widths: np.ndarray) -> bool:
     mean = widths.mean()
     if (lowest := curve.min()) >= 0.1 * mean:
         return False
-    nearby = uniform_filter1d(widths, 11, mode="reflect")
+    nearby = uniform_filter1d(widths, NEARBY_RINGS, mode="reflect")
     return bool(lowest <= 1e-3 * mean or ((curve < 0.1 * mean) & (curve < nearby / 3)).any())
 
 

@@ -27,6 +27,7 @@ FALLBACKS = {
     "log spline": "the spline dived towards 0, so it was fitted to logarithms",
     "log regional": "the regional curve dived towards 0, so it was fitted to logarithms",
     "line": "no negative exponential fits, so a falling line was used",
+    "floored exponential": "the free exponential dived towards 0, so its floor was fixed",
     "mean": "neither a negative exponential nor a falling line fits, so the mean was used",
 }
 

@@ -164,6 +164,17 @@ def test_the_exponential_and_its_fallbacks():
     assert len(result.notes) == 2
 
 
+def test_a_series_too_steep_for_the_free_exponential_is_still_detrended():
+    t = np.arange(1.0, 101)
+    widths = pd.Series(0.1 + 6 * np.exp(-((t / 35) ** 2)), name="steep")
+    (_, _, floor), _ = curve_fit(lambda t, a, b, k: a * np.exp(b * t) + k, t, widths, (6, -0.03, 0))
+    assert floor < -0.5
+    fit = rings.detrend(widths, "negexp").series.loc["steep"]
+    assert fit["k"] == pytest.approx(0.1, rel=0.05)
+    expected, _ = curve_fit(lambda t, a, b: a * np.exp(b * t) + fit["k"], t, widths, (6, -0.03))
+    np.testing.assert_allclose(fit[["a", "b"]].tolist(), expected, 1e-4)
+
+
 @given(st.integers(0, 10**6))
 def test_means_match_their_definitions(seed):
     random = np.random.default_rng(seed)

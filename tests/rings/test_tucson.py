@@ -39,6 +39,11 @@ SAME = {
     "header": HEADER + CLEAN,
     "joined files": HEADER + FIRST + "\ufeff" + HEADER + SECOND,
     "header of numbers": "XY     2                     1988 2001\n" + CLEAN,
+    "header that starts like a name": "AB01-- 1 RIDGE  0406  LATEWOOD\n" + CLEAN,
+    "header of bare numbers": "RIDGE 975 3828 -7828 1988 2001\n17 3 2002\n" + CLEAN,
+    "header in the columns of data": "RIDGE   1988  2001\n" + CLEAN,
+    "numbered lines": "".join(f"{line:78}{n:2}\n" for n, line in enumerate(CLEAN.splitlines())),
+    "remark after the marker": CLEAN.replace("240   999", "240   999  bark"),
     "title and remarks": "Ridge site, cored in 2002\n" + FIRST + "# AB02 1997 1 2\n" + SECOND,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -106,6 +111,19 @@ def test_a_gap_is_not_an_absent_ring(read_text, gap):
     assert (frame.at[1991, "AB01"], frame.at[1994, "AB01"]) == (0, 1.7)
 
 
+@pytest.mark.parametrize("field", ["-7", "-160", "-8888", "-36974", "1x0", "AB01", "*", "16O"])
+def test_a_code_or_a_stray_word_is_a_missing_value_with_a_note(read_text, field):
+    frame = read_text(CLEAN.replace("   160", f"{field:>6}"))
+    assert values(frame)["AB01"] == {y: w for y, w in EXPECTED["AB01"].items() if y != 1993}
+    assert field in frame.attrs["notes"][0]
+
+
+def test_a_wild_ring_is_named_and_read_as_it_is(read_text):
+    frame = read_text(CLEAN.replace("   160", " 16000"))
+    assert frame.at[1993, "AB01"] == 160
+    assert frame.attrs["notes"] == ["AB01 has a ring of 160 mm in 1993, among rings of 1.85 mm"]
+
+
 def test_a_series_resumes_in_another_precision(read_text):
     frame = read_text("K1      1990   240 -9999\nK1      1995    24   999\n")
     assert values(frame) == {"K1": {1990: 0.24, 1995: 0.24}}
@@ -144,11 +162,8 @@ def test_999_inside_a_series_of_hundredths(read_text):
     [
         ("240   999", "240", 3, "no stop marker"),
         ("   160", "   999", 2, "9.99 mm or a missing value"),
-        ("   160", "   1x0", 2, "whole numbers"),
         ("   110", "   1.1", 1, "whole numbers"),
         ("1988   110   120", "1988   110 three", 1, "whole numbers"),
-        ("  1500", "  15OO", 4, "whole numbers"),
-        ("   160", "  -160", 2, "negative width -160 in 1993"),
         ("AB01    1990", "AB01    1980", 2, "goes on at 1980"),
         ("AB01    2000", "AB01    2900", 3, "goes on at 2900"),
         ("   150   160", " 150", 2, "too few values"),

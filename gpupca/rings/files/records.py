@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gpupca.errors import InputError
-from gpupca.rings.stand import check_size
+from gpupca.rings.stand import Stand, check_size
+from gpupca.rings.wild import wild_rings
 
 WIDEST_USUAL_MM = 50
 
@@ -42,7 +43,7 @@ def assembled(records: list[Record], notes: list[str]) -> pd.DataFrame:
     if np.median(np.concatenate([record.widths for record in records])) > WIDEST_USUAL_MM:
         notes.append(f"most widths are above {WIDEST_USUAL_MM}: they are read as they are, as mm")
     frame = pd.DataFrame(values.T, pd.RangeIndex(first, last + 1, name="year"), names, copy=False)
-    frame.attrs["notes"] = notes
+    frame.attrs["notes"] = notes + [ring.description for ring in wild_rings(Stand.of(frame))]
     return frame
 
 

@@ -13,12 +13,14 @@ from gpupca.rings.files.tucson_lines import (
     FINE_END,
     GAP,
     Line,
+    is_header,
     parse,
     resembles_data,
 )
 from gpupca.sources.tables import LineError
 
 Numbered = tuple[int, Line]
+HEADER_LINES = 3
 LONGEST_SILENT_JUMP = 100
 """Years that a series may skip without a stop marker, before a mistyped year is likelier."""
 
@@ -31,7 +33,7 @@ def check_precision(precision: float) -> None:
 def records(lines: list[str], precision: float | None, notes: list[str]) -> list[Record]:
     """A name that resumes in later years on the very next line is one series with a gap."""
     found, stretches = [], []
-    for _, group in groupby(_data_lines(lines), lambda numbered: numbered[1].name):
+    for _, group in groupby(_data_lines(lines, notes), lambda numbered: numbered[1].name):
         run = _with_hyphenated_name(list(group))
         pieces: list[Record] = []
         for segment in _segments(run, notes):
@@ -66,14 +68,10 @@ def _joined(pieces: list[Record], notes: list[str]) -> Record:
     return Record(pieces[0].name, np.concatenate(years), np.concatenate(widths))
 
 
-def _data_lines(lines: list[str]) -> Iterator[Numbered]:
+def _data_lines(lines: list[str], notes: list[str]) -> Iterator[Numbered]:
     before: Line | None = None
     skipped: list[tuple[int, str]] = []
-    for number, text in enumerate(lines, 1):
-        # DOS ended files with Ctrl-Z, and joined files keep their byte order marks.
-        text = text.rstrip(" \t\x1a\x0c\xa0").lstrip("\ufeff").replace("\xa0", " ")
-        if not text:
-            continue
+    for number, text in _without_header(_texts(lines), notes):
         line = parse(text, before)
         if text[0] == "#" and not (line and line.aligned and text[1] not in " #"):
             continue
@@ -83,9 +81,37 @@ def _data_lines(lines: list[str]) -> Iterator[Numbered]:
         if skipped:
             _check_skipped(skipped, before, line)
             skipped = []
+        if line.stray:
+            notes.append(f"line {number} has {line.stray!r} in {line.name}, which is no width")
         yield number, line
         before = line
     _check_skipped(skipped, before, None)
+
+
+def _texts(lines: list[str]) -> list[tuple[int, str]]:
+    """The lines that hold anything, with their numbers."""
+    # DOS ended files with Ctrl-Z, and joined files keep their byte order marks.
+    texts = (text.rstrip(" \t\x1a\x0c\xa0").lstrip("\ufeff").replace("\xa0", " ") for text in lines)
+    return [(number, text) for number, text in enumerate(texts, 1) if text]
+
+
+def _without_header(texts: list[tuple[int, str]], notes: list[str]) -> list[tuple[int, str]]:
+    """A header may hold anything, so it is told by what follows: the first line of a series."""
+    lines = [parse(text, None) for _, text in texts[: HEADER_LINES + 2]]
+    for start, (line, after) in enumerate(pairwise([*lines, None])):
+        if line and (line.values[-1] in ENDS or line.next_year % 10 == 0):
+            break
+        if line and after and after.name == line.name and after.year == line.next_year:
+            break
+    else:
+        return texts
+    # A damaged line of that series is no header.
+    if any(line.name in text[:8] and not is_header(text) for _, text in texts[:start]):
+        return texts
+    for number, text in texts[:start]:
+        if not is_header(text) and resembles_data(text, line.name):
+            notes.append(f"line {number} is taken for a header: {text[:80]!r}")
+    return texts[start:]
 
 
 def _check_skipped(skipped: list[tuple[int, str]], before: Line | None, after: Line | None) -> None:
@@ -176,12 +202,7 @@ def _measured(segment: list[Numbered], precision: float | None, notes: list[str]
             "cut short; add 999 (0.01 mm) or -9999 (0.001 mm), or give the precision",
         )
     missing = values < 0
-    if len(odd := np.flatnonzero(missing & ~np.isin(values, (-9, -99, GAP, FINE_END)))):
-        raise LineError(
-            line_of(odd[0]),
-            f"series {last.name} has the negative width {values[odd[0]]} in {years[odd[0]]}; "
-            f"write {GAP} for a missing value, or 0 for an absent ring",
-        )
+    codes = ", ".join(map(str, sorted(set(values[missing].tolist()) - {GAP})))
     if precision == 0.01 and (nines := values == COARSE_END).any():
         missing |= nines & (np.convolve(nines, [1, 0, 1])[1:-1] > 0)
         for position in np.flatnonzero(nines & ~missing):
@@ -194,5 +215,6 @@ def _measured(segment: list[Numbered], precision: float | None, notes: list[str]
                 )
             notes.append(f"the 999 of {last.name} in {years[position]} is read as 9.99 mm")
     if missing.any():
-        notes.append(f"{last.name} has {missing.sum()} missing values")
+        written = f", written as {codes}" if codes else ""
+        notes.append(f"{last.name} has {missing.sum()} missing values{written}")
     return Record(last.name, years[~missing], values[~missing] / round(1 / precision))

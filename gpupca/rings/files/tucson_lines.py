@@ -26,6 +26,8 @@ class Line(NamedTuple):
     values: list[int]
     aligned: bool
     """Whether the values stood in their columns, so that a blank could not have been lost."""
+    stray: str = ""
+    """What stood among the values and was no number."""
 
     @property
     def next_year(self) -> int:
@@ -42,9 +44,14 @@ def parse(text: str, before: Line | None) -> Line | None:
     # A shifted line can pass for an aligned one with another name.
     if before and (line is None or not _stops(before)) and (sequel := _sequel(text, before)):
         return sequel
-    if line or (_HEADER.match(text) and (before is None or _stops(before))):
+    if line or (is_header(text) and (before is None or _stops(before))):
         return line
-    return _likeliest_reading(text)
+    return _likeliest_reading(text) or _with_stray_characters(text, before)
+
+
+def is_header(text: str) -> bool:
+    """Whether the line has a site's code and then 1, 2 or 3, as the data bank's headers do."""
+    return bool(_HEADER.match(text))
 
 
 def resembles_data(text: str, name: str | None) -> bool:
@@ -55,7 +62,7 @@ def resembles_data(text: str, name: str | None) -> bool:
     words = text.replace(",", " ").split()
     if name and re.match(re.escape(name) + r"\s*\S{3,5}\s+\S{0,5}\d", text):
         return True
-    if _HEADER.match(text):
+    if is_header(text):
         return False
     numbers = sum(bool(re.fullmatch(r"-?[\d.]+", word)) for word in words[1:])
     return numbers >= 2 and numbers > 0.7 * (len(words) - 1)
@@ -91,11 +98,28 @@ def _in_columns(text: str) -> Line | None:
     if not head or "\t" in head[0] or not (name := (head[1] or head[3]).strip()):
         return None
     body = text[12:]
-    if len(body) > 60 and not all(map(_INTEGER.fullmatch, body[60:].split())):
-        # The columns after the tenth value may hold the site's code.
-        body = body[:60].rstrip() if body[60] == " " else body
+    # The columns after the tenth value may hold the site's code, or the number of the line.
+    if body[60:61] == " " and (body[59] == " " or not _FIELDS.fullmatch(body[60:])):
+        body = body[:60].rstrip()
     values = _fields(body)
     return Line(name, int(head[2] or head[4]), values, True) if values else None
+
+
+def _with_stray_characters(text: str, before: Line | None) -> Line | None:
+    """Where the columns still date every value, a field that is no number is a missing one."""
+    if not (head := _HEAD.match(text)):
+        return None
+    words = [text[i : i + 6] for i in range(12, min(len(text), 72), 6)]
+    stray = [word.strip() for word in words if not _FIELDS.fullmatch(word)]
+    # Decimals mean another unit, and a blank inside a field means that the columns have shifted.
+    if any(re.search(r"\d[.,]\d|\d\s+\d", word) for word in words):
+        return None
+    values = [(_fields(word) or [GAP])[0] for word in words]
+    name, year = (head[1] or head[3]).strip(), int(head[2] or head[4])
+    carries_on = before is not None and (before.name, before.next_year) == (name, year)
+    if not name or not values or not (carries_on or 2 * len(stray) < len(words)):
+        return None
+    return Line(name, year, values, True, " ".join([*stray, text[72:]]).strip())
 
 
 def _fields(body: str) -> list[int] | None:
