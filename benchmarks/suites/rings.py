@@ -1,4 +1,4 @@
-"""Tree rings: speed against dplPy, and what each method keeps of a known climate."""
+"""Tree rings: speed against dplPy."""
 
 import os
 import warnings
@@ -11,12 +11,6 @@ import pandas as pd
 
 from benchmarks.harness import Bench
 
-STANDS = 60
-STUDY = [
-    *((shape, "staggered") for shape in ("exponential", "hump", "linear", "rising")),
-    *((shape, design) for design in ("living", "pithless") for shape in ("exponential", "hump")),
-    *(("exponential", d) for d in ("mixed-shapes", "disturbed", "sparse", "biased", "even-aged")),
-]
 COUNTERPARTS = {
     "pca": ("sfrcs", {"plot": False, "verbose": False}),
     "spline": ("detrend", {"fit": "Spline"}),
@@ -36,9 +30,6 @@ def run(bench: Bench) -> None:
             bench.measure(case, "gpupca", ours, path, method, chronology, runs=runs)
             bench.measure(case, "dplPy", theirs, path, method, chronology, runs=runs)
     bench.measure("file-to-chronology", "gpupca", whole_job, path)
-    for shape, design in STUDY:
-        if bench.wants(case := f"stands:{design}:{shape}"):
-            _study(bench, case, shape, design)
 
 
 def ours(path: str, method: str | None, chronology: bool) -> Callable[[], Any]:
@@ -94,19 +85,3 @@ def _site(folder: Path) -> Path:
     frame = pd.DataFrame(widths, np.arange(years) - 2649).add_prefix("S")
     rings.write(frame, folder / "long.rwl")
     return folder / "long.rwl"
-
-
-def _study(bench: Bench, case: str, shape: str, design: str) -> None:
-    """Medians over the stands. The method's constants were chosen on other seeds."""
-    from gpupca import rings
-
-    stands = [rings.synthetic_stand(seed, shape, design) for seed in range(STANDS)]
-    methods = rings.METHODS if (shape, design) == STUDY[0] else ("pca", "rcs")
-    skills = {
-        method: pd.DataFrame(s.skill(rings.detrend(s.widths, method).chronology) for s in stands)
-        for method in methods
-    }
-    for method, skill in skills.items():
-        wins = int((skill["low_error"] < skills["rcs"]["low_error"]).sum())
-        beats = {} if method == "rcs" else {"beats_rcs": f"{wins} of {STANDS}"}
-        bench.add(case, method, **skill.median().to_dict(), **beats)

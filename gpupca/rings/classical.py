@@ -8,6 +8,7 @@ from scipy.ndimage import uniform_filter1d
 from scipy.optimize import brentq, minimize_scalar
 
 from gpupca.rings.means import group_means
+from gpupca.rings.mixed_model import SlowError
 from gpupca.rings.spline import smooth, stiffness_at
 from gpupca.rings.stand import Stand
 
@@ -28,6 +29,8 @@ class Growth:
     indices: np.ndarray | None = None
     """Where they are not the ratio of width to curve."""
     facts: dict[str, Any] = field(default_factory=dict)
+    error: SlowError | None = None
+    """What the curves' uncertainty does to the chronology, where the method knows."""
 
 
 def spline(stand: Stand, wavelength: float = 0.67) -> Growth:
@@ -88,9 +91,12 @@ def _exponential(t: np.ndarray, y: np.ndarray) -> Fit | None:
     shapes = np.exp(np.maximum(np.outer(rates, since), -40))
     spreads = np.einsum("ij,ij->i", shapes, shapes) - (shapes @ ones) ** 2 / len(t)
     scores = shapes @ anomaly / np.sqrt(spreads)
-    best = int(np.argmax(scores))
-    # The slowest fall is a straight line.
-    if scores[best] <= 1e-9 * mean or best == 0:
+    # The slowest fall is a straight line and the fastest a spike, so only a peak between counts.
+    peaks = 1 + np.flatnonzero((scores[1:-1] > scores[:-2]) & (scores[1:-1] >= scores[2:]))
+    if not len(peaks):
+        return None
+    best = peaks[np.argmax(scores[peaks])]
+    if scores[best] <= max(1e-9 * mean, scores[0]):
         return None
     weights = np.array([ones, anomaly, since, since * anomaly])
 
@@ -102,7 +108,7 @@ def _exponential(t: np.ndarray, y: np.ndarray) -> Fit | None:
         return d_along / along - d_spread / spread
 
     try:
-        b = brentq(gradient, rates[min(best + 1, len(rates) - 1)], rates[best - 1], rtol=1e-8)
+        b = brentq(gradient, rates[best + 1], rates[best - 1], rtol=1e-8)
     except ValueError:
         b = rates[best]
     shape = np.exp(b * since)

@@ -29,9 +29,12 @@ class Comparison:
     spectra: pd.DataFrame
     """Multitaper power of each chronology, by frequency in cycles a year."""
 
-    def statistics(self, trees: Any = None) -> pd.DataFrame:
+    def statistics(self, trees: Any = None, correlation: str = "spearman") -> pd.DataFrame:
         """For each method: rbar, EPS, and the standard deviation at all and at low frequencies."""
-        rows = {name: r.signal_strength(trees=trees).iloc[0] for name, r in self.results.items()}
+        rows = {
+            name: r.signal_strength(None, trees, correlation).iloc[0]
+            for name, r in self.results.items()
+        }
         table = pd.DataFrame(rows).T[["rbar", "eps"]].rename_axis("method")
         return table.assign(sd=self.chronologies.std(), low_sd=self.low.std())
 
@@ -44,9 +47,9 @@ class Comparison:
     def __repr__(self) -> str:
         return self.text()
 
-    def text(self, trees: Any = None) -> str:
+    def text(self, trees: Any = None, correlation: str = "spearman") -> str:
         tables = {
-            "statistics": self.statistics(trees),
+            "statistics": self.statistics(trees, correlation),
             "correlations": self.correlations,
             f"correlations under a {LOW_WAVELENGTH}-year spline": self.low_correlations,
         }
@@ -62,12 +65,16 @@ def compare(
     *,
     pith_offsets: Any = None,
     mean: str = "biweight",
+    keep_wild: bool = False,
 ) -> Comparison:
     """The chronologies of several methods at their defaults, with correlations and spectra."""
     names = [methods] if isinstance(methods, str) else list(methods)
     if not names:
         raise InputError("there are no methods to compare")
-    results = {m: detrend(widths, m, pith_offsets=pith_offsets, mean=mean) for m in names}
+    results = {
+        m: detrend(widths, m, pith_offsets=pith_offsets, mean=mean, keep_wild=keep_wild)
+        for m in names
+    }
     chronologies = pd.DataFrame({m: result.chronology["index"] for m, result in results.items()})
     low = chronologies.apply(low_pass)
     return Comparison(

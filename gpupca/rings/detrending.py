@@ -11,9 +11,10 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.output import PathLike
 from gpupca.results.text import as_text
-from gpupca.rings import classical, pca
-from gpupca.rings.means import check_mean, signal_strength, yearly
+from gpupca.rings import chronologies, classical, pca, wild
+from gpupca.rings.means import check_mean
 from gpupca.rings.stand import MOST_YEARS, Stand
+from gpupca.rings.strength import signal_strength
 
 METHODS = {
     "pca": "PCA",
@@ -42,6 +43,7 @@ class Detrended:
     _stand: Stand
     _growth: classical.Growth
     _indices: np.ndarray
+    _wild_notes: list[str]
 
     @property
     def widths(self) -> pd.DataFrame:
@@ -53,8 +55,14 @@ class Detrended:
 
     @cached_property
     def chronology(self) -> pd.DataFrame:
-        """Columns `index` and `depth`."""
-        return yearly(self._indices, self._stand.row, self._stand.template.index, self.mean)
+        """Columns `index` and `depth`, and the 95% confidence band from `lower` to `upper`."""
+        rows, years = self._stand.row, self._stand.template.index
+        return chronologies.yearly(self._indices, rows, years, self.mean, self._growth.error)
+
+    def chronology_with(self, **settings: Any) -> pd.DataFrame:
+        """Prewhitened, stabilised, cut or with another band: see `gpupca.rings.chronology`."""
+        chosen = chronologies.Settings(**settings)
+        return chronologies.adjusted(self.indices, self.mean, chosen, self._growth.error)
 
     @cached_property
     def series(self) -> pd.DataFrame:
@@ -79,19 +87,27 @@ class Detrended:
         columns = {"width": self._growth.common, "depth": np.bincount(position)}
         return pd.DataFrame(columns, pd.Index(ages, name="age"))
 
-    def signal_strength(self, window: int | None = None, trees: Any = None) -> pd.DataFrame:
+    def signal_strength(
+        self, window: int | None = None, trees: Any = None, correlation: str = "spearman"
+    ) -> pd.DataFrame:
         """rbar and EPS of the indices: see `gpupca.rings.signal_strength`."""
-        return signal_strength(self.indices, window, trees)
+        return signal_strength(self.indices, window, trees, correlation)
 
     @property
     def notes(self) -> list[str]:
         """What the reader and the method had to decide."""
         counts = self.series["curve"].value_counts()
         own = [f"{counts[k]} series: {text}" for k, text in FALLBACKS.items() if k in counts]
-        return [*self._stand.template.attrs.get("notes", ()), *own]
+        # A note on a wild ring goes on from the reader's, and takes its place.
+        read = self._stand.template.attrs.get("notes", ())
+        read = [note for note in read if not any(w.startswith(note) for w in self._wild_notes)]
+        return [*read, *self._wild_notes, *own]
 
-    def summary(self, trees: Any = None) -> dict[str, Any]:
-        whole = self.signal_strength(trees=trees).iloc[0]
+    def summary(self, trees: Any = None, correlation: str = "spearman") -> dict[str, Any]:
+        whole = self.signal_strength(None, trees, correlation).iloc[0]
+        shown = ["rbar", "eps", "eps_at_depth"]
+        if trees is not None:
+            shown += ["rbar_within", "rbar_between"]
         return {
             "method": self.method,
             "series": len(self.series),
@@ -101,15 +117,32 @@ class Detrended:
             "last_year": int(self.series["last"].max()),
             "mean": self.mean,
             **self._growth.facts,
-            **{key: None if np.isnan(whole[key]) else float(whole[key]) for key in ("rbar", "eps")},
+            **{key: None if np.isnan(whole[key]) else float(whole[key]) for key in shown},
             **({"notes": self.notes} if self.notes else {}),
         }
 
-    def plot(self, path: PathLike | None = None, title: str = "", trees: Any = None) -> Any:
-        """The matplotlib figure, which is also saved if a path is given."""
+    def plot(
+        self,
+        path: PathLike | None = None,
+        title: str = "",
+        trees: Any = None,
+        correlation: str = "spearman",
+        **settings: Any,
+    ) -> Any:
+        """The matplotlib figure, which is also saved if a path is given.
+
+        The settings are those of `chronology_with`.
+        """
         from gpupca.rings import figures
 
-        return figures.finished(figures.detrended(self, trees), title, path)
+        figure = figures.detrended(self, correlation, trees=trees, **settings)
+        return figures.finished(figure, title, path)
+
+    def plot_series(self, path: PathLike | None = None, title: str = "") -> list[Any]:
+        """Each series with its curve, as a list of pages. A path gets them as one PDF file."""
+        from gpupca.rings import figures
+
+        return figures.series_pages(self, title, path)
 
     def __repr__(self) -> str:
         return as_text(self.summary())
@@ -123,6 +156,7 @@ def detrend(
     mean: str = "biweight",
     wavelength: float | None = None,
     penalty: float | None = None,
+    keep_wild: bool = False,
 ) -> Detrended:
     """Remove the growth trend from ring widths: years down, series across, NaN where unmeasured.
 
@@ -132,9 +166,13 @@ def detrend(
     wavelength: where the spline of "spline" or "rcs" halves a wave. In years, or up to 1 as a
         fraction of the length: by default 0.67 of each series, and 0.1 of the regional curve.
     penalty: the λ of ALS in "pca-plain"; by default it is taken from the data.
+    keep_wild: take a ring far wider than its neighbours as it is, and not as one of their width.
     """
     _check_settings(method, mean, wavelength, penalty)
     stand = Stand.of(widths, pith_offsets)
+    wild_notes: list[str] = []
+    if not keep_wild:
+        stand, wild_notes = wild.tamed(stand)
     means = stand.means(stand.width)
     if not means.all():
         raise InputError(f"series {stand.names[means == 0][0]!r} has only absent rings; drop it")
@@ -150,7 +188,7 @@ def detrend(
     else:
         growth = classical.negative_exponential(stand)
     indices = stand.width / growth.curve if growth.indices is None else growth.indices
-    return Detrended(method, mean, stand.frame(indices), stand, growth, indices)
+    return Detrended(method, mean, stand.frame(indices), stand, growth, indices, wild_notes)
 
 
 def _check_settings(method: str, mean: str, wavelength: Any, penalty: Any) -> None:

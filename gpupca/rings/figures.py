@@ -6,11 +6,14 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gpupca.output import PathLike, save_figure
+from gpupca.errors import OutputError
+from gpupca.output import PathLike, atomic, figure_format, save_figure
+from gpupca.rings.chronologies import Settings
 from gpupca.rings.comparison import LOW_WAVELENGTH, Comparison, low_pass, years_of
 from gpupca.rings.detrending import METHODS, Detrended
 
@@ -18,6 +21,14 @@ COLOURS = dict(zip(METHODS, ["#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E0
 SHORT = dict(zip(METHODS, ["PCA", "Plain", "Spline", "Neg. exp.", "RCS"], strict=True))
 EPS_WINDOW = 50
 ADEQUATE_EPS = 0.85
+PAGE_ROWS, PAGE_COLUMNS = 8, 3
+PAGE_MARGINS: dict[str, Any] = {
+    "left": 0.09,
+    "right": 0.97,
+    "bottom": 0.04,
+    "top": 0.93,
+    "hspace": 0.6,
+}
 OVER_DATA: dict[str, Any] = {"loc": "upper right", "frameon": True, "edgecolor": "none"}
 STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -38,8 +49,7 @@ STYLE: dict[Any, Any] = {
 
 def finished(figure: Figure, title: str, path: PathLike | None) -> Figure:
     if title:
-        shown = "".join(c if c.isprintable() else " " for c in title[:100])
-        figure.suptitle(shown, size=10, weight="bold", parse_math=False, usetex=False)
+        figure.suptitle(_printable(title), size=10, weight="bold", parse_math=False, usetex=False)
     if path is not None:
         with mpl.rc_context(STYLE):
             save_figure(figure, path, dpi=300)
@@ -47,7 +57,8 @@ def finished(figure: Figure, title: str, path: PathLike | None) -> Figure:
 
 
 @mpl.rc_context(STYLE)
-def detrended(result: Detrended, trees: Any = None) -> Figure:
+def detrended(result: Detrended, correlation: str, **settings: Any) -> Figure:
+    chosen, chronology = Settings(**settings), result.chronology_with(**settings)
     figure = Figure((7.2, 6.4), layout="constrained")
     top, bottom = _halves(figure, 1, 1.65)
     widths, indices = top.subplots(1, 2)
@@ -77,13 +88,47 @@ def detrended(result: Detrended, trees: Any = None) -> Figure:
         axes.set_xlabel("Cambial age (years)" if known else "Years from the first measured ring")
         axes.set_xlim(0, max(2, means.index.max()))
 
-    _chronology(main, result.chronology["index"], colour)
-    main.set(title=f"(c) Chronology ({result.mean} mean)", ylabel="Index")
+    _band(main, chronology, colour, chosen.confidence)
+    _chronology(main, chronology["index"], colour)
+    kind = ["residual"] * chosen.residual + ["stabilised"] * chosen.stabilize
+    main.set(title=f"(c) Chronology ({', '.join([*kind, result.mean])} mean)", ylabel="Index")
     _legend_above(main)
-    _depth(depth, result.chronology["depth"])
+    _depth(depth, chronology["depth"])
     depth.set_title("(d) Sample depth and signal strength")
-    _strength(depth, result.signal_strength(EPS_WINDOW, trees))
+    windows = result.signal_strength(EPS_WINDOW, chosen.trees, correlation)
+    windows.index = (windows["first"] + windows["last"]) / 2
+    years = years_of(chronology)
+    _strength(depth, windows.loc[years[0] : years[-1]])
     return figure
+
+
+@mpl.rc_context(STYLE)
+def series_pages(result: Detrended, title: str, path: PathLike | None) -> list[Figure]:
+    if path is not None and figure_format(path) != "pdf":
+        raise OutputError(f"cannot write {path}: pages need a name that ends in .pdf")
+    widths, curves, pages = result.widths, result.curves, []
+    names, on_a_page = result.series.index, PAGE_ROWS * PAGE_COLUMNS
+    for start in range(0, len(names), on_a_page):
+        page = Figure((7.2, 9.6))
+        # Fixed margins keep all pages alike, and take a third of the time of a computed layout.
+        grid = page.add_gridspec(PAGE_ROWS, PAGE_COLUMNS, **PAGE_MARGINS)
+        for place, name in zip(grid, names[start : start + on_a_page], strict=False):
+            fit, axes = result.series.loc[name], page.add_subplot(place)
+            years = years_of(widths)
+            own = (years >= fit["first"]) & (years <= fit["last"])
+            axes.plot(years[own], widths[name][own], color="0.45", linewidth=0.5)
+            axes.plot(years[own], curves[name][own], color=COLOURS[result.method], linewidth=1.3)
+            axes.set_title(_printable(f"{name}: {fit['curve']}"), pad=2, parse_math=False)
+            axes.set_ylim(0, None)
+            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+            axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+        page.supylabel("Ring width and growth curve (mm)", size=8.5)
+        pages.append(finished(page, title, None))
+    if path is not None:
+        with atomic(path) as temporary, PdfPages(temporary) as book:
+            for page in pages:
+                book.savefig(page)
+    return pages
 
 
 @mpl.rc_context(STYLE)
@@ -123,6 +168,10 @@ def compared(comparison: Comparison) -> Figure:
     return figure
 
 
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text[:100])
+
+
 def _halves(figure: Figure, *heights: float) -> Any:
     return figure.subfigures(2, height_ratios=heights)
 
@@ -147,9 +196,21 @@ def _legend_above(axes: Axes) -> None:
 def _chronology(axes: Axes, index: pd.Series, colour: str) -> None:
     years = years_of(index)
     axes.axhline(1, color="k", linewidth=0.5)
-    axes.plot(years, index, color=colour, linewidth=0.4, alpha=0.5, label="Yearly")
+    axes.plot(years, index, color=colour, linewidth=0.4, alpha=0.7, label="Yearly")
     label = f"{LOW_WAVELENGTH}-year spline"
     axes.plot(years, low_pass(index), color=colour, linewidth=1.4, label=label)
+
+
+def _band(axes: Axes, chronology: pd.DataFrame, colour: str, confidence: float) -> None:
+    axes.fill_between(
+        years_of(chronology),
+        chronology["lower"],
+        chronology["upper"],
+        color=colour,
+        alpha=0.22,
+        linewidth=0,
+        label=f"{100 * confidence:g}% band",
+    )
 
 
 def _depth(axes: Axes, depth: pd.Series) -> None:
@@ -160,7 +221,7 @@ def _depth(axes: Axes, depth: pd.Series) -> None:
 
 
 def _strength(depth: Axes, table: pd.DataFrame) -> None:
-    axes, middles = depth.twinx(), (table["first"] + table["last"]) / 2
+    axes, middles = depth.twinx(), table.index
     axes.spines["right"].set_visible(True)
     style: dict[str, Any] = {"linewidth": 0.8, "marker": "o", "markersize": 1.5}
     axes.plot(middles, table["eps"], color="k", label="EPS", **style)

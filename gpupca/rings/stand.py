@@ -62,6 +62,8 @@ class Stand:
     """One entry for each ring, series after series. Series without a ring are left out."""
 
     template: pd.DataFrame
+    years: np.ndarray
+    """Of the template's rows."""
     columns: np.ndarray
     """Each series' position in the template."""
     counts: np.ndarray
@@ -91,7 +93,7 @@ class Stand:
                 f"in {years[row[bad]]}; use NaN for a missing value and 0 for an absent ring"
             )
         offsets = _offsets(pith_offsets, frame.columns, columns)
-        return cls(frame, columns, counts, cells, row, years[row], width, offsets)
+        return cls(frame, years, columns, counts, cells, row, years[row], width, offsets)
 
     @property
     def names(self) -> pd.Index:

@@ -1,5 +1,6 @@
 """Rings so much wider than the rest of their series that they must be slips of the keyboard."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,3 +44,14 @@ def wild_rings(stand: Stand) -> list[WildRing]:
         )
         found.append(WildRing(position, usual, description))
     return found
+
+
+def tamed(stand: Stand) -> tuple[Stand, list[str]]:
+    """The stand with its neighbours' width in place of each wild ring, and a note for each."""
+    if not (found := wild_rings(stand)):
+        return stand, []
+    width = stand.width.copy()
+    for ring in found:
+        width[ring.position] = ring.usual
+    notes = [f"{ring.description}, and is counted as one of those" for ring in found]
+    return replace(stand, width=width), notes

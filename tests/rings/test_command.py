@@ -41,6 +41,40 @@ def test_settings_reach_the_method(cli, site, tmp_path):
     assert json.loads(text)["eps"] == expected.summary(lambda name: name[:4])["eps"]
 
 
+def test_the_workflow(cli, site, tmp_path):
+    words = "--residual --stabilize --min-depth 2 --min-sss 0.5 --confidence 0.8 --figure none"
+    words += " --correlation pearson --crossdate --segment 40 --fits --json"
+    _, text, _ = cli("rings", site, "-o", tmp_path, *words.split())
+    result, dating = rings.detrend(rings.read(site)), rings.crossdate(rings.read(site), 40)
+    expected = result.chronology_with(
+        residual=True, stabilize=True, min_depth=2, min_sss=0.5, confidence=0.8
+    )
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "chronology.csv", index_col=0), expected)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "segments.csv"), dating.segments)
+    assert json.loads(text)["eps"] == result.summary(correlation="pearson")["eps"]
+    assert (tmp_path / "fits.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_many_sites(cli, stand, tmp_path):
+    bank, out = tmp_path / "bank", tmp_path / "out"
+    bank.mkdir()
+    for name, series in (("=a", 5), ("b", 2), ("c", 7)):
+        rings.write(stand.widths.iloc[:, :series], bank / f"{name}.rwl")
+    status, _, error = cli("rings", bank, "-o", out, "--figure", "none")
+    assert status == 1
+    assert "1 of 3 sites failed" in error
+    table = pd.read_csv(out / "sites.csv", index_col=0)
+    assert table["series"].dropna().to_dict() == {"'=a": 5, "c": 7}
+    assert "at least 3 series" in table.at["b", "error"]
+    assert sorted(path.name for path in out.iterdir()) == ["=a", "c", "sites.csv"]
+
+    files = bank / "=a.rwl", bank / "c.rwl"
+    assert cli("rings", *files, "-o", out, "--figure", "none", "--compare")[0] == 0
+    expected = rings.detrend(rings.read(files[1]), "rcs").summary()["eps"]
+    assert pd.read_csv(out / "sites.csv")["rcs_eps"][1] == pytest.approx(expected)
+    assert "share the folder" in cli("rings", files[1], tmp_path / "C.csv", "-o", out)[2]
+
+
 def test_all_methods(cli, site, tmp_path):
     status, text, _ = cli("rings", site, "-o", tmp_path, "--compare", "--figure", "pdf")
     assert status == 0
@@ -81,6 +115,13 @@ def test_figures_from_python(stand, tmp_path):
         line for axes in result.plot().axes for line in axes.lines if line.get_label() == "Yearly"
     ]
     assert list(lines[0].get_ydata()) == result.chronology["index"].tolist()
+    shaded = [area for axes in result.plot().axes for area in axes.collections]
+    (band,) = (area for area in shaded if area.get_label() == "95% band")
+    assert max(path.vertices[:, 1].max() for path in band.get_paths()) == pytest.approx(
+        result.chronology["upper"].max()
+    )
+    (page,) = result.plot_series()
+    assert list(page.axes[2].lines[1].get_ydata()) == result.curves["SYN03"].dropna().tolist()
     with pytest.raises(GpupcaError, match="png"):
         result.plot(tmp_path / "figure.doc")
 

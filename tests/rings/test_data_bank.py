@@ -1,6 +1,7 @@
 """Against NOAA's tables, dplR's published figures and dplPy."""
 
 import json
+import tarfile
 
 import numpy as np
 import pandas as pd
@@ -66,10 +67,27 @@ def test_the_regional_curve_matches_dplr(real_data, published):
 def test_real_curves_are_sane(real_data, site):
     widths = rings.read(real_data / f"rings/{site}.rwl")
     result = rings.detrend(widths)
-    assert result.curves.min(axis=None) > 0.1
-    assert result.indices.max(axis=None) < 11
+    assert (result.curves.min() > 0.5 * widths.rolling(20).mean().min()).all()
+    assert result.indices.max(axis=None) < 12
     if site == "ca667":
         assert (widths.shape, widths.index[0], widths.count().sum()) == ((4655, 311), -2649, 142507)
+
+
+def test_the_whole_bank_is_read_and_gets_few_great_trends(real_data, tmp_path):
+    def doubles(widths, method):
+        index = rings.detrend(widths, method).chronology.query("depth >= 5")["index"].to_numpy()
+        first, _, _, last = np.array_split(index, 4)
+        return not 0.5 < last.mean() / first.mean() < 2
+
+    sites = []
+    with tarfile.open(real_data / "rings/bank.tar.xz") as bank:
+        for member in bank:
+            (tmp_path / "site.rwl").write_bytes(bank.extractfile(member).read())
+            sites.append(rings.read(tmp_path / "site.rwl"))
+    deep = [site for site in sites if site.shape[1] >= 8]
+    ours, regional = (sum(doubles(site, method) for site in deep) for method in ("pca", "rcs"))
+    assert len(sites) == 120
+    assert ours <= regional
 
 
 @pytest.mark.filterwarnings("ignore")

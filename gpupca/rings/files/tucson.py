@@ -98,13 +98,14 @@ def _texts(lines: list[str]) -> list[tuple[int, str]]:
 def _without_header(texts: list[tuple[int, str]], notes: list[str]) -> list[tuple[int, str]]:
     """A header may hold anything, so it is told by what follows: the first line of a series."""
     lines = [parse(text, None) for _, text in texts[: HEADER_LINES + 2]]
-    for start, (line, after) in enumerate(pairwise([*lines, None])):
-        if line and (line.values[-1] in ENDS or line.next_year % 10 == 0):
-            break
-        if line and after and after.name == line.name and after.year == line.next_year:
-            break
-    else:
+    openings = (
+        (start, line)
+        for start, (line, after) in enumerate(pairwise([*lines, None]))
+        if line and _opens_series(line, after)
+    )
+    if not (opening := next(openings, None)):
         return texts
+    start, line = opening
     # A damaged line of that series is no header.
     if any(line.name in text[:8] and not is_header(text) for _, text in texts[:start]):
         return texts
@@ -112,6 +113,11 @@ def _without_header(texts: list[tuple[int, str]], notes: list[str]) -> list[tupl
         if not is_header(text) and resembles_data(text, line.name):
             notes.append(f"line {number} is taken for a header: {text[:80]!r}")
     return texts[start:]
+
+
+def _opens_series(line: Line, after: Line | None) -> bool:
+    carries_on = after is not None and (after.name, after.year) == (line.name, line.next_year)
+    return carries_on or line.values[-1] in ENDS or line.next_year % 10 == 0
 
 
 def _check_skipped(skipped: list[tuple[int, str]], before: Line | None, after: Line | None) -> None:

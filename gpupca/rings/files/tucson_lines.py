@@ -107,18 +107,19 @@ def _in_columns(text: str) -> Line | None:
 
 def _with_stray_characters(text: str, before: Line | None) -> Line | None:
     """Where the columns still date every value, a field that is no number is a missing one."""
-    if not (head := _HEAD.match(text)):
+    head = _HEAD.match(text)
+    if not head or len(text) <= 12 or not (name := (head[1] or head[3]).strip()):
         return None
     words = [text[i : i + 6] for i in range(12, min(len(text), 72), 6)]
     stray = [word.strip() for word in words if not _FIELDS.fullmatch(word)]
     # Decimals mean another unit, and a blank inside a field means that the columns have shifted.
-    if any(re.search(r"\d[.,]\d|\d\s+\d", word) for word in words):
+    if re.search(r"\d[.,]\d|\d\s+\d", "|".join(words)):
+        return None
+    year = int(head[2] or head[4])
+    carries_on = before is not None and (before.name, before.next_year) == (name, year)
+    if not carries_on and 2 * len(stray) >= len(words):
         return None
     values = [(_fields(word) or [GAP])[0] for word in words]
-    name, year = (head[1] or head[3]).strip(), int(head[2] or head[4])
-    carries_on = before is not None and (before.name, before.next_year) == (name, year)
-    if not name or not values or not (carries_on or 2 * len(stray) < len(words)):
-        return None
     return Line(name, year, values, True, " ".join([*stray, text[72:]]).strip())
 
 

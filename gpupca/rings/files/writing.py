@@ -41,6 +41,9 @@ def as_csv(frame: pd.DataFrame) -> str:
     def text(label: Any) -> Any:
         return as_text_cell(label) if isinstance(label, str) else label
 
+    frame = frame.copy()
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[name] = frame[name].map(text)
     return frame.rename(index=text, columns=text).to_csv(float_format="%.10g", lineterminator="\n")
 
 
