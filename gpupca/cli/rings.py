@@ -173,7 +173,7 @@ def _site_files(inputs: list[str]) -> dict[str, str]:
 
 def _row(summary: dict[str, Any]) -> dict[str, Any]:
     """A site's summary, with one value in each cell."""
-    row = {}
+    row: dict[str, Any] = {}
     for key, value in summary.items():
         if key == "statistics":
             row |= {f"{m}_{name}": v for m, own in value.items() for name, v in own.items()}

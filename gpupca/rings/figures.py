@@ -112,8 +112,8 @@ def series_pages(result: Detrended, title: str, path: PathLike | None) -> list[F
         page = Figure((7.2, 9.6))
         # Fixed margins keep all pages alike, and take a third of the time of a computed layout.
         grid = page.add_gridspec(PAGE_ROWS, PAGE_COLUMNS, **PAGE_MARGINS)
-        for place, name in zip(grid, names[start : start + on_a_page], strict=False):
-            fit, axes = result.series.loc[name], page.add_subplot(place)
+        for place, name in enumerate(names[start : start + on_a_page]):
+            fit, axes = result.series.loc[name], page.add_subplot(grid[place])
             years = years_of(widths)
             own = (years >= fit["first"]) & (years <= fit["last"])
             axes.plot(years[own], widths[name][own], color="0.45", linewidth=0.5)

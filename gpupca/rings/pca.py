@@ -8,6 +8,7 @@ from gpupca.rings import mixed_model
 from gpupca.rings.classical import Growth
 from gpupca.rings.stand import Stand
 from gpupca.solvers.als import Als
+from gpupca.solvers.variational import VariationalAls
 
 FEWEST_SERIES = 3
 
@@ -21,8 +22,12 @@ def plain(stand: Stand, penalty: float | None = None) -> Growth:
     if np.abs(stand.width - means).max() > 1e-12 * means.max():
         table = np.full((len(loadings), len(ages)), np.nan)
         table[stand.series, position] = stand.width - means
-        als = Als(GappyOperator(table), len(stand.width), False, penalty)
-        model = als.ordered(als.fit(als.start(1), 1e-5))
+        operator, observed = GappyOperator(table), len(stand.width)
+        if penalty is None:
+            als: Als = VariationalAls(operator, observed, False)
+        else:
+            als = Als(operator, observed, False, penalty)
+        model = als.fit(als.start(1), 1e-5)
         assert model.split is not None
         loadings, scores, iterations = model.whole[0], model.split[0], model.iterations
     size = np.copysign(np.sqrt((loadings**2).mean()) or 1, loadings.sum())

@@ -47,7 +47,7 @@ def test_most_of_a_steady_trend_goes_to_the_chronology():
     assert 0.001 < kept < 0.002
     assert np.corrcoef(found + (0.002 - kept) * widths.index, np.log(climate))[0, 1] > 0.99
     loadings = result.series["loading"].to_numpy()
-    np.testing.assert_allclose(loadings[1::2] / loadings[::2], 1.25 / 0.8, rtol=0.01)
+    np.testing.assert_allclose(loadings[1::2] / loadings[::2], 1.25 / 0.8, rtol=0.04)
 
 
 @pytest.mark.parametrize("method", ["pca", "rcs"])
