@@ -121,7 +121,7 @@ def sea(field: xr.DataArray) -> np.ndarray:
 
 
 def prepared(field: xr.DataArray, steps: bool) -> np.ndarray:
-    """samples x cells, less the mean or the climatology and trend of each cell's observed values."""
+    """samples x cells, less the mean, or the climatology and trend, of the observed values."""
     values = field.values.reshape(MONTHS, -1)[:, sea(field)].astype(float)
     if not steps:
         return values - np.nanmean(values, axis=0)

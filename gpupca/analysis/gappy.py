@@ -17,7 +17,8 @@ from gpupca.field.known_terms import MOST_TERMS, independent_terms, known_terms
 from gpupca.results.gap_model import GapModel, require_real, sample_factors
 from gpupca.solvers import als
 from gpupca.solvers.normal import Ridge
-from gpupca.solvers.pricing import als_iterations
+from gpupca.solvers.pricing import als_iterations, can_be_thinned
+from gpupca.solvers.thinned import continued, thinned_solver
 from gpupca.solvers.variational import VariationalAls
 
 HIGHEST_RANK = 100
@@ -27,6 +28,10 @@ USUAL_RANK = 30
 their count. Modes left out of the model leak into the others, the more the larger the gaps."""
 SPARE_MODES = 5
 """The model has at least that many more modes than are wanted, and no more if memory is short."""
+EASY_ITERATIONS, EASY_RANK = 8, 15
+"""Gaps that need no more iterations hardly mix the modes, so a long matrix gets that rank."""
+HARDLY_ANY_GAPS, FEW_GAPS_RANK = 0.002, 6
+"""A mode outside the model loses twice the missing share of its variance, which is then little."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +87,25 @@ def fit_gaps(
         wanted = possible_rank(matrix, solver, rank)
     # Few gaps need only a rough model.
     needed = tolerance / float(np.clip(2 * solver.coverage.missing, 1e-6, 1))
-    return completed(matrix, solver, solver.fit(solver.start(wanted), needed), combination)
+    lower = max(EASY_RANK, modes + SPARE_MODES)
+    if solver.coverage.missing < HARDLY_ANY_GAPS and is_long(solver):
+        wanted = min(wanted, FEW_GAPS_RANK)
+    return completed(matrix, solver, fitted(solver, wanted, needed, lower), combination)
+
+
+def is_long(solver: als.Als) -> bool:
+    return can_be_thinned(solver.coverage.whole, solver.coverage.split)
+
+
+def fitted(solver: als.Als, rank: int, tolerance: float, if_easy: int) -> als.Model:
+    """A long matrix is fitted on a part first. If that is easy, the rank may fall to `if_easy`."""
+    if not is_long(solver):
+        return solver.fit(solver.start(rank), tolerance)
+    on_part = thinned_solver(solver)
+    model = on_part.fit(on_part.start(rank), tolerance)
+    if model.iterations <= EASY_ITERATIONS:
+        rank = min(rank, if_easy)
+    return continued(solver, model, rank, tolerance)
 
 
 def planned_rank(matrix: Matrix, rank: int) -> int:

@@ -41,7 +41,15 @@ def filled(
 
 
 def _fill(panel: Panel, by_sample: Array, by_cell: Array, means: Array | None) -> Panel:
-    values = panel.values if means is None else panel.values - means
-    if panel.observed is not None:
-        values = panel.device.xp.where(panel.observed, values, by_sample @ by_cell.T)
+    if panel.observed is None:
+        return panel if means is None else replace(panel, values=panel.values - means)
+    xp = panel.device.xp
+    if means is not None:
+        # The estimates get the means first, so that all is done in one array.
+        by_sample = xp.concatenate([by_sample, xp.ones_like(by_sample[:, :1])], axis=1)
+        by_cell = xp.concatenate([by_cell, means[:, None]], axis=1)
+    values = by_sample @ by_cell.T
+    xp.copyto(values, panel.values, where=panel.observed)
+    if means is not None:
+        values -= means
     return replace(panel, values=values)

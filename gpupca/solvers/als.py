@@ -239,18 +239,18 @@ class Als:
             by_sample, by_cell, ridge, doubts, noise, np.zeros((rank, rank)), self.coherence(model)
         )
 
-    def coherence(self, model: Model) -> float:
-        """How many residuals count as one in a sample's factors.
-
-        It is 1 if the gaps are scattered, or the residuals independent. Else the modes beyond the
-        model's leak into them, and those are at most as strong as its last.
-        """
+    def tail(self, model: Model) -> float:
+        """How strong the modes beyond the model's may be, as a multiple of the noise."""
         cells = (self.coverage.whole, self.coverage.split)[self.cell_side]
         tail = cells * model.amplitudes[-1] ** 2 / model.noise
         if not model.tail_is_open:
             # A last mode that stands far above the noise is the end of the spectrum.
             tail *= (1 - self.determined(model)[-1]) ** 2
-        return float(max(1, min(model.patchiness, tail)))
+        return float(max(1, tail))
+
+    def coherence(self, model: Model) -> float:
+        """How many residuals count as one: 1 if they are independent, or the gaps scattered."""
+        return max(1, min(model.patchiness, self.tail(model)))
 
     def determined(self, model: Model) -> np.ndarray:
         """The share of each mode's variance that the observations determine."""

@@ -52,6 +52,8 @@ FINEST_FOR_A_COPY = 1e-6
 """A finer tolerance takes so many reads after the copy that it saves none."""
 
 ALS_PASSES = 20
+THINNED_COLUMNS, LEAST_THINNING = 4000, 5
+"""ALS starts on that many columns, if the matrix has so many times as many."""
 
 
 class Block(NamedTuple):
@@ -178,12 +180,15 @@ def als_iterations(rank: int) -> Pricing:
     def price(shape: Shape) -> list[Demand]:
         item, whole = shape.itemsize, shape.whole
         equations = (_pairs(terms) + terms + 1) * item
+        # The whole side's sums and covariances, and their copies; then both factors.
+        shared = 5 * equations * whole + 6 * terms * item * (whole + shape.split)
+        if can_be_thinned(whole, shape.split):
+            shared += THINNED_COLUMNS * (5 * whole * item + 4 * equations)
         demand = Demand(
             "als",
             passes=ALS_PASSES,
             flops=ALS_PASSES * _als_flops(terms, shape),
-            # The whole side's sums, and their copies while they are solved; then both factors.
-            shared_bytes=4 * equations * whole + 6 * terms * item * (whole + shape.split),
+            shared_bytes=shared,
             lane_bytes=equations * whole,
             # The mask, and the equations of the panel's own columns.
             panel_copies=1.5 + 3 * equations / (item * whole),
@@ -193,6 +198,10 @@ def als_iterations(rank: int) -> Pricing:
         return [demand]
 
     return price
+
+
+def can_be_thinned(whole: int, split: int) -> bool:
+    return split >= max(LEAST_THINNING * THINNED_COLUMNS, whole)
 
 
 def sample_regression(rank: int) -> Pricing:

@@ -54,9 +54,11 @@ class VariationalAls(Als):
             done = bool(enough and enough(model))
             rising = (amplitudes > before.amplitudes) & (not converged and not done)
             kept = np.flatnonzero(self._beyond_noise(model) | rising)
-            if settled and not len(kept):
+            # New modes that began at random need two iterations to rise.
+            judged = settled and (count > 1 or converged)
+            if judged and not len(kept):
                 return self._without_modes(model)
-            if settled and len(kept) < len(amplitudes):
+            if judged and len(kept) < len(amplitudes):
                 model, change = self._leading(model, change, kept[-1] + 1)
             model = replace(model, ridges=self.ridges(model))
             if done or (converged and len(model.amplitudes) == len(amplitudes)):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from gpupca.analysis import gappy
 from gpupca.analysis.eof import eof, require_variance, result_with_gaps
@@ -15,12 +16,14 @@ from gpupca.backend import resources
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.engine.operators.panels import PanelOperator
 from gpupca.errors import InputError
+from gpupca.field.field import Field
 from gpupca.field.opening import open_field
 from gpupca.results.filled import FillResult, Uncertainty
 from gpupca.results.footprint import RENDERED
 from gpupca.results.rendering import one_time_bytes
 from gpupca.settings import whole_number
 from gpupca.solvers import als, normal
+from gpupca.solvers.pricing import LEAST_THINNING, THINNED_COLUMNS
 
 RANKS = (6, 14, 28, 56)
 """Each fit starts from the one before, and is cut short to test the ranks below it."""
@@ -71,8 +74,15 @@ def fill(
         require_variance(field, matrix.squared_norm())
         steps_of = field if field.mixes_times else None
         solver, combination = gappy.solver_for(matrix, penalty, seed, steps_of)
-        trial = _tried(matrix, solver, rank, seed)
-        fitted = solver.fit(trial.model, als.DEFAULT_TOLERANCE)
+        if matrix.shape[1] >= LEAST_THINNING * THINNED_COLUMNS:
+            trial = _tried_on_some_cells(matrix, steps_of, rank, seed, penalty)
+            chosen = rank or len(trial.model.amplitudes)
+            if not gappy.affordable(matrix, solver, chosen):
+                chosen = min(chosen, rank or RANKS[1])
+            fitted = gappy.fitted(solver, chosen, als.DEFAULT_TOLERANCE, chosen)
+        else:
+            trial = _tried(matrix, solver, rank, seed)
+            fitted = solver.fit(trial.model, als.DEFAULT_TOLERANCE)
         gaps = gappy.completed(matrix, solver, fitted, combination)
         count = rank or len(fitted.amplitudes)
         request = Request.of(count, "als", None, seed, penalty)
@@ -102,6 +112,27 @@ def _least_budget(matrix: Matrix, rank: int) -> int:
     writing = RENDERED.bytes(matrix, rank) + one_time_bytes(field.samples, field.space)
     # Writing asks for its memory anew, once the libraries are loaded.
     return budget_with_gaps(matrix, rank, writing + resources.LIBRARY_BYTES)
+
+
+def _tried_on_some_cells(
+    matrix: Matrix, steps_of: Field | None, rank: int | None, seed: int, penalty: float | None
+) -> Trial:
+    """The error at held-out points hardly depends on how many cells there are, beyond thousands."""
+    field, cells = matrix.field, np.flatnonzero(matrix.surveyed().cells)
+    keep = np.zeros(field.shape[1], bool)
+    keep[np.random.default_rng(seed).choice(cells, THINNED_COLUMNS, replace=False)] = True
+    sources = tuple(
+        source.masked(xr.Variable(grid.dims, keep[own].reshape(grid.shape)))
+        for source, grid, own in zip(
+            field.sources, field.space.grids, field.space.slices, strict=True
+        )
+    )
+    with open_matrix(replace(field, sources=sources), complete_for=None) as part:
+        gappy.planned_rank(part, rank or RANKS[1])
+        trial = _tried(part, gappy.solver_for(part, penalty, seed, steps_of)[0], rank, seed)
+    # The samples' factors will seem surer by as much as there are more cells, and are hardly so.
+    local, shared = trial.inflation
+    return replace(trial, inflation=(local, shared * len(cells) / THINNED_COLUMNS))
 
 
 def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:

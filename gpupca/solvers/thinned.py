@@ -1,0 +1,89 @@
+"""A start for ALS on a long matrix, from a few of its columns.
+
+A few thousand columns determine the whole side's factors nearly as well as all. So the iterations
+run on those, in memory, and the matrix itself often needs only one.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpupca.backend import Array
+from gpupca.contracts.panel import AlongSplit, Into, Panel, PanelFunction, Product
+from gpupca.solvers.als import Als, Coverage, Model
+from gpupca.solvers.normal import observed_mask
+from gpupca.solvers.pricing import THINNED_COLUMNS
+
+HARDLY_TURNED = 0.01
+"""If an iteration moves less of the modes' variance than this out of their span, the next one
+would change the eigenvalues by about its square."""
+
+
+class Thinned:
+    """Some columns of a solver's matrix as one panel, with what ALS asks of an operator."""
+
+    def __init__(self, solver: Als) -> None:
+        operator, device = solver.operator, solver.device
+        self.device, self.dtype, self.size = device, operator.dtype, operator.size
+        self.cells_are_split, self.random = operator.cells_are_split, operator.random
+        present = np.flatnonzero(operator.present()[int(self.cells_are_split)])
+        generator = np.random.default_rng(solver.seed)
+        self.columns = np.sort(generator.choice(present, THINNED_COLUMNS, replace=False))
+        # In a tuple, so that they stay on the host.
+        values, mask = operator.sweep(_gathered, (self.columns,))
+        self.panel = Panel(device, values.T, mask.T > 0, np.arange(self.size), self.columns)
+
+    def squared_norm(self) -> float:
+        return float(self.device.column_squares(self.panel.values).sum())
+
+    def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
+        return tuple(map(_plain, function(self.panel, *map(_plain, arguments))))
+
+
+def thinned_solver(solver: Als) -> Als:
+    """One pass gathers its columns."""
+    part, known = Thinned(solver), solver.known
+    if not part.cells_are_split:
+        known = known[:, solver.device.put(part.columns)]
+    seen: Array = part.panel.observed
+    coverage = Coverage(float(seen.sum()), int(seen.any(axis=1).sum()), THINNED_COLUMNS)
+    return solver.on_part(part, coverage, known)
+
+
+def continued(solver: Als, thinned: Model, rank: int, tolerance: float) -> Model:
+    """The fit to the whole matrix, from that to some of its columns."""
+    start = replace(solver.resized(thinned, rank), patchiness=thinned.patchiness)
+    if rank > len(thinned.amplitudes):
+        # All columns may show modes that a few could not tell from noise.
+        return solver.fit(start, tolerance)
+    return solver.fit(start, tolerance, _near(solver, start))
+
+
+def _near(solver: Als, start: Model) -> Callable[[Model], bool]:
+    span = np.linalg.qr(solver.device.get(start.whole).T.astype(float))[0]
+
+    def hardly_turned(model: Model) -> bool:
+        modes = solver.device.get(model.whole[: len(model.amplitudes)]).astype(float)
+        modes *= model.amplitudes[:, None] ** 0.5
+        return bool(((modes @ span) ** 2).sum() > (1 - HARDLY_TURNED) * (modes**2).sum())
+
+    return hardly_turned
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Product):
+        return value.left @ value.right
+    return value.values if isinstance(value, AlongSplit) else value
+
+
+def _gathered(panel: Panel, chosen: tuple[np.ndarray]) -> tuple[Any, ...]:
+    (columns,) = chosen
+    own = np.flatnonzero(np.isin(panel.cells, columns))
+    index, rows = panel.device.put(own), np.searchsorted(columns, panel.cells[own])
+    observed = panel.observed
+    if observed is not None:
+        observed = panel.device.xp.broadcast_to(observed, panel.values.shape)[:, index]
+    part = replace(panel, values=panel.values[:, index], observed=observed)
+    return Into(len(columns), rows, part.values.T), Into(len(columns), rows, observed_mask(part).T)
