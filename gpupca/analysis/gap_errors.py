@@ -3,14 +3,38 @@
 In the basis of the modes, the complete field's covariance is the filled one's plus a random matrix.
 To first order its diagonal moves the eigenvalues, and its entry (k, l) turns mode k towards mode l
 by that entry over the distance of their eigenvalues, as in North et al. (1982).
+
+The model's own covariances take the residuals as independent, and each side's factors as known when
+the other's are solved. On real fields they are far too small, so they are inflated.
 """
 
 import numpy as np
 
-from gpupca.analysis.open_variance import OfModes, OpenVariance
+from gpupca.analysis.open_variance import NO_INFLATION, Inflation, OfModes, OpenVariance
 from gpupca.engine.matrix import Matrix
 from gpupca.results.gap_errors import GapErrors
+from gpupca.solvers.als import Als, Model
 from gpupca.solvers.problem import Factors
+
+INFLATION, COHERENCE_POWER, SLOWNESS_POWER, LOADINGS_INFLATION, SHARED_ERROR = 0.7, 1.5, 1.7, 5, 0.2
+"""Fitted so that 95% intervals hold in the suite `gap_kinds` of benchmarks/."""
+SLOW_ITERATIONS, MOST_SLOWNESS = 10, 6
+"""The more information is missing, the slower ALS converges (Meng and Rubin, JASA 86, 1991)."""
+FULL_TAIL = 4
+"""Modes beyond the model's that exceed the noise by this multiple of it get the full inflation."""
+
+
+def inflation_of(solver: Als, model: Model) -> Inflation:
+    """None where the model leaves only independent noise."""
+    share = min(1, (solver.tail(model) - 1) / FULL_TAIL)
+    slowness = min(1 + model.iterations / SLOW_ITERATIONS, MOST_SLOWNESS)
+    scores = max(
+        1, INFLATION * solver.coherence(model) ** COHERENCE_POWER * slowness**SLOWNESS_POWER
+    )
+    full = scores, scores * LOADINGS_INFLATION, SHARED_ERROR
+    return Inflation(
+        *(own + share * (most - own) for own, most in zip(NO_INFLATION, full, strict=True))
+    )
 
 
 def with_open_variance(
@@ -53,17 +77,14 @@ def _errors(
     present: np.ndarray,
     total: float,
 ) -> GapErrors:
-    unit = squares.max() or 1.0
-    scores, squares, direct = (
-        scores / unit**0.5,
-        squares / unit,
-        lacking.scores * left_open.coherence / unit,
-    )
+    unit, inflation = squares.max() or 1.0, left_open.inflation
+    scores, squares = scores / unit**0.5, squares / unit
+    direct = inflation.scores * lacking.scores / unit
+    # The errors of the mean and the climatology reach complete samples too.
+    direct += inflation.shared * direct.mean(axis=0) * present[:, None]
+    of_loadings = inflation.loadings * squares * lacking.loadings / unit
     across = (scores**2 + direct / 2).T @ direct
-    across += np.outer(
-        squares * lacking.loadings * left_open.coherence / unit,
-        patterns**2 @ left_open.loading_shares,
-    )
+    across += np.outer(of_loadings, patterns**2 @ left_open.loading_shares)
     entries = across + across.T
     distances = squares - squares[:, None]
     mixing = entries / (distances**2 + 2 * entries + np.finfo(float).tiny)

@@ -1,11 +1,12 @@
 """A low-rank model of a field with gaps, and the field as that model completes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpupca.analysis.gap_budget import budget_with_gaps
+from gpupca.analysis.gap_errors import inflation_of
 from gpupca.analysis.open_variance import OpenVariance
 from gpupca.backend import Array
 from gpupca.contracts.panel import ByCell, BySample, Panel
@@ -168,6 +169,7 @@ def completed(
         squares = (squares - sums * means).clip(0)
         loadings[-1] -= means
     open_variance = OpenVariance.of(survey, found, regressed, residuals, unexplained)
+    open_variance = replace(open_variance, inflation=inflation_of(solver, model))
     complete = filled(matrix, weights, loadings.T, means, float(squares.sum()))
     squares = squares + open_variance.by_cell
     return GapFit(complete, gap_model, weights, means, squares, open_variance, model.iterations)

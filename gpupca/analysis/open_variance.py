@@ -27,6 +27,18 @@ DRAWS = 64
 """Of errors that are sent through steps such as seasons. They give a variance within a fifth."""
 
 
+class Inflation(NamedTuple):
+    """How the true variances of the errors exceed the model's own."""
+
+    scores: float
+    loadings: float
+    shared: float
+    """The part of the mean of the scores' variances that every sample gets."""
+
+
+NO_INFLATION = Inflation(1, 1, 0)
+
+
 class OfModes(NamedTuple):
     """What is open in some modes of the filled field, in sums of squares."""
 
@@ -63,8 +75,7 @@ class OpenVariance:
     """How `of_loadings` falls on the cells."""
     scale: np.ndarray
     """What has multiplied each cell."""
-    coherence: float
-    """How many times the errors exceed those of independent residuals, in variance."""
+    inflation: Inflation = NO_INFLATION
     time_maps: tuple[TimeMap, ...] = ()
     left: float = 1.0
     """The share of a series' random errors that the steps' regressions leave in it."""
@@ -109,7 +120,6 @@ class OpenVariance:
             *gaps,
             shares,
             survey.scale,
-            found.coherence,
         )
 
     @cached_property

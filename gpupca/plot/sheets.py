@@ -80,6 +80,8 @@ def _modes(result: Any, modes: Modes, maps: str, look: Look) -> Figure:
     rows = []
     for mode, pattern in zip(chosen, patterns, strict=True):
         name = f"{prefix}EOF {mode + 1}{part}: {result.variances[mode] / result.total:.1%}"
+        if not rotated and result.undetermined[mode]:
+            name += ", undetermined by gaps"
         rows.append(_row(result.space, pattern, name, **how))
     title = heading(result.space, *result.run.steps, *([result.method] if rotated else []))
     figure, charts = draw_page([*rows, _variance_explained(result, chosen)], title, look)

@@ -30,6 +30,9 @@ def draw_scree(
     errors = decide(result, "north").errors.values[:count] * percent
     bars: dict[str, Any] = {"ecolor": BLUE, "capsize": 2, "elinewidth": 1}
     axes.errorbar(numbers, shares, errors, fmt="o-", label="North's error", **bars, **DOTS)
+    if (unknown := result.undetermined.values[:count]).any():
+        hollow: dict[str, Any] = {**DOTS, "markerfacecolor": "white", "zorder": 3}
+        axes.plot(numbers[unknown], shares[unknown], "o", label="undetermined by gaps", **hollow)
     for rule in rules:
         axes.plot(numbers, rule.limits[:count] * percent, "--", linewidth=0.9, label=rule.rule)
     _dress_spectrum(axes, title, count)

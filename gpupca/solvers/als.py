@@ -92,8 +92,6 @@ class LowRank(NamedTuple):
     noise: float
     open_loadings: np.ndarray
     """modes x modes: the covariance that the gaps add to the loadings, summed over the cells."""
-    coherence: float
-    """See `Als.coherence`."""
 
 
 class Als:
@@ -235,9 +233,7 @@ class Als:
         by_cell[rank:] /= gain
         ridge = model.ridges[self.sample_side].times(1 / gain)
         doubts, noise = np.ones(by_cell.shape[1]), model.noise / gain / gain
-        return LowRank(
-            by_sample, by_cell, ridge, doubts, noise, np.zeros((rank, rank)), self.coherence(model)
-        )
+        return LowRank(by_sample, by_cell, ridge, doubts, noise, np.zeros((rank, rank)))
 
     def tail(self, model: Model) -> float:
         """How strong the modes beyond the model's may be, as a multiple of the noise."""

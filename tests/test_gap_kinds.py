@@ -1,0 +1,169 @@
+"""Structured gaps against the complete field, and the errors that a fit with gaps states."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy.ndimage import gaussian_filter
+
+import gpupca
+from gpupca.analysis import gappy
+from gpupca.analysis.filling import fill
+from gpupca.backend import CPU, select_device
+from gpupca.solvers import normal, pricing, thinned
+
+TIME, ROW, COLUMN = np.ogrid[:120, :10, :16]
+CHANCE = np.random.default_rng(3).random((120, 10, 16))
+
+
+def weather(modes=8, noise=0.2, cycle=10.0, trend=0.0, times=120, freq="MS"):
+    generator, dates = np.random.default_rng(2), pd.date_range("1990", periods=times, freq=freq)
+    maps = gaussian_filter(generator.normal(size=(modes, 10, 16)), (0, 1.5, 1.5), mode="wrap")
+    series = generator.normal(size=(times, modes)) * np.arange(1, modes + 1) ** -0.8
+    values = np.tensordot(series, maps / maps.std(), 1)
+    values += noise * generator.normal(size=values.shape)
+    season = np.cos(2 * np.pi * dates.day_of_year.values / 365)[:, None, None]
+    values += cycle * season * np.linspace(-1, 1, 10)[:, None]
+    values += trend * np.linspace(-1, 1, times)[:, None, None] * COLUMN / 16
+    return xr.DataArray((280 + values).astype("f4"), {"time": dates}, ("time", "y", "x"), "t")
+
+
+def observed(field, seen):
+    return field.where(np.broadcast_to(seen, field.shape))
+
+
+def spectrum(values):
+    values = np.asarray(values, float).reshape(len(values), -1)
+    return np.linalg.svd(values - values.mean(axis=0), compute_uv=False) ** 2 / (len(values) - 1)
+
+
+def anomalies(field, by="time.month"):
+    return field.groupby(by) - field.groupby(by).mean()
+
+
+@pytest.mark.parametrize(
+    ("seen", "rtol"),
+    [
+        ((TIME != 42) | ((ROW == 5) & (COLUMN < 2)), 0.04),
+        ((ROW > 2) | (TIME % 12 < 7), 0.04),
+        ((COLUMN < 8) | (TIME < 60), 0.08),
+        ((CHANCE[0] < 0.06) | (TIME > 70), 0.1),
+    ],
+    ids=["empty month", "ice", "early end", "network"],
+)
+def test_anomalies_have_no_false_mode(seen, rtol):
+    field = weather()
+    result = gpupca.eof(gpupca.open_field(observed(field, seen)).anomalies(), 3)
+    expected = spectrum(anomalies(field))
+    np.testing.assert_allclose(result.variances, expected[:3], rtol=rtol)
+    assert result.total == pytest.approx(expected.sum(), rel=rtol)
+    assert (abs(result.variances - expected[:3]) < 4 * result.eigenvalue_errors).all()
+
+
+def test_a_trend_is_fitted_with_the_modes_where_records_start_late():
+    field = weather(cycle=0, trend=5)
+    late = gpupca.open_field(observed(field, 100 * CHANCE[0] - 30 < TIME)).detrend()
+    values = field.values.reshape(120, -1).astype(float)
+    line = np.vander(np.arange(120), 2)
+    expected = spectrum(values - line @ np.linalg.lstsq(line, values)[0])
+    np.testing.assert_allclose(gpupca.eof(late, 3).variances, expected[:3], rtol=0.04)
+
+
+def test_daily_anomalies_of_three_cloudy_years():
+    field = weather(3, times=1095, freq="D")[:, ::2, ::2]
+    cloudy = field.where(np.random.default_rng(0).random(field.shape) > 0.5)
+    result = gpupca.eof(gpupca.open_field(cloudy).anomalies("dayofyear"), 2)
+    expected = gpupca.eof(gpupca.open_field(field).anomalies("dayofyear"), 2)
+    np.testing.assert_allclose(result.variances, expected.variances, rtol=0.03)
+    assert result.total == pytest.approx(expected.total, rel=0.03)
+
+
+def test_fill_knows_the_calendar():
+    field = weather()
+    gappy_field = observed(field, ((TIME != 48) | ((ROW == 5) & (COLUMN < 2))) & (CHANCE > 0.1))
+    filled = gpupca.fill(gpupca.open_field(gappy_field).anomalies()).filled
+    assert (filled - field)[48].std() < 1.5 * anomalies(field).std()
+
+
+def test_modes_do_not_depend_on_their_count_and_reach_a_fraction():
+    cloudy = observed(weather(cycle=0, noise=0.5), CHANCE > 0.5)
+    one, most = gpupca.eof(cloudy, 1), gpupca.eof(cloudy, 0.99)
+    assert one.variances[0] == pytest.approx(most.variances[0], rel=1e-3)
+    assert most.variance_fraction[:-1].sum() < 0.99 <= most.variance_fraction.sum() <= 1
+
+
+def test_few_cells_project_to_their_pcs_and_keep_their_variance():
+    generator = np.random.default_rng(5)
+    complete = generator.normal(size=(400, 6)) * [1, 0.8, 0.5, 0.5, 0.3, 0.2] + 7
+    values = np.where(np.arange(400)[:, None] < [150, 0, 0, 90, 0, 0], np.nan, complete)
+    result = gpupca.eof(values)
+    np.testing.assert_allclose(result.project(values), result.pcs, atol=1e-6)
+    np.testing.assert_allclose(result.variances, spectrum(complete), rtol=0.2)
+    assert result.variances.sum() == pytest.approx(result.total)
+
+
+def test_errors_cover_the_complete_fields_pcs(tmp_path):
+    field = weather(3, noise=1, cycle=0)
+    gpupca.eof(observed(field, CHANCE > 0.6), 3).save(tmp_path / "x.nc")
+    result, complete = gpupca.load(tmp_path / "x.nc"), gpupca.eof(field, 3)
+    signs = np.sign((result.patterns * complete.patterns).sum(axis=1))
+    covered = abs(result.pcs * signs - complete.pcs) < 1.96 * result.pc_errors
+    assert 0.9 < covered.mean() < 0.98 and not result.undetermined.any()
+    np.testing.assert_array_equal(result.truncated([2]).pc_errors[:, 0], result.pc_errors[:, 1])
+    assert not complete.pc_errors.any() and not complete.eigenvalue_errors.any()
+
+
+def test_undetermined_modes_are_marked_and_allowed_for():
+    field = weather(60, cycle=0)
+    result = gpupca.eof(observed(field, (COLUMN < 4) | (TIME < 20)), 6)
+    complete, marked = gpupca.eof(field, 6), result.summary()["undetermined_modes"]
+    assert marked == list(np.flatnonzero(result.undetermined) + 1) and "undetermined" in repr(
+        result
+    )
+    north = gpupca.retain(result, "north")
+    assert north.modes < marked[0] and (north.errors > result.eigenvalue_errors).all()
+    low, high = gpupca.bootstrap(result, 2, draws=100).eigenvalue_interval
+    assert (high - low > 3.5 * result.eigenvalue_errors[:2]).all()
+    assert ((low < complete.eigenvalues[:2]) & (complete.eigenvalues[:2] < high)).all()
+
+    text = pytest.importorskip("matplotlib.text")
+    shown = [own.get_text() for own in gpupca.plot.sheet(result, marked[:1]).findobj(text.Text)]
+    assert sum("undetermined" in own for own in shown) == 2
+
+
+@pytest.mark.filterwarnings("ignore::gpupca.errors.UndecidedWarning")
+@pytest.mark.parametrize("seen", [CHANCE > 0.7, 200 * CHANCE[0] - 100 < TIME])
+def test_rule_n_tells_a_mode_from_gappy_noise(seen):
+    def kept(values):
+        result = gpupca.eof(np.where(seen, values, np.nan)[:60, :, :8], 3)
+        return gpupca.retain(result, "rule-n", draws=60).modes
+
+    noises = np.random.default_rng(1).normal(size=(5, *CHANCE.shape))
+    assert sum(kept(noise) > 0 for noise in noises) <= 1
+    assert kept(noises[0] + weather(1, 0, 0).values) == 1
+
+
+def test_a_long_matrix_starts_on_a_part(split, device, monkeypatch):
+    for module in (pricing, thinned, fill):
+        monkeypatch.setattr(module, "THINNED_COLUMNS", 50)
+    monkeypatch.setattr(gappy, "can_be_thinned", lambda whole, split: True)
+    field = weather(3)
+    cloudy = observed(field, CHANCE > 0.3)
+    result = gpupca.eof(gpupca.open_field(cloudy).anomalies(), 2)
+    np.testing.assert_allclose(result.variances, spectrum(anomalies(field))[:2], rtol=0.02)
+    if device == "cpu":
+        misses = (gpupca.fill(cloudy).filled - field).where(cloudy.isnull())
+        assert misses.std() < 0.25
+
+
+def test_batched_inverses(device):
+    chosen, generator = select_device(device), np.random.default_rng(0)
+    factors, right = generator.normal(size=(50, 6, 15)), generator.normal(size=(6, 50))
+    systems = factors @ factors.transpose(0, 2, 1)
+    packed = systems[:, *np.triu_indices(6)].T.copy()
+    with chosen.active():
+        solved, inverse = map(
+            CPU.get, chosen.solve_and_invert(*map(chosen.put, (packed, right.copy())))
+        )
+    np.testing.assert_allclose(normal.unpacked(inverse), np.linalg.inv(systems), atol=1e-12)
+    np.testing.assert_allclose(np.einsum("ijk,ki->ji", systems, solved), right, atol=1e-12)
