@@ -103,7 +103,7 @@ def test_few_cells_project_to_their_pcs_and_keep_their_variance():
 
 
 def test_errors_cover_the_complete_fields_pcs(tmp_path):
-    field = weather(3, noise=1, cycle=0)
+    field = weather(3, noise=0.4, cycle=0)
     gpupca.eof(observed(field, CHANCE > 0.6), 3).save(tmp_path / "x.nc")
     result, complete = gpupca.load(tmp_path / "x.nc"), gpupca.eof(field, 3)
     signs = np.sign((result.patterns * complete.patterns).sum(axis=1))

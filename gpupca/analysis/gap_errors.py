@@ -20,6 +20,7 @@ INFLATION, COHERENCE_POWER, SLOWNESS_POWER, LOADINGS_INFLATION, SHARED_ERROR = 0
 """Fitted so that 95% intervals hold in the suite `gap_kinds` of benchmarks/."""
 SLOW_ITERATIONS, MOST_SLOWNESS = 10, 6
 """The more information is missing, the slower ALS converges (Meng and Rubin, JASA 86, 1991)."""
+LEAST_COVER = 0.01
 FULL_TAIL = 4
 """Modes beyond the model's that exceed the noise by this multiple of it get the full inflation."""
 
@@ -91,7 +92,11 @@ def _errors(
     np.fill_diagonal(mixing, 0)
     pcs = np.sqrt(unit * (direct + scores**2 @ mixing))
     pcs[~present] = np.nan
-    eigenvalues = unit * np.sqrt(2 * entries.diagonal()) / max(1, present.sum() - 1)
+    # A mode that the model could not tell from noise is filled with zeros. If it is real, it has
+    # only the square of its observed share of its variance, which is then two errors away.
+    cover = (patterns**2 @ left_open.cell_cover).clip(LEAST_COVER)
+    unseen = lacking.unmodelled * (scores**2).sum(axis=0) * (cover**-2 - 1) / 2
+    eigenvalues = unit * np.sqrt(2 * entries.diagonal() + unseen**2) / max(1, present.sum() - 1)
     outside = lacking.loadings / unit / np.maximum(squares, np.finfo(float).tiny)
     turned = np.sqrt((mixing.sum(axis=0) + outside).clip(0, 1))
     return GapErrors(

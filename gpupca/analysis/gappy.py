@@ -119,7 +119,11 @@ def planned_rank(matrix: Matrix, rank: int) -> int:
 
 
 def solver_for(
-    matrix: Matrix, penalty: float | None, seed: int, steps_of: Field | None = None
+    matrix: Matrix,
+    penalty: float | None,
+    seed: int,
+    steps_of: Field | None,
+    variational: type[VariationalAls] = VariationalAls,
 ) -> tuple[als.Als, np.ndarray | None]:
     """The solver, and how its known terms are made from the functions of time of `steps_of`."""
     survey, combination = matrix.surveyed(), None
@@ -134,7 +138,7 @@ def solver_for(
         known = known_terms(steps_of, before.clock, combination)[:, rows]
     operator, observed = PanelOperator(matrix), float(survey.sample_counts.sum())
     if penalty is None:
-        return VariationalAls(operator, observed, known, seed=seed), combination
+        return variational(operator, observed, known, seed=seed), combination
     return als.Als(operator, observed, known, penalty, seed), combination
 
 

@@ -48,6 +48,8 @@ class OfModes(NamedTuple):
     """samples x modes: the variance of each score, for a given pattern."""
     loadings: np.ndarray
     """The variance of each pattern times its singular value, summed over the cells."""
+    unmodelled: np.ndarray
+    """1 for a mode that the gap model lacks, and 0 for one that it holds the most part of."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +182,9 @@ class OpenVariance:
             # A wide field has a mode for each sample, and these share all the noise.
             from_noise = (series**2 @ times)[:, 0] * noise.sum() * outside / self.left
         squares = self.left * (from_series.sum(axis=0) + from_noise) + from_loadings
-        return OfModes(squares, from_series + noise_in_scores, from_loadings)
+        return OfModes(
+            squares, from_series + noise_in_scores, from_loadings, (2 * outside - 1).clip(0)
+        )
 
     def cover(self, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The share of each cell that was observed, and of each `present` sample after the maps."""

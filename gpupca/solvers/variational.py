@@ -31,11 +31,15 @@ MOMENTUM = 0.7
 """The share of an iteration's change that the next one starts with. It saves about half of them."""
 SETTLED = 0.05
 """Until the noise changes by less than this, a weak mode may yet rise above it."""
+LENIENCY = 1.25
+"""With this a mode is kept from a tenth above the largest eigenvalue of noise, not from a fifth."""
 LEAST_TOLERANCE = 1e-4
 """Beyond this, hundreds of iterations would change the modes by far less than their errors."""
 
 
 class VariationalAls(Als):
+    most_caution = MOST_CAUTION
+
     def fit(
         self, model: Model, tolerance: float, enough: Callable[[Model], bool] | None = None
     ) -> Model:
@@ -86,7 +90,7 @@ class VariationalAls(Als):
         )
 
     def caution(self, model: Model) -> float:
-        return min(self.coherence(model) ** CAUTION_POWER, MOST_CAUTION)
+        return min(self.coherence(model) ** CAUTION_POWER, self.most_caution)
 
     def step(self, model: Model) -> Model:
         noises = self._by_side(model.noise, self.caution(model) * model.noise)
@@ -131,7 +135,9 @@ class VariationalAls(Als):
         """
         explained = self.coverage.values * model.amplitudes**2 / model.noise
         lengths = self.coverage.whole, self.coverage.split
-        return explained > sum(length * np.log1p(explained / length) for length in lengths)
+        return LENIENCY * explained > sum(
+            length * np.log1p(explained / length) for length in lengths
+        )
 
     def _leading(self, model: Model, change: Array, rank: int) -> tuple[Model, Array]:
         kept = np.r_[:rank, len(model.amplitudes) : len(change)]

@@ -24,11 +24,18 @@ from gpupca.results.rendering import one_time_bytes
 from gpupca.settings import whole_number
 from gpupca.solvers import als, normal
 from gpupca.solvers.pricing import LEAST_THINNING, THINNED_COLUMNS
+from gpupca.solvers.variational import VariationalAls
 
 RANKS = (6, 14, 28, 56)
-"""Each fit starts from the one before, and is cut short to test the ranks below it."""
+"""Each fit is cut short to test the ranks below it."""
 WORTHWHILE = 0.005
 """The least relative fall in the held-out error that justifies more modes or iterations."""
+
+
+class _FillingAls(VariationalAls):
+    """Held-out values limit its rank, so it needs less caution, which would cost it weak modes."""
+
+    most_caution = 1.2
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ def fill(
         request.check_rank(field, matrix.rank_limit, "the samples and cells that hold data")
         require_variance(field, matrix.squared_norm())
         steps_of = field if field.mixes_times else None
-        solver, combination = gappy.solver_for(matrix, penalty, seed, steps_of)
+        solver, combination = gappy.solver_for(matrix, penalty, seed, steps_of, _FillingAls)
         if matrix.shape[1] >= LEAST_THINNING * THINNED_COLUMNS:
             trial = _tried_on_some_cells(matrix, steps_of, rank, seed, penalty)
             chosen = rank or len(trial.model.amplitudes)
@@ -129,7 +136,9 @@ def _tried_on_some_cells(
     )
     with open_matrix(replace(field, sources=sources), complete_for=None) as part:
         gappy.planned_rank(part, rank or RANKS[1])
-        trial = _tried(part, gappy.solver_for(part, penalty, seed, steps_of)[0], rank, seed)
+        trial = _tried(
+            part, gappy.solver_for(part, penalty, seed, steps_of, _FillingAls)[0], rank, seed
+        )
     # The samples' factors will seem surer by as much as there are more cells, and are hardly so.
     local, shared = trial.inflation
     return replace(trial, inflation=(local, shared * len(cells) / THINNED_COLUMNS))
@@ -158,8 +167,7 @@ def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
     for own in ladder:
         if not gappy.affordable(matrix, solver, own) and model:
             break
-        start = solver.start(own) if model is None else solver.resized(model, own)
-        model = solver.fit(start, als.DEFAULT_TOLERANCE, _when_level(errors))
+        model = solver.fit(solver.start(own), als.DEFAULT_TOLERANCE, _when_level(errors))
         before = np.pad(curve, (0, own - len(curve)), constant_values=np.inf)
         latest = np.pad(errors(model), (0, own - len(model.amplitudes)), mode="edge")
         sources += [model] * (own - len(curve))
