@@ -11,6 +11,7 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from gpupca.errors import naming
+from gpupca.field.cells.fitting import maps_with_means
 from gpupca.field.cells.maps import CellMap
 from gpupca.field.field import Field
 from gpupca.field.labels import Samples, Space
@@ -45,9 +46,8 @@ class Preparation:
     def of(cls, field: Field, center: bool, fitted: Fitted, scale: np.ndarray) -> "Preparation":
         samples = field.input_samples
         record = samples.clock, samples.members
-        return cls(
-            field.steps, center, *record, fitted, scale, field.cell_maps, field.record().labels
-        )
+        maps = tuple(map(maps_with_means, field.sources))
+        return cls(field.steps, center, *record, fitted, scale, maps, field.record().labels)
 
     @property
     def cells(self) -> np.ndarray:

@@ -142,6 +142,12 @@ class Writer:
         self.array("weights", how.weights.reshape(-1), [f"{self.prefix}weight"])
         if how.standardizing is not None:
             self.array("standardizing", how.standardizing, [f"{self.prefix}term", space])
+        if how.means is not None:
+            dims, units = (
+                [f"{self.prefix}sample", f"{self.prefix}series"],
+                how.grid.attrs.get("units"),
+            )
+            self.array("means", how.means, dims, long_name=str(how), units=units or "1")
 
     def expand(self, dims: Sequence[Any], lengths: Sequence[int]) -> tuple[list[str], list[int]]:
         """The file's dimensions and their lengths."""
@@ -348,7 +354,8 @@ class Reader:
         if self.has("standardizing"):
             standardizing = self.array("standardizing", ["term", space])
         steps = tuple(map(Step.from_json, earlier))
-        return CellMap(kind, space.grids[0], tuple(over), weights, steps, standardizing)
+        means = self.array("means", ["sample", "series"]) if self.has("means") else None
+        return CellMap(kind, space.grids[0], tuple(over), weights, steps, standardizing, means)
 
     def _axes(self, stored: dict[str, Any]) -> Axes:
         renamed = stored["renamed"]
@@ -380,7 +387,7 @@ def read_archive(path: PathLike) -> Reader:
             with open_hdf5(str(path)) as handle:
                 version, history = handle.attrs.get("gpupca_format"), handle.attrs.get("history")
                 longest = max(
-                    (max(getattr(v, "shape", 0) or [0]) for v in handle.values()), default=0
+                    (max(getattr(v, "shape", None) or [0]) for v in handle.values()), default=0
                 )
         if version is None:
             raise InputError(_not_a_result(path, signature, str(history)))

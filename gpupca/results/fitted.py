@@ -13,9 +13,13 @@ from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results.base import Result
 from gpupca.results.footprint import RENDERED
-from gpupca.results.given import Removed, given_scores, removed_at
+from gpupca.results.given import Removed, given_scores, removed_at, rows_among
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Layer, Rendering, one_time_bytes
+from gpupca.results.undoing import MapMeans, with_remaining_steps
+
+SAME_DATA = 0.02
+"""Scores within this share of the PCs are those of the data that was fitted."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,9 +50,10 @@ class FittedModes(Result):
     def reconstruct(
         self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False
     ) -> Labelled:
-        """The field from some modes, in the data's own units, with every step undone.
+        """The field from some modes, in the data's own units, with the steps undone.
 
-        A field too large for memory comes back as a lazy Dask array.
+        Its `long_name` lists those that cannot be. A field too large for memory comes back as
+        a lazy Dask array.
 
         Args:
             modes: by default all, or all that `pcs` has.
@@ -64,9 +69,38 @@ class FittedModes(Result):
         """What `reconstruct` computes; its `save` streams to a file."""
         if pcs is None:
             chosen = mode_positions(modes, self.modes)
-            return self.rendered(self.scores[:, chosen], self.patterns[chosen], None, anomalies)
+            return self.undone(self.scores[:, chosen], self.patterns[chosen], None, anomalies)
         samples, scores, chosen = given_scores(pcs, modes, self.modes, self.samples)
-        return self.rendered(scores, self.patterns[chosen], samples, anomalies)
+        own_rows = self._rows_with(scores, chosen, samples)
+        return self.undone(scores, self.patterns[chosen], samples, anomalies, own_rows)
+
+    def undone(
+        self,
+        scores: np.ndarray,
+        patterns: np.ndarray,
+        samples: Samples | None,
+        anomalies: bool,
+        own_rows: np.ndarray | None = None,
+    ) -> Rendering:
+        """`rendered`, with each map's mean put back, and a name that says what is not.
+
+        `own_rows` are the fit's rows that `samples` stand for, if the scores are the fit's own.
+        """
+        if samples is None:
+            own_rows = np.arange(self.samples.size)
+        space = with_remaining_steps(self.space, self.preparation, anomalies, own_rows is not None)
+        means = None if anomalies else MapMeans.of(self.preparation, self.space)
+        fit = self if means is None else replace(self, preparation=means.preparation)
+        rendering = replace(fit.rendered(scores, patterns, samples, anomalies), space=space)
+        if means is None or own_rows is None:
+            return rendering
+
+        def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
+            (values,) = rendering.compute(rows, layers)
+            values += means.anomalies[own_rows[rows]][:, means.series]
+            return [values]
+
+        return replace(rendering, compute=compute)
 
     def rendered(
         self,
@@ -110,6 +144,17 @@ class FittedModes(Result):
         maps = self.preparation.in_data_units(weighted)
         maps[..., unseen] = np.nan
         return maps
+
+    def _rows_with(
+        self, scores: np.ndarray, chosen: np.ndarray, samples: Samples
+    ) -> np.ndarray | None:
+        """The fit's rows, if these are its scores. Other data at its dates had other means."""
+        if (rows := rows_among(samples, self.samples)) is None:
+            return None
+        own = np.nan_to_num(self.scores[np.ix_(rows, chosen)])
+        if np.linalg.norm(np.nan_to_num(scores) - own) > SAME_DATA * np.linalg.norm(own):
+            return None
+        return rows
 
     def _empty_samples(self) -> np.ndarray:
         return np.isnan(self.scores[:, 0])

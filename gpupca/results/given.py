@@ -48,7 +48,7 @@ def given_scores(pcs: Any, modes: Modes, available: int, fitted: Samples) -> Giv
 
 def removed_at(samples: Samples, preparation: Preparation, fitted: Samples) -> Removed:
     """The mean, climatology and trend at the dates of `samples`; without dates, the mean alone."""
-    if (rows := _rows_among(samples, fitted)) is not None:
+    if (rows := rows_among(samples, fitted)) is not None:
         return _of_rows(preparation.removed, rows)
     varies = any(step.only_subtracts for step in preparation.steps)
     if not varies or not _has_times(samples, fitted):
@@ -149,7 +149,7 @@ def _has_times(samples: Samples, fitted: Samples) -> bool:
     return bool(fitted.dims) and fitted.dims[0] in samples.coords
 
 
-def _rows_among(samples: Samples, fitted: Samples) -> np.ndarray | None:
+def rows_among(samples: Samples, fitted: Samples) -> np.ndarray | None:
     """The rows of the fit that they are, if they are some of its times with all their members."""
     ours, theirs = fitted.clock, samples.clock
     if samples.dims != fitted.dims or samples.shape[1:] != fitted.shape[1:]:

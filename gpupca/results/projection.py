@@ -17,7 +17,7 @@ from gpupca.field.placing import Placing, brings_steps, on_cells, only_picks, we
 from gpupca.field.preparation import Preparation, open_like
 from gpupca.field.steps import Record, Step, without_selections
 from gpupca.results import suitability
-from gpupca.results.fitted import FittedModes
+from gpupca.results.fitted import SAME_DATA, FittedModes
 from gpupca.results.footprint import SCORES
 from gpupca.results.gap_model import GapModel, filled_before_steps
 from gpupca.results.moments import moments_of, with_room_for_maps
@@ -31,8 +31,6 @@ CHOICES = (
     "this data; 'none' is for data that are anomalies already; and a field with steps of its own "
     "is prepared by those"
 )
-SAME_DATA = 0.02
-"""Scores within this share of the PCs are those of the data that was fitted."""
 Period = tuple[Any, Any]
 Mixing = Callable[[np.ndarray], np.ndarray]
 

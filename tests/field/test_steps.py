@@ -98,14 +98,20 @@ RECIPES = {
         lambda d: (x.anomalies(d) - x.space_mean(x.anomalies(d))).sel(
             lat=slice(0, 70), lon=slice(100, 270)
         ),
-        lambda d: (d - x.space_mean(d)).sel(lat=slice(0, 70), lon=slice(100, 270)),
+        lambda d: d.sel(lat=slice(0, 70), lon=slice(100, 270)),
     ),
     "mean of each level's map": (
         "levels",
         lambda f: f.remove_mean(),
         lambda d: d - x.space_mean(d),
+        lambda d: d,
     ),
-    "zonal mean removed": ("monthly", lambda f: f.remove_mean("lon"), lambda d: d - d.mean("lon")),
+    "zonal mean removed": (
+        "monthly",
+        lambda f: f.remove_mean("lon"),
+        lambda d: d - d.mean("lon"),
+        lambda d: d,
+    ),
     "ensemble mean removed": (
         "members",
         lambda f: f.remove_mean("member").detrend(),

@@ -162,7 +162,7 @@ class Combination(Projecting):
             if patterns.dtype.kind == "c":
                 series = np.hstack([series.real, -series.imag])
                 patterns = np.vstack([patterns.real, patterns.imag])
-            return basis.rendered(series, patterns, samples, anomalies)
+            return basis.undone(series, patterns, samples, anomalies)
 
     def write(self, writer: Writer, patterns: tuple[str, str], series: tuple[str, str]) -> None:
         """`patterns` and `series` are each a name and a long name."""

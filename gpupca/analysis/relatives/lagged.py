@@ -135,7 +135,7 @@ class LaggedResult(FittedModes, Projecting):
             patterns = np.concatenate([patterns, self.window_means[None]])
         weights, rows = self._spanned(patterns)
         averaged = self._averaged(scores, weights, samples)
-        return self.rendered(averaged, rows, None if pcs is None else samples, anomalies)
+        return self.undone(averaged, rows, None if pcs is None else samples, anomalies)
 
     def summary(self) -> dict[str, Any]:
         shares = self.variances / self.total

@@ -272,10 +272,10 @@ class Averaging:
         if "_coverage" in vars(self) or SEEDED_CHUNKS * deep > len(source.index[time]):
             return
         everything = np.arange(len(self._coverage))
-        sides = {dim: _span(source.index[dim]) for dim in self.others}
-        sides |= {dim: _span(source.index[dim][:1]) for dim in source.sample_dims}
+        sides = {dim: span(source.index[dim]) for dim in self.others}
+        sides |= {dim: span(source.index[dim][:1]) for dim in source.sample_dims}
         part = int(source.part_numbers(sides[time].start))
-        sides[time] = _span(source.index[time][:1] - source.part_starts[part])
+        sides[time] = span(source.index[time][:1] - source.part_starts[part])
         self._check_coverage(sides, everything, self._means(part, sides, everything, scratch)[1])
 
     def _check_coverage(self, sides: Sides, new_cells: np.ndarray, coverage: np.ndarray) -> None:
@@ -293,7 +293,7 @@ def within(inner: slice, outer: slice) -> slice:
     return slice(inner.start - outer.start, inner.stop - outer.start)
 
 
-def _span(positions: np.ndarray) -> slice:
+def span(positions: np.ndarray) -> slice:
     return slice(int(positions.min()), int(positions.max()) + 1)
 
 
@@ -312,7 +312,7 @@ def _tiles(wanted: list[np.ndarray], reader: Reader | None) -> Iterator[Box]:
         far_apart = np.diff(numbers) > 1
         full = np.diff((numbers - numbers[0]) // together) > 0
         starts = [0, *(np.flatnonzero(far_apart | full) + 1).tolist(), len(positions)]
-        runs = [_span(positions[first:end]) for first, end in itertools.pairwise(starts)]
+        runs = [span(positions[first:end]) for first, end in itertools.pairwise(starts)]
         extents[axis] = max(run.stop - run.start for run in runs)
         sides.append(runs)
     return itertools.product(*reversed(sides))

@@ -4,6 +4,7 @@ An earlier `standardize` is fitted on the old cells, in a pass of its own. So is
 only once a read has shown that the gaps move.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,8 @@ import numpy as np
 
 from gpupca.errors import InputError
 from gpupca.field.cells.averaging import Baseline
+from gpupca.field.cells.maps import CellMap
+from gpupca.field.cells.readers import LessTheMean
 from gpupca.field.cells.sources import MappedSource, maps_of
 from gpupca.field.field import Field
 from gpupca.field.operations.base import Fitted
@@ -22,6 +25,10 @@ from gpupca.sources.source import Source
 
 MONTHS = 12
 """A cell's level is taken from this many samples, so that it is not one season's."""
+MOST_SERIES = 1000
+"""So many removed means are kept: one for each level, or for each latitude of a fine grid."""
+MOST_VALUES_READ_AGAIN = 1 << 29
+"""A cluster's workers keep their means to themselves. One thread finds these in some seconds."""
 
 
 class Fit(NamedTuple):
@@ -48,7 +55,38 @@ def watching_gaps(source: Source) -> Source:
     old, earlier = source.averaging.source, source.cell_map.earlier
     matters = _remove_something(earlier)
     averaging = replace(source.averaging, source=watching_gaps(old), refuses_moving_gaps=matters)
-    return source.reading(averaging)
+    watching = source.reading(averaging)
+    for part, copy in zip(source.parts, watching.parts, strict=True):
+        if isinstance(part.reader, LessTheMean) and isinstance(copy.reader, LessTheMean):
+            part.reader.stand_in = copy.reader
+    return watching
+
+
+def maps_with_means(source: Source) -> tuple[CellMap, ...]:
+    """Its maps of the cells. If the last only removes a mean, it keeps what the job found of it."""
+    maps = maps_of(source)
+    if not maps or maps[-1].kind != "remove_mean" or maps[-1].standardizes:
+        return maps
+    return (*maps[:-1], replace(maps[-1], means=_means(source, maps[-1].over)))
+
+
+def _means(source: Source, over: tuple[str, ...]) -> np.ndarray | None:
+    if source.cell_count // math.prod(source.shape(over)) > MOST_SERIES:
+        return None
+    beneath = math.prod(source.stored_sizes[dim] for dim in source.space_dims)
+    may_read = source.sample_count * beneath <= MOST_VALUES_READ_AGAIN
+    times, found = source.index[source.time_dim], []
+    numbers = source.part_numbers(times)
+    for run in np.split(np.arange(len(times)), np.flatnonzero(np.diff(numbers)) + 1):
+        number = numbers[run[0]]
+        reader = source.parts[number].reader
+        assert isinstance(reader, LessTheMean)
+        index = source.index | {source.time_dim: times[run] - source.part_starts[number]}
+        if (means := reader.means_at([index[dim] for dim in source.dims], may_read)) is None:
+            return None
+        order = [source.dims.index(dim) for dim in (*source.sample_dims, *source.space_dims)]
+        found.append(means.transpose(order))
+    return np.concatenate(found).reshape(source.sample_count, -1)
 
 
 def _fitted(source: Source, fit: Fitter, gaps_move: bool) -> Source:

@@ -1,5 +1,6 @@
 """What a result keeps of a map of the cells, so that it can be repeated on other data."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,6 +23,8 @@ class CellMap:
     """The steps that were called before it."""
     standardizing: np.ndarray | None = None
     """2 x cells: the level to subtract first, and then the factor, once they are fitted."""
+    means: np.ndarray | None = None
+    """input samples x series: what `remove_mean` took from the fitted data, if that is kept."""
 
     def __str__(self) -> str:
         mean = f"mean over {' and '.join(self.over)}"
@@ -30,6 +33,11 @@ class CellMap:
     @property
     def standardizes(self) -> bool:
         return any(step.scales_cells for step in self.earlier)
+
+    def series_of_cells(self, grid: Grid) -> np.ndarray:
+        """For each cell of the fit's `grid`, its column in `means`."""
+        shape = [1 if dim in self.over else size for dim, size in grid.sizes.items()]
+        return np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), grid.shape).reshape(-1)
 
 
 def compact(values: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.backend import CPU
 from gpupca.backend.cpu import Scratch, widened
-from gpupca.field.cells.averaging import TILE_VALUES, Averaging, Sides, within
+from gpupca.field.cells.averaging import TILE_VALUES, Averaging, Sides, span, within
 from gpupca.sources.reader import Box, Reader, box_shape, whole_box
 
 BYTES_FOR_A_TILED_VALUE = 16
@@ -87,9 +88,25 @@ class LessTheMean(AveragingReader):
         self.axes = tuple(self.dims.index(dim) for dim in averaging.over)
         self._found: dict[Any, Any] = {}
         """The means, which of them are known, and a lock for each run of times."""
+        self.stand_in: LessTheMean | None = None
+        """The copy that a job reads in its place, and that therefore finds the means."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_found": {}}
+        return vars(self) | {"_found": {}, "stand_in": None}
+
+    def means_at(self, positions: list[np.ndarray], may_read: bool) -> np.ndarray | None:
+        """At some stored positions along each dimension; None if no read here has found them."""
+        means, known = (self.stand_in or self)._means()
+        positions = [own[:1] * 0 if n in self.axes else own for n, own in enumerate(positions)]
+        if not known[np.ix_(*positions)].all():
+            if not may_read:
+                return None
+            box = tuple(map(span, positions))
+            found = self.averaging.means(
+                self.part, self._sides(box), np.zeros(1, int), CPU.scratch()
+            )
+            means[box] = np.expand_dims(found[0], self.axes)
+        return means[np.ix_(*positions)]
 
     def read(self, box: Box, scratch: Scratch) -> np.ndarray:
         sides, (means, known) = self._sides(box), self._means()

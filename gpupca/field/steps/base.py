@@ -110,6 +110,11 @@ class Step(ABC):
     def __init_subclass__(cls) -> None:
         _KINDS[cls.__name__.lower()] = cls
 
+    @property
+    def can_be_undone(self) -> bool:
+        """Whether the samples that it keeps get their values back in a reconstruction."""
+        return self.only_subtracts or not self.mixes_times
+
     @abstractmethod
     def __str__(self) -> str:
         """For summaries, as in "detrended"."""

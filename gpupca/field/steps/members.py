@@ -91,6 +91,10 @@ class KeepMembers(Step):
 
     ignores_time_step = True
 
+    @property
+    def can_be_undone(self) -> bool:
+        return True
+
     def __str__(self) -> str:
         which = ", ".join(self.labels) if len(self.labels) < 4 else f"{len(self.labels)} values"
         return f"{self.dim} selected: {which}"
