@@ -48,9 +48,7 @@ def with_samples(
         sample_dims = hidden = (axes.promote_scalar_times(),)
         dims = [*hidden, *dims]
     time, leads = sample_dims[0], [dim for dim in sample_dims[1:] if roles[dim] == "lead"]
-    name = time_coordinate(axes.coords, time)
-    if name and time_axis.is_time(name, axes.coords[name]):
-        part = dated_part(label, part, dims.index(time), name, axes.stored[name])
+    part = axes.without_undated_end(label, part, dims, time)
     sizes = dict(zip(dims, part.reader.shape, strict=True))
     axes = axes.up_to(time, sizes[time])
     clock = axes.date(catalog, extras, time, sizes[time], leads)
@@ -85,6 +83,12 @@ class _Axes:
     def of(cls, coords: Coords) -> "_Axes":
         stored = {name: _unmarked(coordinate) for name, coordinate in coords.items()}
         return cls({name: time_axis.decoded(name, c) for name, c in stored.items()}, stored)
+
+    def without_undated_end(self, label: str, part: Part, dims: list[str], dim: str) -> Part:
+        name = time_coordinate(self.coords, dim)
+        if name is None or not time_axis.is_time(name, self.coords[name]):
+            return part
+        return dated_part(label, part, dims.index(dim), name, self.stored[name])
 
     def up_to(self, dim: str, length: int) -> "_Axes":
         """Without what lies beyond that length, which may have kept the times from decoding."""
