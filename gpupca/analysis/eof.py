@@ -12,7 +12,7 @@ from gpupca.analysis.request import Request
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
-from gpupca.field.known_terms import independent_terms
+from gpupca.field.known_terms import MOST_TERMS, independent_terms
 from gpupca.field.opening import open_field
 from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.pipeline import Pipeline
@@ -67,7 +67,8 @@ def eof_of(matrix: Matrix, request: Request) -> EofResult:
     matrix.foresee(EOFS.bytes(matrix, request.problem.modes))
     if request.solver == "auto":
         rank = min(request.problem.modes + SPARE_MODES, HIGHEST_RANK)
-        matrix.foresee_gaps(lambda: budget_with_gaps(matrix, rank))
+        known = min(matrix.pipeline.terms, MOST_TERMS) if field.mixes_times else 0
+        matrix.foresee_gaps(lambda: budget_with_gaps(matrix, rank + known))
     found = complete_modes(matrix, request)
     if isinstance(found, Factors):
         return result_of(matrix, found, seed)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.gap_budget import budget_with_gaps
+from gpupca.analysis.gap_budget import budget_with_gaps, model_bytes
 from gpupca.analysis.gap_errors import inflation_of
 from gpupca.analysis.open_variance import OpenVariance
 from gpupca.backend import Array
@@ -86,6 +86,8 @@ def fit_gaps(
     wanted = possible_rank(matrix, solver, model_rank(modes))
     if not affordable(matrix, solver, wanted):
         wanted = possible_rank(matrix, solver, rank)
+        # The first plan had no room for the terms that are known.
+        affordable(matrix, solver, wanted)
     # Few gaps need only a rough model.
     needed = tolerance / float(np.clip(2 * solver.coverage.missing, 1e-6, 1))
     lower = max(EASY_RANK, modes + SPARE_MODES)
@@ -113,6 +115,7 @@ def planned_rank(matrix: Matrix, rank: int) -> int:
     """Plan for a model of up to `rank` modes, survey the matrix, and return the possible rank."""
     require_real(matrix)
     matrix.foresee(budget=budget_with_gaps(matrix, min(rank, HIGHEST_RANK)))
+    matrix.hold(model_bytes(matrix, min(rank, HIGHEST_RANK)))
     matrix.adopt(als_iterations(max(1, min(rank, HIGHEST_RANK, matrix.rank_limit))))
     matrix.surveyed()
     return max(1, min(rank, HIGHEST_RANK, matrix.rank_limit))
@@ -149,9 +152,11 @@ def possible_rank(matrix: Matrix, solver: als.Als, rank: int) -> int:
 
 def affordable(matrix: Matrix, solver: als.Als, rank: int) -> bool:
     """Plan for a higher rank that suits the solver and its models, if it fits in memory."""
-    price = matrix.keeping_the_cut(als_iterations(rank + max(0, len(solver.known) - 1)))
-    if budget_with_gaps(matrix, rank) > matrix.budget:
+    terms = rank + max(0, len(solver.known) - 1)
+    price = matrix.keeping_the_cut(als_iterations(terms))
+    if budget_with_gaps(matrix, terms) > matrix.budget:
         return False
+    matrix.hold(model_bytes(matrix, terms))
     return bool(matrix.cheapest(price) and matrix.adopt(price))
 
 

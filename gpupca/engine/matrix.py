@@ -138,6 +138,10 @@ class Matrix:
         passes = self.passes
         passes.foreseen_budget = max(passes.foreseen_budget, budget, self.budget_for(later_bytes))
 
+    def hold(self, size: int) -> None:
+        """Have all later plans leave that many bytes to the caller, for its work between passes."""
+        self.passes.held_bytes = size
+
     def foresee_gaps(self, budget: Callable[[], int]) -> None:
         """Have a refusal before the first pass also name what the job would need with gaps."""
         self.passes.budget_with_gaps = budget

@@ -23,7 +23,7 @@ from gpupca.engine.merge import Outputs
 from gpupca.engine.panels.report import Report
 from gpupca.engine.panels.runner import SQUARED_NORM
 from gpupca.engine.planning import planner
-from gpupca.engine.planning.capacity import adjusted
+from gpupca.engine.planning.capacity import Capacity, adjusted
 from gpupca.engine.planning.job import CellStatistics, GuessFailed, Job, Task
 from gpupca.engine.planning.plan import Plan
 from gpupca.engine.planning.pricing import thin_products
@@ -63,8 +63,7 @@ class Passes:
         capacity = replace(self.executor.capacity, has_scratch=bool(self.options.scratch))
         self.capacity, self._share = adjusted(capacity), share
         self._plan: Plan | None = None
-        stack.callback(self._give_back_memory)
-        stack.callback(self.executor.close)
+        stack.callback(self.release)
         stack.enter_context(self.device.active())
         self._blas_threads = stack.enter_context(ExitStack())
 
@@ -80,7 +79,7 @@ class Passes:
             scale = preparation.scale
             self.given = CellStatistics(preparation.fitted, preparation.cells, scale=scale)
             self.work.precise = self._needs_precision(preparation.fitted, scale)
-        self.count = self.resumed = self.foreseen_budget = 0
+        self.count = self.resumed = self.foreseen_budget = self.held_bytes = 0
         self.budget_with_gaps: Callable[[], int] = lambda: 0
         self._checkpoint = None
         if self.options.checkpoint:
@@ -101,7 +100,7 @@ class Passes:
         return self._plan
 
     def best_plan(self, price: Pricing) -> Plan | None:
-        capacity = self.capacity.part(self._share)
+        capacity = self._holding(self.held_bytes).part(self._share)
         if self._job and self.count and capacity.has_scratch:
             # The other side would have to read the input again.
             capacity = replace(capacity, prefers_cells_split=self._job.plan.cells_are_split)
@@ -112,14 +111,13 @@ class Passes:
         plan = self.best_plan(price)
         if plan and self.foreseen_budget <= self.capacity.budget:
             return plan
-        needed = max(self.least_budget(price), self.foreseen_budget)
+        needed = max(self.least_budget(price, self.held_bytes), self.foreseen_budget)
         with_gaps = 0 if self.count else self.budget_with_gaps()
         raise planner.refusal(self.work, needed, self.capacity, with_gaps)
 
     def least_budget(self, price: Pricing, held: int = 0) -> int:
         """With `held` more bytes in use by then. 0 if the present budget will do."""
-        capacity = replace(self.capacity, resident=self.capacity.resident + held)
-        return planner.least_budget(self.work, price, capacity, self._share)
+        return planner.least_budget(self.work, price, self._holding(held), self._share)
 
     def adopt(self, price: Pricing) -> Plan:
         plan, self._price = self._follow(self.planned(price)), price
@@ -180,6 +178,7 @@ class Passes:
         """Free the panels. A later pass would read them again."""
         self.executor.close()
         self._job = None
+        self._give_back_memory()
 
     def _needs_precision(self, fitted: Fitted, scale: np.ndarray, spread: float = 0) -> bool:
         is_single = np.finfo(self.dtype).bits == 32 and not self.work.precise
@@ -304,8 +303,14 @@ class Passes:
         plan = self.plan
         self._follow(self.planned(on_side(lambda shape: [plan.demand], plan.cells_are_split)))
 
+    def _holding(self, size: int) -> Capacity:
+        """On a cluster it is the client that holds it, and the budget is each worker's."""
+        if not size or self.capacity.workers > 1:
+            return self.capacity
+        return replace(self.capacity, resident=self.capacity.resident + size)
+
     def _give_back_memory(self) -> None:
-        """What follows the passes has counted on having their memory."""
+        """What follows has counted on having the panels' memory."""
         if self._plan and 2 * self._plan.peak_bytes > self.capacity.budget:
             resources.give_back_freed_memory()
 

@@ -54,7 +54,7 @@ def sheet(
     look = Look(at or {}, projection, contours, limit)
     if maps is not None and not isinstance(result, ModeMaps):
         raise InputError(f"maps is a choice for results of eof and rotate, not of {result.kind}")
-    with reserving(sheet_bytes(result, modes, dpi=0), "the figure"):
+    with reserving(sheet_bytes(result, modes), "the figure"):
         if isinstance(result, ModeMaps):
             figure = _modes(result, modes, maps or "regression", look)
         else:
@@ -67,9 +67,10 @@ def sheet(
 
 def save_sheet(result: Any, path: PathLike, *, dpi: float = 200, **choices: Any) -> None:
     """Write `sheet(result, **choices)` in the format that the name ends in, such as png or pdf."""
-    figure_format(path)
+    file_format = figure_format(path)
     check_output(path, result.run.paths if isinstance(result, Result) else ())
-    with reserving(sheet_bytes(result, choices.get("modes"), min(dpi, MOST_DPI)), "the figure"):
+    size = sheet_bytes(result, choices.get("modes"), min(dpi, MOST_DPI), file_format)
+    with reserving(size, "the figure"):
         save_figure(sheet(result, **choices), path, dpi)
 
 

@@ -1,10 +1,14 @@
 """Streaming under a memory budget, and what the job really has."""
 
+import gc
 import json
 import re
 import subprocess
 import sys
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import dask
 import h5py
@@ -13,8 +17,10 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import gpupca
-from gpupca.backend import resources
+from gpupca.backend import CPU, resources
 from gpupca.engine import matrix
+from gpupca.engine.panels.lanes import Lanes
+from gpupca.engine.planning.job import GuessFailed
 from gpupca.errors import BudgetError, InputError
 from tests.helpers import assert_contract, climate, coslat, matrix_with, write_hdf5, write_netcdf
 
@@ -158,3 +164,57 @@ def test_threads_and_dask_tasks_are_safe_and_leave_no_trace(small_panels, tmp_pa
     results += dask.compute(*(dask.delayed(job)(number) for number in range(4, 7)))
     np.testing.assert_allclose(results, [expected] * 7, rtol=1e-5)
     assert threadpool_info()[: len(before)] == before
+
+
+def test_a_batch_that_is_loaded_anew_is_freed_at_once():
+    """Commands seldom collect cycles, so a failed guess of the land must leave none."""
+    lanes = Lanes(2, CPU, 2, threading.Event())
+
+    def failed_load():
+        batch = np.zeros(3)
+
+        def deal(item, lane):
+            batch[item] = 1
+            raise GuessFailed
+
+        with suppress(GuessFailed):
+            lanes.each([0], deal)
+        return weakref.ref(batch)
+
+    gc.disable()
+    try:
+        assert failed_load()() is None
+    finally:
+        gc.enable()
+
+
+def test_a_refusal_of_unread_data_also_names_the_budget_for_gaps(small_panels, tmp_path):
+    gappy = FIELD[:12].where(np.random.default_rng(0).random((12, 40, 60)) > 0.02)
+    path = write_netcdf(tmp_path / "x.nc", gappy, **STORAGES["compressed maps"])
+    with gpupca.options(device="cpu", memory="100kB"), pytest.raises(BudgetError) as refusal:
+        gpupca.eof(path, 6)
+    figures = re.search(r"at least (\d+)MB \((\d+)MB if it has no gaps", str(refusal.value))
+    assert int(figures[1]) > int(figures[2])
+    with gpupca.options(device="cpu", memory=f"{figures[1]}MB"):
+        assert gpupca.eof(path, 6).run.solver == "als"
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        gpupca.rotate,
+        gpupca.bootstrap,
+        lambda result: gpupca.congruence(result, result),
+        lambda result: result.regression_maps(),
+        lambda result: result.trend_map(),
+        lambda result: result.reconstruct(),
+        lambda result: gpupca.plot.sheet(result),
+    ],
+)
+def test_work_on_a_result_is_refused_with_a_budget_that_would_do(work, monkeypatch):
+    result = gpupca.eof(FIELD[:30, :8, :8], 3)
+    monkeypatch.setattr(resources, "resident_bytes", lambda: 100_000_000)
+    with gpupca.options(memory="100MB"), pytest.raises(BudgetError) as refusal:
+        work(result)
+    with gpupca.options(memory=re.search(r"at least (\d+MB)", str(refusal.value))[1]):
+        work(result)

@@ -49,6 +49,7 @@ JOBS = [
     ["mca in.nc in.nc --modes {modes} -o modes.nc", "rotate modes.nc"],
     ["pop in.nc --pca-modes {modes} -o modes.nc", "plot modes.nc -o out.pdf"],
     ["pop in.nc --pca-modes {modes} -o modes.nc", "reconstruct modes.nc"],
+    ["eof gaps.nc --modes {modes} --anomalies month --detrend"],
 ]
 SHAPES = {"wide": (40, 400, 600), "tall": (200_000, 4, 6), "square": (2000, 50, 60)}
 

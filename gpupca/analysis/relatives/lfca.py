@@ -15,9 +15,12 @@ from gpupca.analysis.relatives.checks import real_field
 from gpupca.analysis.relatives.combination import RankedResult
 from gpupca.errors import InputError
 from gpupca.field.labels import label_modes
+from gpupca.results.footprint import Footprint
 from gpupca.settings import real_number
 
 METHOD = "lfca"
+FOOTPRINT = Footprint(series=26, patterns=6)
+"""The filter pads the PCs and transforms them, in double precision."""
 SHORTEST_PERIOD = 2
 """In samples: that of the Nyquist frequency."""
 PUBLISHED_REACH, PUBLISHED_CUTOFF = 100, 120
@@ -70,7 +73,7 @@ def lfca(
         raise InputError(
             f"{field.label} has {times} times, too few for a cutoff of {cutoff:g} time steps"
         )
-    pcs = pcs_in_time(field, pca_modes, METHOD, tol, seed)
+    pcs = pcs_in_time(field, pca_modes, METHOD, tol, seed, FOOTPRINT)
     slowness = _slow_covariance(pcs.series, field.samples.members, cutoff)
     return LfcaResult(pcs.basis.run, pcs.ranked_by(slowness), cutoff)
 

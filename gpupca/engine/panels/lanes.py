@@ -64,4 +64,8 @@ class Lanes:
             raise
         if failures:
             self.stop.clear()
-            raise next((f for f in failures if not isinstance(f, Cancelled)), failures[0])
+            try:
+                raise next((f for f in failures if not isinstance(f, Cancelled)), failures[0])
+            finally:
+                # Or else a cycle through their tracebacks would keep a batch that is loaded anew.
+                failures.clear()
