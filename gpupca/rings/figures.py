@@ -88,7 +88,7 @@ def detrended(result: Detrended, correlation: str, **settings: Any) -> Figure:
         axes.set_xlabel("Cambial age (years)" if known else "Years from the first measured ring")
         axes.set_xlim(0, max(2, means.index.max()))
 
-    _band(main, chronology, colour, chosen.confidence)
+    _band(main, chronology, chosen.confidence)
     _chronology(main, chronology["index"], colour)
     kind = ["residual"] * chosen.residual + ["stabilised"] * chosen.stabilize
     main.set(title=f"(c) Chronology ({', '.join([*kind, result.mean])} mean)", ylabel="Index")
@@ -201,14 +201,14 @@ def _chronology(axes: Axes, index: pd.Series, colour: str) -> None:
     axes.plot(years, low_pass(index), color=colour, linewidth=1.4, label=label)
 
 
-def _band(axes: Axes, chronology: pd.DataFrame, colour: str, confidence: float) -> None:
+def _band(axes: Axes, chronology: pd.DataFrame, confidence: float) -> None:
     axes.fill_between(
         years_of(chronology),
         chronology["lower"],
         chronology["upper"],
-        color=colour,
-        alpha=0.22,
-        linewidth=0,
+        color="0.8",
+        # With an edge, it still shows where a pixel holds several years.
+        linewidth=0.4,
         label=f"{100 * confidence:g}% band",
     )
 

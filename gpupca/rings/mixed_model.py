@@ -109,7 +109,8 @@ class _Design:
     def __init__(self, stand: Stand) -> None:
         self.years = stand.years
         last = stand.year.max()
-        length = max(BLOCK_YEARS, int(last - stand.year.min()) // MOST_BLOCKS + 1)
+        years_with_rings = np.count_nonzero(np.bincount(stand.row))
+        length = max(BLOCK_YEARS, int(years_with_rings) // MOST_BLOCKS + 1)
         # Counted from the last year, where most series end together.
         blocks, block = classes((stand.year - last - 1) // length)
         self.block_years = last + (blocks + 0.5) * length + 0.5
