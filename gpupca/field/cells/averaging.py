@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -36,6 +36,17 @@ class Shares(NamedTuple):
     """touched x the tile's cells along `over`. A single row is dense."""
     touched: np.ndarray
     totals: np.ndarray
+    key: object
+    """Tells it from the shares of other tiles and other new cells."""
+
+
+class Tile(NamedTuple):
+    """Some old values, in double precision."""
+
+    sides: Sides
+    values: np.ndarray
+    """Arbitrary where they are `missing`: writing NaN there would cost as much as the mean."""
+    missing: np.ndarray
 
 
 class GapsMove(Exception):
@@ -88,7 +99,7 @@ class Averaging:
         sides: Sides,
         new_cells: np.ndarray,
         scratch: Scratch,
-        visit: Callable[[Sides, np.ndarray], None] | None = None,
+        visit: Callable[[Tile], None] | None = None,
     ) -> np.ndarray:
         """`new_cells` x the box `sides` along the other dimensions. `visit` sees each tile."""
         if self.refuses_moving_gaps:
@@ -98,10 +109,8 @@ class Averaging:
             self._check_coverage(sides, new_cells, coverage)
         return means
 
-    def values(
-        self, part: int, sides: Sides, scratch: Scratch
-    ) -> Iterator[tuple[Sides, np.ndarray]]:
-        """The old values in a box, in double precision, tile by tile."""
+    def values(self, part: int, sides: Sides, scratch: Scratch) -> Iterator[Tile]:
+        """The old values in a box."""
         wanted = {dim: np.arange(side.start, side.stop) for dim, side in sides.items()}
         return self._values(part, wanted, scratch)
 
@@ -111,7 +120,7 @@ class Averaging:
         sides: Sides,
         new_cells: np.ndarray,
         scratch: Scratch,
-        visit: Callable[[Sides, np.ndarray], None] | None = None,
+        visit: Callable[[Tile], None] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """And the sum of weights behind each."""
         shape = (len(new_cells), *(sides[dim].stop - sides[dim].start for dim in self.others))
@@ -119,26 +128,25 @@ class Averaging:
         sums = np.zeros((terms, *shape), widened(self.source.dtype))
         coverage = np.zeros((terms, *shape))
         wanted = {dim: np.arange(sides[dim].start, sides[dim].stop) for dim in self.others}
-        for tile, values in self._values(part, wanted | self._needed(new_cells), scratch):
+        for tile in self._values(part, wanted | self._needed(new_cells), scratch):
             if visit:
-                visit(tile, values)
-            shares = self._shares_in(tile, new_cells)
+                visit(tile)
+            shares = self._shares_in(tile.sides, new_cells)
             if not len(shares.touched):
                 continue
-            place = (shares.touched, *(within(tile[dim], sides[dim]) for dim in self.others))
-            for term, own in enumerate(self._terms(part, tile, values)):
-                added, covered = self._sums(shares, tile, own)
+            place = (shares.touched, *(within(tile.sides[d], sides[d]) for d in self.others))
+            for term, own in enumerate(self._terms(part, tile)):
+                added, covered = self._sums(shares, own)
                 sums[term][place] += added
                 coverage[term][place] += covered
         with np.errstate(invalid="ignore"):
             return (sums / coverage).sum(axis=0), coverage[0]
 
-    def _values(
-        self, part: int, wanted: dict[str, np.ndarray], scratch: Scratch
-    ) -> Iterator[tuple[Sides, np.ndarray]]:
+    def _values(self, part: int, wanted: dict[str, np.ndarray], scratch: Scratch) -> Iterator[Tile]:
         """Each chunk is read once, and a large one is unpacked in pieces."""
         dims, stored = self.source.dims, self.source.parts[part]
         dtype = widened(self.source.dtype)
+        unmarked = replace(stored.packing, markers=(), low=None, high=None)
         for box in _tiles([wanted[dim] for dim in dims], stored.reader):
             raw = CPU.get(stored.reader.read(box, MemberScratch(scratch)))
             raw = raw.view(stored.packing.dtype)
@@ -147,44 +155,63 @@ class Averaging:
                 pieces = _tiles([np.arange(side.start, side.stop) for side in box], None)
             for piece in pieces:
                 own = raw[tuple(map(within, piece, box))]
-                tile = dict(zip(dims, piece, strict=True))
-                values = stored.packing.unpack(CPU, own, scratch("old", own.shape, dtype))
-                yield tile, self._standardized(tile, values)
+                missing = np.isnan(own)
+                if (marked := stored.packing.missing(own)) is not None:
+                    missing |= marked
+                values = unmarked.unpack(CPU, own, scratch("old", own.shape, dtype))
+                yield self._standardized(Tile(dict(zip(dims, piece, strict=True)), values, missing))
 
-    def _terms(self, part: int, tile: Sides, values: np.ndarray) -> list[np.ndarray]:
+    def _terms(self, part: int, tile: Tile) -> list[Tile]:
         """What adds up to the values, each to be averaged over the cells where it is known."""
         if self.baseline is None:
-            return [values]
-        source, time = self.source, self.source.time_dim
+            return [tile]
+        source, time, sides = self.source, self.source.time_dim, tile.sides
         start = int(source.part_starts[part])
-        in_record = tile | {time: slice(tile[time].start + start, tile[time].stop + start)}
+        in_record = sides | {time: slice(sides[time].start + start, sides[time].stop + start)}
         rows = self._numbers(in_record, source.sample_dims)
-        fit = self._standardized(
-            tile, self.baseline.at(rows, self._numbers(tile, source.space_dims))
-        )
-        return [values - fit, fit]
+        values = self.baseline.at(rows, self._numbers(sides, source.space_dims))
+        fit = self._standardized(Tile(sides, values, np.isnan(values)))
+        return [Tile(sides, tile.values - fit.values, tile.missing | fit.missing), fit]
 
-    def _standardized(self, tile: Sides, values: np.ndarray) -> np.ndarray:
-        if self.standardizing is not None:
-            level, factor = self.standardizing[:, self._numbers(tile, self.source.space_dims)]
-            values -= level
-            values *= factor
-        return values
+    def _standardized(self, tile: Tile) -> Tile:
+        if self.standardizing is None:
+            return tile
+        sides, values, missing = tile
+        level, factor = self.standardizing[:, self._numbers(sides, self.source.space_dims)]
+        CPU.mark_missing(values, missing)
+        values -= level
+        values *= factor
+        return Tile(sides, values, np.isnan(values))
 
-    def _sums(self, shares: Shares, tile: Sides, values: np.ndarray) -> list[np.ndarray]:
-        """Of the weighted values and of their weights. It overwrites `values`."""
-        missing, weights = np.isnan(values), self._weights_in(tile, along_others=True)
-        if weights is not None:
-            values *= weights
+    def _sums(self, shares: Shares, tile: Tile) -> list[np.ndarray]:
+        """Of the weighted values and of their weights. It overwrites the values."""
+        sides, values, missing = tile
+        weights = self._weights_in(sides, along_others=True)
         if missing.any():
             np.copyto(values, 0, where=missing)
         elif weights is None:
             return [self._added(shares, values), shares.totals.reshape(-1, *[1] * len(self.others))]
-        # Land is the same in all samples, so one sample's weights serve for all.
-        first = missing[tuple(slice(1 if dim in self.source.sample_dims else None) for dim in tile)]
-        observed = ~(first if (missing == first).all() else missing)
-        counted = observed.astype(float) if weights is None else observed * weights
-        return [self._added(shares, values), self._added(shares, counted)]
+        if weights is not None:
+            values *= weights
+        return [self._added(shares, values), self._covered(shares, tile, weights)]
+
+    def _covered(self, shares: Shares, tile: Tile, weights: np.ndarray | None) -> np.ndarray:
+        """The sums of the observed cells' weights."""
+
+        def without(missing: np.ndarray) -> np.ndarray:
+            return self._added(shares, ~missing * (1.0 if weights is None else weights))
+
+        samples = self.source.sample_dims
+        first = tile.missing[tuple(slice(1 if dim in samples else None) for dim in tile.sides)]
+        if not (tile.missing == first).all():
+            return without(tile.missing)
+        # Land is the same in all samples, so one sample's sums serve for later tiles too.
+        key = (shares.key, str([side for dim, side in tile.sides.items() if dim not in samples]))
+        land, sums = self._kept.get(key, (None, None))
+        if land != (now := np.packbits(first).tobytes()):
+            sums = without(first)
+            self._kept[key] = now, sums
+        return sums
 
     def _added(self, shares: Shares, values: np.ndarray) -> np.ndarray:
         """From a tile to its new cells x the other dimensions."""
@@ -223,7 +250,7 @@ class Averaging:
             )
             touched = np.flatnonzero(matrix.sum(axis=1))
             matrix = matrix[touched].toarray() if len(touched) == 1 else matrix[touched]
-            self._kept[key] = Shares(matrix, touched, matrix.sum(axis=1))
+            self._kept[key] = Shares(matrix, touched, matrix.sum(axis=1), key)
         return self._kept[key]
 
     def _needed(self, new_cells: np.ndarray) -> dict[str, np.ndarray]:

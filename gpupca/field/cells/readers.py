@@ -9,7 +9,7 @@ import numpy as np
 
 from gpupca.backend import CPU
 from gpupca.backend.cpu import Scratch, widened
-from gpupca.field.cells.averaging import TILE_VALUES, Averaging, Sides, span, within
+from gpupca.field.cells.averaging import TILE_VALUES, Averaging, Sides, Tile, span, within
 from gpupca.sources.reader import Box, Reader, box_shape, whole_box
 
 BYTES_FOR_A_TILED_VALUE = 16
@@ -113,11 +113,13 @@ class LessTheMean(AveragingReader):
         place = tuple(slice(None) if axis in self.axes else side for axis, side in enumerate(box))
         values = scratch("less the mean", box_shape(box), means.dtype)
 
-        def keep(tile: Sides, old: np.ndarray) -> None:
-            shared = list(map(_shared, tile.values(), box))
+        def keep(tile: Tile) -> None:
+            shared = list(map(_shared, tile.sides.values(), box))
             if all(side.start < side.stop for side in shared):
-                own = old[tuple(map(within, shared, tile.values()))]
-                values[tuple(map(within, shared, box))] = own
+                old = tuple(map(within, shared, tile.sides.values()))
+                new = values[tuple(map(within, shared, box))]
+                new[...] = tile.values[old]
+                CPU.mark_missing(new, tile.missing[old])
 
         times = sides[self.averaging.source.time_dim]
         with self._found.setdefault(times.start, threading.Lock()):
@@ -127,8 +129,8 @@ class LessTheMean(AveragingReader):
                 found = self.averaging.means(self.part, sides, np.zeros(1, int), scratch, keep)
                 means[place], known[place] = np.expand_dims(found[0], self.axes), True
         if not is_first:
-            for tile, old in self.averaging.values(self.part, sides, scratch):
-                keep(tile, old)
+            for tile in self.averaging.values(self.part, sides, scratch):
+                keep(tile)
         out = scratch("box", values.shape, self.dtype)
         return np.subtract(values, means[place], out=out, casting="same_kind")
 
