@@ -128,6 +128,24 @@ class Pipeline:
             panel.stage += 1
         return progress
 
+    def on_series(
+        self, series: np.ndarray, known: Fitted | None = None, stage: int = 0
+    ) -> tuple[np.ndarray, Fitted]:
+        """A few whole series through the operations from `stage` on, and what those fitted.
+
+        They are the columns, and NaN marks what is missing.
+        """
+        values = series.astype(widened(series.dtype))
+        rows, columns = map(np.arange, values.shape)
+        panel = WorkingPanel(DeviceConstants(CPU, values.dtype), values, rows, columns, stage=stage)
+        with CPU.active():
+            panel.mark_missing()
+            panel.simplify_observed()
+            fitted = self.advance(panel, None if known is None else known.get).fitted
+        if panel.observed is None:
+            return panel.values, fitted
+        return np.where(panel.observed, panel.values, np.nan), fitted
+
     def solve(self, sums: Fitted, counts: Fitted, known: Fitted, filled: Array | None) -> Fitted:
         """Coefficients from the moments that `advance` measured, added over all rows.
 

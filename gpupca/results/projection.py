@@ -16,12 +16,12 @@ from gpupca.field.operations.fitted import GroupMeans
 from gpupca.field.placing import Placing, brings_steps, on_cells, only_picks, weighted_by
 from gpupca.field.preparation import Preparation, open_like
 from gpupca.field.steps import Record, Step, without_selections
-from gpupca.results import suitability
+from gpupca.results import series_first, suitability
 from gpupca.results.fitted import SAME_DATA, FittedModes
 from gpupca.results.footprint import SCORES
 from gpupca.results.gap_model import GapModel, filled_before_steps
 from gpupca.results.moments import moments_of, with_room_for_maps
-from gpupca.results.scores import Scores, price_of_scores, scores_of
+from gpupca.results.scores import LEAST_COVERAGE, Scores, price_of_scores, scores_of
 from gpupca.results.suitability import Unsuited
 from gpupca.sources.units import conversion
 
@@ -201,15 +201,33 @@ def _swept(
     gap_model: GapModel | None,
     regress_on: Mixing | None,
 ) -> Scores:
+    given, modes = settings.get("preparation"), len(patterns)
     dtype = np.result_type(patterns.dtype, field.dtype)
     with open_matrix(field, dtype=dtype, complete_for=None, **settings) as matrix:
-        matrix.foresee(SCORES.bytes(matrix, len(patterns)))
+        matrix.foresee(SCORES.bytes(matrix, modes))
         if regress_on is None:
-            matrix.adopt(price_of_scores(len(patterns)))
-            return scores_of(matrix, patterns, cells, gap_model)
-        matrix.adopt(with_room_for_maps(price_of_scores(len(patterns), 2), len(patterns)))
+            matrix.adopt(price_of_scores(modes))
+        else:
+            matrix.adopt(with_room_for_maps(price_of_scores(modes, 2), modes))
         found = scores_of(matrix, patterns, cells, gap_model)
+        if series_first.serves(found, fitted=given is not None):
+            matrix.release()
+            values = series_first.scores_before_steps(field, given, patterns, cells)
+            found = replace(found, values=values.astype(found.values.dtype))
+        else:
+            _require_coverage(found, matrix.pipeline.needs_whole_series)
+        if regress_on is None:
+            return found
+        _require_coverage(found, matrix.pipeline.needs_whole_series)
         return replace(found, slopes=moments_of(matrix, regress_on(found.values)).slopes)
+
+
+def _require_coverage(found: Scores, has_window: bool) -> None:
+    if has_window and found.coverage < LEAST_COVERAGE:
+        raise InputError(
+            f"{found.field.label}: its gaps leave a cell only {found.coverage:.0%} of the samples "
+            "after the steps, since a window needs all its values: fill them first"
+        )
 
 
 def _converts_with_offset(field: Field, fit: FittedModes) -> bool:

@@ -14,6 +14,9 @@ from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.results.gap_model import GapModel, gappy_scores
 
+LEAST_COVERAGE = 0.25
+"""A cell with fewer of the samples, as after a filter over gaps, tells little of its variance."""
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:
@@ -23,6 +26,8 @@ class Scores:
     means: np.ndarray
     mean_squares: np.ndarray
     """Both for each cell, in the weighted space; NaN where it was never observed."""
+    coverage: float
+    """The share of the samples that a cell with any data has, on average; 1 unless gaps move."""
     slopes: np.ndarray | None = None
     """modes x cells, if asked for: each cell's regression on each mode's series."""
 
@@ -32,6 +37,8 @@ class Scores:
 
     def shares(self, series: np.ndarray, cells: np.ndarray, centred: bool) -> np.ndarray:
         """Of the field's variance on `cells`, for series that multiply patterns of unit length."""
+        if self.coverage < LEAST_COVERAGE:
+            return np.full(series.shape[1], np.nan)
         series, squares = (
             series[self.filled].astype(np.result_type(series, float)),
             self.mean_squares,
@@ -56,7 +63,10 @@ def scores_of(
     outputs = matrix.sweep(_first_look, ByCell(patterns.conj().T))
     scores, rows, counts, sums, squares = map(matrix.device.get, outputs)
     if not rows.any():
-        raise InputError(f"{field.label} has no data in the cells that the modes were fitted on")
+        cause = f"{field.label} has no data in the cells that the modes were fitted on"
+        if matrix.pipeline.resamples:
+            cause += ", or its gaps leave none after the steps: fill those first"
+        raise InputError(cause)
     gappy = (rows > 0) & (rows < cells.sum())
     same_cells = np.isin(rows, (0, (counts > 0).sum())).all()
     if gappy.any() and same_cells and not gap_model:
@@ -66,7 +76,8 @@ def scores_of(
         scores = gappy_scores(matrix, patterns, gap_model)
     scores = np.where(rows[:, None] > 0, scores, np.nan).astype(dtype)
     per_value = 1 / np.where(counts > 0, counts, np.nan)
-    return Scores(field, scores, sums * per_value, squares * per_value)
+    coverage = float(counts[counts > 0].mean(dtype=float) / (rows > 0).sum())
+    return Scores(field, scores, sums * per_value, squares * per_value, coverage)
 
 
 def price_of_scores(modes: int, passes: int = 1) -> Pricing:

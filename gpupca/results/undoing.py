@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca.backend import CPU
 from gpupca.field.cells.maps import CellMap
 from gpupca.field.labels import Space
 from gpupca.field.preparation import Preparation
-from gpupca.field.working import DeviceConstants, WorkingPanel
 
 
 class MapMeans(NamedTuple):
@@ -39,18 +37,11 @@ class MapMeans(NamedTuple):
                 means = np.hstack([means, maps[-1].means])
         if not series.any():
             return None
-        rows, columns = map(np.arange, means.shape)
-        panel = WorkingPanel(DeviceConstants(CPU, means.dtype), means, rows, columns)
-        with CPU.active():
-            panel.mark_missing()
-            panel.simplify_observed()
-            climate = pipeline.advance(panel, None).fitted
-        anomalies = np.zeros((pipeline.rows, len(columns)), means.dtype)
-        anomalies[panel.rows] = panel.values
+        anomalies, climate = pipeline.on_series(means)
         fitted = dict(preparation.fitted)
         for name in (regression.name for regression in pipeline.regressions):
             fitted[name] = fitted[name] + np.nan_to_num(climate[name])[:, series]
-        return cls(replace(preparation, fitted=fitted), anomalies, series)
+        return cls(replace(preparation, fitted=fitted), np.nan_to_num(anomalies), series)
 
 
 def with_remaining_steps(
