@@ -28,8 +28,11 @@ def complaints():
 
 def units_in(path):
     with netCDF4.Dataset(path) as file:
-        assert all(variable.long_name for variable in file.variables.values())
-        return {name: cf_units.Unit(variable.units) for name, variable in file.variables.items()}
+        # Bounds inherit the attributes of their coordinate.
+        bounds = {getattr(variable, "bounds", "") for variable in file.variables.values()}
+        variables = {name: own for name, own in file.variables.items() if name not in bounds}
+        assert all(variable.long_name for variable in variables.values())
+        return {name: cf_units.Unit(variable.units) for name, variable in variables.items()}
 
 
 @pytest.mark.parametrize("kind", MAKERS)
