@@ -11,6 +11,8 @@ from gpupca.analysis import gappy
 from gpupca.analysis.filling import fill
 from gpupca.backend import CPU, select_device
 from gpupca.solvers import normal, pricing, thinned
+from tests.helpers import climate
+from tests.test_saved import FOLDER, GAPPY
 
 TIME, ROW, COLUMN = np.ogrid[:120, :10, :16]
 CHANCE = np.random.default_rng(3).random((120, 10, 16))
@@ -167,3 +169,16 @@ def test_batched_inverses(device):
         )
     np.testing.assert_allclose(normal.unpacked(inverse), np.linalg.inv(systems), atol=1e-12)
     np.testing.assert_allclose(np.einsum("ijk,ki->ji", systems, solved), right, atol=1e-12)
+
+
+def test_a_fit_of_version_0_2_projects_as_it_did():
+    field, result = climate(48, 3, 4), gpupca.load(FOLDER / "eof-gaps.nc")
+    gappy_field = field.where(np.arange(field.size).reshape(field.shape) % 7 != 0)
+    then = [[-2.0973, 0.23637], [-0.23511, -0.96886], [1.11722, 1.24619], [1.62621, -0.9952]]
+    np.testing.assert_allclose(result.project(gappy_field), then, atol=1e-4)
+    assert result.eigenvalue_errors.isnull().all()
+
+
+def test_a_saved_fit_with_known_terms_projects_to_its_pcs():
+    result = gpupca.load(FOLDER / "eof-gap-errors.nc")
+    np.testing.assert_allclose(result.project(GAPPY), result.pcs, atol=1e-4)

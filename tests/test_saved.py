@@ -31,6 +31,7 @@ def with_every_kind_of_step(field):
 MAKERS = {
     "eof": lambda: gpupca.eof(gpupca.open_field(FIELD).anomalies().detrend().standardize(), 3),
     "eof-gaps": lambda: gpupca.eof(gpupca.open_field(GAPPY).season("JJA"), 2),
+    "eof-gap-errors": lambda: gpupca.eof(gpupca.open_field(GAPPY).anomalies().detrend(), 2),
     "eof-steps": lambda: gpupca.eof(with_every_kind_of_step(gpupca.open_field(ENSEMBLE)), 2),
     "rotated": lambda: gpupca.rotate(gpupca.eof(FIELD, 3)),
     "pc_regression": lambda: gpupca.pc_regression(FIELD, FIELD.mean(["lat", "lon"]), 2),

@@ -29,6 +29,8 @@ def run(bench: Bench) -> None:
         for device in ("cuda", "cpu"):
             bench.measure("4GB-rank-10", f"gpupca on {device}", large, bench.folder, device, runs=2)
         return
+    for job in ("complete", "eof", "eof with few gaps", "fill"):
+        bench.measure("800x180000", job, long_field, job, runs=1 if job == "fill" else 2)
     cases = {f"synthetic-{cover}%": (None, cover) for cover in (20, 40, 70, 90)}
     if "GPUPCA_REAL_DATA" in os.environ:
         cases |= {name: (source, 40) for name, source in REAL.items()}
@@ -134,6 +136,28 @@ def fill_em(path: str) -> Work:
         )
         filled = model.projection.T.reshape(data.gappy.shape)
         return scored(filled, data.truth.values, note="given the rank, 20 iterations")
+
+    return work
+
+
+def long_field(job: str) -> Work:
+    """200 slowly falling modes, complete or with 40% under clouds or 0.1% missing."""
+    import gpupca
+
+    generator, (times, rows, columns) = np.random.default_rng(0), (800, 300, 600)
+    series = generator.standard_normal((times, 200), "f4") * np.arange(1, 201, dtype="f4") ** -0.6
+    values = series @ generator.standard_normal((200, rows * columns), "f4")
+    masks = clouds((41, rows, columns), 0.4, generator).reshape(41, -1)
+    for time, own in enumerate(values):
+        own += 0.3 * generator.standard_normal(len(own), "f4")
+        if job == "eof with few gaps":
+            own[generator.integers(len(own), size=len(own) // 1000)] = np.nan
+        elif job != "complete":
+            own[np.roll(masks[time % len(masks)], 997 * time)] = np.nan
+
+    def work() -> Row:
+        result = gpupca.fill(values).result if job == "fill" else gpupca.eof(values)
+        return {"passes": result.run.passes, "first_eigenvalue": float(result.variances[0])}
 
     return work
 

@@ -93,19 +93,6 @@ def _filled_before_steps(field: Field, request: Request, center: bool) -> EofRes
         require_variance(field, gaps.squared_norm)
         raw, samples = preparation_of(matrix, gaps), matrix.surveyed().samples
         first = Run.of(matrix, "als", problem.seed, **gaps.counts(problem.modes))
-    return after_steps(field, request, center, gaps, raw, samples, first)
-
-
-def after_steps(
-    field: Field,
-    request: Request,
-    center: bool,
-    gaps: GapFit,
-    raw: Preparation,
-    samples: np.ndarray,
-    first: Run,
-) -> EofResult:
-    """The modes of a field, from the `first` run, which modelled its `raw` record's `samples`."""
     assert gaps.open_variance is not None
     time_maps = Pipeline.of(field.steps, field.record(), center).time_maps
     # The steps take their share of the open variance too.

@@ -29,6 +29,7 @@ from gpupca.errors import ConvergenceError
 from gpupca.solvers import normal
 from gpupca.solvers.lanczos import EXTRA_VECTORS, FEWEST_BLOCKS, Lanczos
 from gpupca.solvers.normal import Ridge, observed_mask, pair_products, solve_ridge
+from gpupca.solvers.patchiness import patchiness_of, scatter_of
 from gpupca.solvers.scaling import Scaled
 
 DEFAULT_TOLERANCE = 1e-3
@@ -76,7 +77,7 @@ class Model:
     spreads: tuple[np.ndarray, ...] = ()
     """2 x terms x terms: the sum of the factors' covariances, and that weighted by the counts."""
     patchiness: float = 1.0
-    """See `_patchiness`."""
+    """See `patchiness_of`."""
     tail_is_open: bool = True
     """Whether the field may have further modes as strong as the last, since none has faded."""
 
@@ -290,9 +291,9 @@ class Als:
                 certain = (0, len(whole) - spread.shape[1])
                 spreads.append(np.pad(spread, [(0, 0), certain, certain]))
         if self.operator.cells_are_split:
-            scatter = _scatter(device, sums)
+            scatter = scatter_of(device, sums)
         cells = (self.coverage.whole, self.coverage.split)[self.cell_side]
-        patchiness = _patchiness(
+        patchiness = patchiness_of(
             device.get(scatter), len(model.amplitudes), self.coverage.values, cells
         )
         error = matrix.squared_norm - _explained(device, sums, right, whole, covariance)
@@ -360,7 +361,7 @@ def _iteration(
         right,
         AlongSplit(split.T),
         AlongSplit(sums[-1]),
-        _scatter(device, sums),
+        scatter_of(device, sums),
         *spread,
     )
 
@@ -368,27 +369,6 @@ def _iteration(
 def _spread(device: Device, covariance: Array, counts: Array) -> Array:
     """The sum of the covariances of the columns that hold data, plain and weighted."""
     return covariance @ device.xp.stack([counts.clip(0, 1), counts], axis=1)
-
-
-def _scatter(device: Device, sums: Array) -> Array:
-    """Over some normal matrices, each entry's sum of squares and its sum weighted by the counts."""
-    return device.xp.stack([device.column_squares(sums.T), (sums @ sums[-1]).astype(np.float64)])
-
-
-def _patchiness(scatter: np.ndarray, rank: int, values: float, cells: int) -> float:
-    """How much more the samples' gaps mix the modes than gaps at random cells would.
-
-    A sample's normal matrix differs from its share of the complete one, off the diagonal, by a
-    variance of n (1 - n / cells) if n cells are drawn at random and the loadings have unit size.
-    """
-    squares, weighted = scatter
-    places, (first, second) = normal.places(normal.terms_of(squares[:-1])), np.triu_indices(rank, 1)
-    per_cell = weighted / squares[-1]
-    sizes = per_cell[places.diagonal()]
-    spread = (squares - weighted * per_cell)[places[first, second]]
-    at_random = (values - squares[-1] / cells) * sizes[first] * sizes[second]
-    usable = at_random > 0
-    return float(np.mean(spread[usable] / at_random[usable])) if usable.any() else 1.0
 
 
 def _residual_normal(panel: Panel, rows: Array, *fit: Array) -> tuple[Any, ...]:

@@ -38,12 +38,13 @@ LEAST_TOLERANCE = 1e-4
 
 
 class VariationalAls(Als):
-    most_caution = MOST_CAUTION
+    most_caution, settled = MOST_CAUTION, SETTLED
 
     def fit(
         self, model: Model, tolerance: float, enough: Callable[[Model], bool] | None = None
     ) -> Model:
         """Iterate until the modes' variances change by under `tolerance` of the field's."""
+        tolerance = max(tolerance, LEAST_TOLERANCE)
         ahead = model = replace(model, ridges=model.ridges or self.ridges(model))
         for count in range(als.MOST_ITERATIONS):
             before, model = model, self.step(ahead)
@@ -51,19 +52,17 @@ class VariationalAls(Als):
             amplitudes, turns = self.ordering(model)
             model = self.turned(model, amplitudes, turns)
             change = self.device.put(turns[0], change.dtype) @ change
-            settled = abs(model.noise - before.noise) <= SETTLED * model.noise
-            variance = amplitudes @ amplitudes + model.noise
-            moved = abs(amplitudes**2 - before.amplitudes**2).sum() / variance
-            converged = settled and count > 0 and moved <= max(tolerance, LEAST_TOLERANCE)
+            settled = abs(model.noise - before.noise) <= self.settled * model.noise
+            converged = settled and count > 0 and _moved(before, model) <= tolerance
             done = bool(enough and enough(model))
-            rising = (amplitudes > before.amplitudes) & (not converged and not done)
-            kept = np.flatnonzero(self._beyond_noise(model) | rising)
             # New modes that began at random need two iterations to rise.
-            judged = settled and (count > 1 or converged)
-            if judged and not len(kept):
-                return self._without_modes(model)
-            if judged and len(kept) < len(amplitudes):
-                model, change = self._leading(model, change, kept[-1] + 1)
+            if converged or (settled and count > 1):
+                kept = self._beyond_noise(model)
+                if not (converged or done):
+                    kept |= amplitudes > before.amplitudes
+                if not kept.any():
+                    return self._without_modes(model)
+                model, change = self._leading(model, change, np.flatnonzero(kept)[-1] + 1)
             model = replace(model, ridges=self.ridges(model))
             if done or (converged and len(model.amplitudes) == len(amplitudes)):
                 return model
@@ -140,6 +139,8 @@ class VariationalAls(Als):
         )
 
     def _leading(self, model: Model, change: Array, rank: int) -> tuple[Model, Array]:
+        if rank == len(model.amplitudes):
+            return model, change
         kept = np.r_[:rank, len(model.amplitudes) : len(change)]
         choice = np.eye(len(change))[kept]
         model = self.turned(model, model.amplitudes[:rank], (choice, choice))
@@ -151,3 +152,9 @@ class VariationalAls(Als):
         fading = np.diag([self.round_off] + [1] * len(self.known))
         model = self.turned(model, model.amplitudes * self.round_off**2, (fading, fading))
         return replace(model, ridges=self.ridges(model))
+
+
+def _moved(before: Model, after: Model) -> float:
+    """The change in the modes' variances, as a share of the field's."""
+    variance = after.amplitudes @ after.amplitudes + after.noise
+    return float(abs(after.amplitudes**2 - before.amplitudes**2).sum() / variance)

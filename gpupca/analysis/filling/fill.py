@@ -29,13 +29,15 @@ from gpupca.solvers.variational import VariationalAls
 RANKS = (6, 14, 28, 56)
 """Each fit is cut short to test the ranks below it."""
 WORTHWHILE = 0.005
-"""The least relative fall in the held-out error that justifies more modes or iterations."""
+"""The least relative fall in the held-out error that justifies more iterations."""
+AS_GOOD = 0.001
+"""Of the counts of modes whose errors are so near the least, the smallest is chosen."""
 
 
 class _FillingAls(VariationalAls):
-    """Held-out values limit its rank, so it needs less caution, which would cost it weak modes."""
+    """Weak modes matter to a filled value. This waits for them, and the trial cuts them."""
 
-    most_caution = 1.2
+    most_caution, settled = 1.2, 0.01
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,7 @@ def fill(
     rank = None if isinstance(modes, str) and modes == "auto" else whole_number("modes", modes)
     request = Request.of(rank, "als", None, seed, penalty)
     request.check_shape(field, center=True)
-    for step in field.steps:
-        if step.mixes_times and not step.only_subtracts:
-            raise InputError(
-                f"{field.label}: fill keeps observed values, which '{step}' does not; take "
-                "seasons after it, and any other such step"
-            )
-    if rank and rank > gappy.HIGHEST_RANK:
-        raise InputError(f"fill uses at most {gappy.HIGHEST_RANK} modes, not {rank}")
+    _require_fillable(field, rank)
     # What these steps subtract is fitted with the modes, and stays in the filled field.
     kept = tuple(step for step in field.steps if not step.only_subtracts)
     with open_matrix(replace(field, steps=kept), complete_for=None) as matrix:
@@ -81,15 +76,7 @@ def fill(
         require_variance(field, matrix.squared_norm())
         steps_of = field if field.mixes_times else None
         solver, combination = gappy.solver_for(matrix, penalty, seed, steps_of, _FillingAls)
-        if matrix.shape[1] >= LEAST_THINNING * THINNED_COLUMNS:
-            trial = _tried_on_some_cells(matrix, steps_of, rank, seed, penalty)
-            chosen = rank or len(trial.model.amplitudes)
-            if not gappy.affordable(matrix, solver, chosen):
-                chosen = min(chosen, rank or RANKS[1])
-            fitted = gappy.fitted(solver, chosen, als.DEFAULT_TOLERANCE, chosen)
-        else:
-            trial = _tried(matrix, solver, rank, seed)
-            fitted = solver.fit(trial.model, als.DEFAULT_TOLERANCE)
+        trial, fitted = _tried_and_fitted(matrix, solver, steps_of, rank, seed, penalty)
         gaps = gappy.completed(matrix, solver, fitted, combination)
         count = rank or len(fitted.amplitudes)
         request = Request.of(count, "als", None, seed, penalty)
@@ -111,6 +98,35 @@ def fill(
         # Now, since the caller may go on to change the array.
         _ = filled.filled, filled.flags
     return filled
+
+
+def _require_fillable(field: Field, rank: int | None) -> None:
+    for step in field.steps:
+        if step.mixes_times and not step.only_subtracts:
+            raise InputError(
+                f"{field.label}: fill keeps observed values, which '{step}' does not; take "
+                "seasons after it, and any other such step"
+            )
+    if rank and rank > gappy.HIGHEST_RANK:
+        raise InputError(f"fill uses at most {gappy.HIGHEST_RANK} modes, not {rank}")
+
+
+def _tried_and_fitted(
+    matrix: Matrix,
+    solver: als.Als,
+    steps_of: Field | None,
+    rank: int | None,
+    seed: int,
+    penalty: float | None,
+) -> tuple[Trial, als.Model]:
+    if matrix.shape[1] < LEAST_THINNING * THINNED_COLUMNS:
+        trial = _tried(matrix, solver, rank, seed)
+        return trial, solver.fit(trial.model, als.DEFAULT_TOLERANCE)
+    trial = _tried_on_some_cells(matrix, steps_of, rank, seed, penalty)
+    chosen = rank or len(trial.model.amplitudes)
+    if not gappy.affordable(matrix, solver, chosen):
+        chosen = min(chosen, rank or RANKS[1])
+    return trial, gappy.fitted(solver, chosen, als.DEFAULT_TOLERANCE, if_easy=chosen)
 
 
 def _least_budget(matrix: Matrix, rank: int) -> int:
@@ -192,7 +208,7 @@ def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
 
 
 def _fewest(curve: np.ndarray) -> int:
-    return int(np.argmax(curve <= (1 + WORTHWHILE) * curve.min())) + 1
+    return int(np.argmax(curve <= (1 + AS_GOOD) * curve.min())) + 1
 
 
 def _when_level(errors: Callable[[als.Model], np.ndarray]) -> Callable[[als.Model], bool]:
@@ -200,7 +216,7 @@ def _when_level(errors: Callable[[als.Model], np.ndarray]) -> Callable[[als.Mode
 
     def level(model: als.Model) -> bool:
         history.append(errors(model).min())
-        return len(history) > 2 and history[-1] > (1 - WORTHWHILE) * history[-2]
+        return len(history) > 3 and history[-1] > (1 - WORTHWHILE) * history[-2]
 
     return level
 
