@@ -9,6 +9,7 @@ from gpupca.analysis.decompose import complete_modes, filled_modes
 from gpupca.analysis.gap_budget import budget_with_gaps
 from gpupca.analysis.gappy import HIGHEST_RANK, SPARE_MODES, GapFit, fit_gaps
 from gpupca.analysis.request import Request
+from gpupca.backend import resources
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
@@ -66,9 +67,7 @@ def eof_of(matrix: Matrix, request: Request) -> EofResult:
     field, seed = matrix.field, request.problem.seed
     matrix.foresee(EOFS.bytes(matrix, request.problem.modes))
     if request.solver == "auto":
-        rank = min(request.problem.modes + SPARE_MODES, HIGHEST_RANK)
-        known = min(matrix.pipeline.terms, MOST_TERMS) if field.mixes_times else 0
-        matrix.foresee_gaps(lambda: budget_with_gaps(matrix, rank + known))
+        matrix.foresee_gaps(lambda: _budget_for_gaps(matrix, request.problem.modes))
     found = complete_modes(matrix, request)
     if isinstance(found, Factors):
         return result_of(matrix, found, seed)
@@ -78,6 +77,15 @@ def eof_of(matrix: Matrix, request: Request) -> EofResult:
     tolerance = request.tol or als.DEFAULT_TOLERANCE
     gaps = fit_gaps(matrix, request.problem.modes, tolerance, request.penalty, seed)
     return result_with_gaps(matrix, request, gaps)
+
+
+def _budget_for_gaps(matrix: Matrix, modes: int) -> int:
+    rank = min(modes + SPARE_MODES, HIGHEST_RANK)
+    if not matrix.field.mixes_times:
+        return budget_with_gaps(matrix, rank)
+    # The steps are terms of the model, whose matrix is opened once the libraries have loaded.
+    terms = rank + min(matrix.pipeline.terms, MOST_TERMS)
+    return budget_with_gaps(matrix, terms) + resources.LIBRARY_BYTES
 
 
 def result_with_gaps(matrix: Matrix, request: Request, gaps: GapFit) -> EofResult:

@@ -30,7 +30,7 @@ LAYOUT = "gpupca_layout"
 
 LOADING_COPIES = 2
 """Of a file's arrays: as they are read, with their missing values marked, and put together."""
-AMPLE_COPIES, AMPLE_BYTES, AMPLE_BYTES_FOR_A_TIME = 4, 400_000_000, 1000
+AMPLE_COPIES, AMPLE_BYTES, AMPLE_BYTES_FOR_A_TIME = 4, 700_000_000, 2000
 """Enough for any command on a result: its maps, a figure, and dates as Python objects."""
 
 USE_ORIGINAL = "use the result that it was made from"

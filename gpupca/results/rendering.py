@@ -14,7 +14,7 @@ from gpupca.results.archive import Writer
 from gpupca.results.netcdf import new_netcdf
 from gpupca.results.tables import labels_along, write_csv
 
-BYTES_PER_VALUE = 48
+BYTES_PER_VALUE = 80
 """What computing a block takes, with its double-precision temporaries."""
 BLOCK_VALUES = 1 << 21
 

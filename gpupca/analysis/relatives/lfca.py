@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+# Here, since it takes more memory than a plan leaves for libraries that load later.
+from scipy.signal import detrend, fftconvolve
+
 from gpupca.analysis.relatives.bases import member_records, pcs_in_time
 from gpupca.analysis.relatives.checks import real_field
 from gpupca.analysis.relatives.combination import RankedResult
@@ -85,8 +88,6 @@ def _slow_covariance(series: np.ndarray, members: int, cutoff: float) -> np.ndar
 
 def _low_pass(record: np.ndarray, cutoff: float) -> np.ndarray:
     """As published: the linear trend passes whole, and the rest is mirrored at both ends."""
-    from scipy.signal import detrend, fftconvolve
-
     reach = round(PUBLISHED_REACH * max(1, cutoff / PUBLISHED_CUTOFF))
     lags = np.arange(-reach, reach + 1)
     lanczos = 2 / cutoff * np.sinc(2 * lags / cutoff) * np.sinc(lags / reach)
