@@ -143,11 +143,11 @@ class Writer:
         if how.standardizing is not None:
             self.array("standardizing", how.standardizing, [f"{self.prefix}term", space])
         if how.means is not None:
-            dims, units = (
-                [f"{self.prefix}sample", f"{self.prefix}series"],
-                how.grid.attrs.get("units"),
-            )
-            self.array("means", how.means, dims, long_name=str(how), units=units or "1")
+            dims = [f"{self.prefix}sample", f"{self.prefix}series"]
+            units = "1" if how.standardizes else how.grid.attrs.get("units", "1")
+            self.array("means", how.means, dims, long_name=str(how), units=units)
+        if how.cells is not None:
+            self.array("cells", how.cells.astype(np.int32), [f"{self.prefix}cell"])
 
     def expand(self, dims: Sequence[Any], lengths: Sequence[int]) -> tuple[list[str], list[int]]:
         """The file's dimensions and their lengths."""
@@ -355,7 +355,9 @@ class Reader:
             standardizing = self.array("standardizing", ["term", space])
         steps = tuple(map(Step.from_json, earlier))
         means = self.array("means", ["sample", "series"]) if self.has("means") else None
-        return CellMap(kind, space.grids[0], tuple(over), weights, steps, standardizing, means)
+        cells = self.array("cells", ["cell"]) if self.has("cells") else None
+        grid = space.grids[0]
+        return CellMap(kind, grid, tuple(over), weights, steps, standardizing, means, cells)
 
     def _axes(self, stored: dict[str, Any]) -> Axes:
         renamed = stored["renamed"]

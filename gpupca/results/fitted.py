@@ -89,15 +89,15 @@ class FittedModes(Result):
         if samples is None:
             own_rows = np.arange(self.samples.size)
         space = with_remaining_steps(self.space, self.preparation, anomalies, own_rows is not None)
-        means = None if anomalies else MapMeans.of(self.preparation, self.space)
+        means = MapMeans.of(self.preparation, self.space)
         fit = self if means is None else replace(self, preparation=means.preparation)
         rendering = replace(fit.rendered(scores, patterns, samples, anomalies), space=space)
-        if means is None or own_rows is None:
+        if means is None or own_rows is None or anomalies:
             return rendering
 
         def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
             (values,) = rendering.compute(rows, layers)
-            values += means.anomalies[own_rows[rows]][:, means.series]
+            values += means.anomalies_at(own_rows[rows])
             return [values]
 
         return replace(rendering, compute=compute)

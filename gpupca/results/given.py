@@ -17,7 +17,7 @@ from gpupca.field.preparation import Preparation
 from gpupca.field.steps import Record, without_selections
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.suitability import check_trend
-from gpupca.results.times import MONTHLY, UNEVENNESS, on_clock, usual_step
+from gpupca.results.times import MONTHLY, UNEVENNESS, on_clock, stamps, usual_step
 from gpupca.sources.clock import DAY, Clock, holds_dates
 
 Removed = Callable[[slice, DTypeLike], np.ndarray | float]
@@ -150,21 +150,46 @@ def _has_times(samples: Samples, fitted: Samples) -> bool:
 
 
 def rows_among(samples: Samples, fitted: Samples) -> np.ndarray | None:
-    """The rows of the fit that they are, if they are some of its times with all their members."""
-    ours, theirs = fitted.clock, samples.clock
-    if samples.dims != fitted.dims or samples.shape[1:] != fitted.shape[1:]:
+    """The rows of the fit that they are, if they are some of its times, members and leads."""
+    if samples.dims[:1] not in ((), fitted.dims[:1]) or not set(samples.dims) <= set(fitted.dims):
         return None
-    for dim in fitted.dims[1:]:
-        if dim in fitted.coords and not fitted.coords[dim].equals(samples.coords.get(dim)):
+    along = [
+        _times_among(samples, fitted),
+        *(_labels_among(samples, fitted, dim) for dim in fitted.dims[1:]),
+    ]
+    rows = xr.Variable((), 0)
+    for dim, size, positions in zip(fitted.dims, fitted.shape, along, strict=False):
+        if positions is None:
             return None
+        rows = rows * size + xr.Variable(dim, positions)
+    return rows.transpose(*samples.dims, ...).values.reshape(-1)
+
+
+def _times_among(samples: Samples, fitted: Samples) -> np.ndarray | None:
+    ours, theirs = fitted.clock, samples.clock
     if not _has_times(samples, fitted):
-        unlabelled = not ours.calendar and samples.shape == fitted.shape
-        return np.arange(fitted.size) if unlabelled else None
-    if ours.calendar != theirs.calendar or not np.isin(theirs.values, ours.values).all():
+        unlabelled = not ours.calendar and len(theirs) == len(ours)
+        return np.arange(len(ours)) if unlabelled else None
+    if ours.calendar == theirs.calendar:
+        return _positions(theirs.values, ours.values)
+    if not ours.calendar:
         return None
-    order = np.argsort(ours.values, kind="stable")
-    times = order[np.searchsorted(ours.values, theirs.values, sorter=order)]
-    return _rows_of(times, fitted.members)
+    # A table's dates do not say which calendar they are in.
+    return _positions(stamps(theirs), stamps(ours))
+
+
+def _labels_among(samples: Samples, fitted: Samples, dim: str) -> np.ndarray | None:
+    named = dim in samples.coords and dim in fitted.coords
+    if not named and samples.sizes.get(dim) != fitted.sizes[dim]:
+        return None
+    return _positions(np.array(samples.labels[dim]), np.array(fitted.labels[dim]))
+
+
+def _positions(wanted: np.ndarray, among: np.ndarray) -> np.ndarray | None:
+    if not np.isin(wanted, among).all():
+        return None
+    order = np.argsort(among, kind="stable")
+    return order[np.searchsorted(among, wanted, sorter=order)]
 
 
 def _rows_of(times: np.ndarray, members: int) -> np.ndarray:

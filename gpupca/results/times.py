@@ -167,7 +167,7 @@ def _verifying_rows(
     step = usual_step(first_forecast)
     if times.calendar:
         _check_steps([step / DAY, usual_step(times.values) / DAY], " days")
-        wanted, offered = (_stamps(clock) // _resolution(step) for clock in (dates, times))
+        wanted, offered = (stamps(clock) // _resolution(step) for clock in (dates, times))
     elif step > YEARLY and are_years(times.values):
         wanted, offered = dates.fields[0], times.values
     else:
@@ -238,7 +238,7 @@ def _with_decimal_years_dated(first: Clock, second: Clock) -> tuple[Clock, Clock
 
 
 def _resolution(step: float) -> int:
-    """What divides `_stamps` so that they keep the year, the month, the day, or everything."""
+    """What divides `stamps` so that they keep the year, the month, the day, or everything."""
     limits = {YEARLY: 10**10, MONTHLY: 10**8, 0.99 * DAY: 10**6}
     return next((unit for shortest, unit in limits.items() if step > shortest), 1)
 
@@ -251,7 +251,7 @@ def _keys(
     if how == "date":
         steps = [usual_step(clock.values) for clock in _with_decimal_years_dated(first, second)]
         _check_steps([step / DAY for step in steps], " days")
-        ahead, behind = map(_stamps, _with_decimal_years_dated(moved, second))
+        ahead, behind = map(stamps, _with_decimal_years_dated(moved, second))
         return ahead // _resolution(steps[0]), behind // _resolution(steps[0]), 0
     if how == "number":
         # Such times are often rounded, as decimal years are.
@@ -275,6 +275,7 @@ def _check_steps(steps: Sequence[float], unit: str) -> None:
         raise InputError(f"{cause}; average them to the same step")
 
 
-def _stamps(clock: Clock) -> np.ndarray:
+def stamps(clock: Clock) -> np.ndarray:
+    """A number for each date, which is the same in every calendar."""
     year, month, day, second = clock.fields
     return ((year * 100 + month) * 100 + day) * 10**6 + second

@@ -40,7 +40,26 @@ def test_a_mean_over_cells_is_saved_and_put_back(over, split, tmp_path):
     fit = gpupca.load(tmp_path / "fit.nc")
     assert_same(fit.reconstruct(), data[:, 12:48, :, :2])
     assert_same(fit.reconstruct(pcs=fit.pcs.isel(time=[7, 3])), data[:, [19, 15], :, :2])
+    assert_same(fit.reconstruct(pcs=fit.pcs.isel(time=7, member=1)), data[1, 19, :, :2])
     assert fit.reconstruct().long_name == "temperature"
+
+
+def test_standardizing_before_the_mean_is_undone_too(tmp_path):
+    data = record() * xr.DataArray([1, 2, 3, 4], dims="lon")
+    data.attrs["units"] = "K"
+    field = gpupca.open_field(data.rename("ta")).anomalies().standardize().remove_mean()
+    all_modes(field.select(lon=(180, 0), level=500)).save(tmp_path / "fit.nc")
+    found = gpupca.load(tmp_path / "fit.nc").reconstruct()
+    assert_same(found, data.sel(lon=[180, 270, 0], level=500))
+    assert found.units == "K"
+
+
+def test_some_of_the_members_and_dates_in_another_calendar_get_their_own_mean():
+    data = record()
+    fit = all_modes(gpupca.open_field(data).anomalies().remove_mean())
+    pcs = fit.pcs.assign_coords(time=xr.date_range("2001", periods=60, freq="MS"))
+    for members in (2, [2, 1]):
+        assert_same(fit.reconstruct(pcs=pcs.sel(member=members)), data.sel(member=members))
 
 
 def test_each_variable_gets_its_own_mean_through_later_means_in_time():

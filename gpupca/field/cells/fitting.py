@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.field.cells.averaging import Baseline
@@ -65,9 +66,15 @@ def watching_gaps(source: Source) -> Source:
 def maps_with_means(source: Source) -> tuple[CellMap, ...]:
     """Its maps of the cells. If the last only removes a mean, it keeps what the job found of it."""
     maps = maps_of(source)
-    if not maps or maps[-1].kind != "remove_mean" or maps[-1].standardizes:
+    if not isinstance(source, MappedSource) or maps[-1].kind != "remove_mean":
         return maps
-    return (*maps[:-1], replace(maps[-1], means=_means(source, maps[-1].over)))
+    last = replace(maps[-1], means=_means(source, maps[-1].over))
+    if last.standardizes:
+        old = source.averaging.source
+        numbers = np.arange(old.cell_count).reshape(old.shape(old.space_dims))
+        stored = old.unselected(xr.Variable(old.space_dims, numbers))
+        last = replace(last, cells=source.flat(source.selected(stored)))
+    return (*maps[:-1], last)
 
 
 def _means(source: Source, over: tuple[str, ...]) -> np.ndarray | None:

@@ -25,6 +25,8 @@ class CellMap:
     """2 x cells: the level to subtract first, and then the factor, once they are fitted."""
     means: np.ndarray | None = None
     """input samples x series: what `remove_mean` took from the fitted data, if that is kept."""
+    cells: np.ndarray | None = None
+    """To undo `standardizing`: the numbers in `grid` of the cells that were selected afterwards."""
 
     def __str__(self) -> str:
         mean = f"mean over {' and '.join(self.over)}"

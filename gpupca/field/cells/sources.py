@@ -128,7 +128,7 @@ def repeated(source: Source, maps: Sequence[CellMap], grid: Grid) -> Source:
     """Other data, through the maps that led a fit to `grid`."""
     targets = [*(how.grid for how in maps[1:]), grid]
     for fitted, target in zip(maps, targets, strict=False):
-        how = replace(fitted, earlier=without_selections(fitted.earlier), means=None)
+        how = replace(fitted, earlier=without_selections(fitted.earlier), means=None, cells=None)
         if how.kind != "regridded":
             source = mapped(aligned(source, how.grid), how)
             continue

@@ -256,10 +256,6 @@ class StandardizeOldCells(Standardize):
 
     scales_cells = False
 
-    @property
-    def can_be_undone(self) -> bool:
-        return False
-
     def operations(self, record: Record) -> list[Operation]:
         return [GroupMeans.of_all(record.rows)]
 
