@@ -15,7 +15,7 @@ from gpupca.cli import commands
 ROOT = Path(__file__).parents[1]
 # The backend's and the relatives' pages are run beside those packages' own tests.
 TOPICS = ("recipes", "gaps", "hpc", "weights", "interpretation", "figures", "moving", "tree-rings")
-TOPICS += ("projection",)  # The page on indices is run in test_recipes.py.
+TOPICS += ("clusters", "projection")  # The page on indices is run in test_recipes.py.
 PAGES = ["README.md", "docs/input.md", "docs/steps.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 
 

@@ -16,6 +16,7 @@ from gpupca.field.pairing import check_same_labels, check_same_samples
 from gpupca.field.steps import Record, Step
 from gpupca.field.weights import Weighting
 from gpupca.sources.clock import Clock
+from gpupca.sources.reader import IN_DASK
 from gpupca.sources.source import Source
 
 
@@ -111,7 +112,8 @@ class FieldCore:
 
     @cached_property
     def space(self) -> Space:
-        return Space(tuple(map(Grid.of, self.sources)))
+        is_lazy = any(source.parts[0].reader.storage == IN_DASK for source in self.sources)
+        return Space(tuple(map(Grid.of, self.sources)), is_lazy)
 
     @property
     def shape(self) -> tuple[int, int]:

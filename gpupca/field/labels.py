@@ -154,6 +154,8 @@ class Space:
     """All cells: those of each variable's grid, flattened, one grid after the other."""
 
     grids: tuple[Grid, ...]
+    is_lazy: bool = False
+    """Whether the input was a Dask array. That is not saved."""
 
     @property
     def size(self) -> int:

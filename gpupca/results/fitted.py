@@ -52,8 +52,8 @@ class FittedModes(Result):
     ) -> Labelled:
         """The field from some modes, in the data's own units, with the steps undone.
 
-        Its `long_name` lists those that cannot be. A field too large for memory comes back as
-        a lazy Dask array.
+        Its `long_name` lists those that cannot be. A field too large for memory, or one of Dask
+        input, comes back as a lazy Dask array.
 
         Args:
             modes: by default all, or all that `pcs` has.
@@ -61,7 +61,7 @@ class FittedModes(Result):
                 without dates get no climatology or trend back.
             anomalies: put back no mean, climatology or trend.
         """
-        return self.reconstruction(modes, pcs=pcs, anomalies=anomalies).labelled()
+        return self.reconstruction(modes, pcs=pcs, anomalies=anomalies).in_kind(pcs)
 
     def reconstruction(
         self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False

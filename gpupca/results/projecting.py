@@ -8,6 +8,7 @@ import xarray as xr
 from gpupca.errors import InputError
 from gpupca.field.labels import Samples
 from gpupca.field.preparation import Preparation
+from gpupca.results.lazy import projected_in_kind
 from gpupca.results.modes import Modes, some_modes
 from gpupca.results.projection import How, Period
 
@@ -35,7 +36,7 @@ class Projecting:
         """The series of other data on these patterns.
 
         The data is aligned by its coordinates and converted to the fit's units. It may have
-        further dimensions, or be one map.
+        further dimensions, or be one map. Dask input gives a lazy result.
 
         Args:
             data: anything that `open_field` takes. The steps of a Field, fitted on itself, take
@@ -45,7 +46,7 @@ class Projecting:
             regrid: take the data from another grid to the fit's, keeping area means.
             check: refuse data that the steps evidently do not suit.
         """
-        return self.projected(data, How(steps, regrid, check))
+        return projected_in_kind(self.projected, data, How(steps, regrid, check))
 
     def index(
         self,

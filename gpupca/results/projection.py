@@ -44,6 +44,8 @@ class How:
     check: bool = True
     base: Period | None = None
     """For an index: where steps that are fitted on the data put its zero."""
+    labels_only: bool = False
+    """Read nothing, and give zeros for the scores."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.steps, str) or self.steps not in STEPS:
@@ -142,11 +144,13 @@ class _Projection:
             suitability.check_dates(field, preparation)
         with _unsuited():
             field = preparation.repeated_on(field)
+        if self.how.labels_only:
+            return self._blank(field)
         return fitted_scores(field, preparation, self.patterns, self.gap_model, self.regress_on)
 
     def _with_own_steps(self, field: Field) -> Scores:
         gap_model = self.gap_model
-        if gap_model and gap_model.before_steps:
+        if gap_model and gap_model.before_steps and not self.how.labels_only:
             # That model holds the fit's mean and seasonal cycle, so it fills only the fit's data.
             if found := self._as_the_data_of_the_fit(field):
                 return found
@@ -161,8 +165,16 @@ class _Projection:
                 record = step.record_after(record)
         scale = preparation.weights() if field.scales_cells else preparation.scale
         field = weighted_by(field, self.fit.space, scale)
+        if self.how.labels_only:
+            return self._blank(field)
         settings = {"center": False}
         return _swept(field, settings, self.patterns, preparation.cells, gap_model, self.regress_on)
+
+    def _blank(self, field: Field) -> Scores:
+        """Its values pass every check."""
+        dtype, cells = np.result_type(self.patterns.dtype, field.dtype), np.zeros(field.shape[1])
+        values = np.zeros((field.shape[0], len(self.patterns)), dtype)
+        return Scores(field, values, cells, cells, coverage=1.0)
 
     def _as_the_data_of_the_fit(self, field: Field) -> Scores | None:
         preparation, own = self.fit.preparation, np.nan_to_num(self.fit.scores)

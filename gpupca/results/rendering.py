@@ -13,6 +13,7 @@ from gpupca.output import PathLike, atomic, writes_csv
 from gpupca.results.archive import Writer
 from gpupca.results.netcdf import new_netcdf
 from gpupca.results.tables import labels_along, write_csv
+from gpupca.sources.reader import is_lazy
 
 BYTES_PER_VALUE = 80
 """What computing a block takes, with its double-precision temporaries."""
@@ -40,11 +41,15 @@ class Rendering:
     preferred_times: int = 1
     """Blocks are multiples of this where memory allows, as of an input's chunks."""
 
-    def labelled(self, layer: int = 0) -> Labelled:
+    def in_kind(self, scores: Any) -> Labelled:
+        """Lazy also if the fit's input or the `scores` that were given are."""
+        return self.labelled(lazy=self.space.is_lazy or is_lazy(scores))
+
+    def labelled(self, layer: int = 0, lazy: bool = False) -> Labelled:
         """In memory if it fits easily, and otherwise as a lazy Dask array."""
         own, shape = self.layers[layer], (self.samples.size, self.space.size)
         values: Any
-        if shape[0] * shape[1] * own.dtype.itemsize <= _room() // 3:
+        if not lazy and shape[0] * shape[1] * own.dtype.itemsize <= _room() // 3:
             values = np.empty(shape, own.dtype)
             for rows in self._blocks(_room() // 2):
                 values[rows] = self.compute(rows, [layer])[0]

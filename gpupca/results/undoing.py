@@ -67,7 +67,7 @@ def with_remaining_steps(
         if remaining := in_time + _remaining_maps(maps, anomalies, own_scores):
             attrs["long_name"] = f"{attrs.get('long_name', grid.name)} ({'; '.join(remaining)})"
         grids.append(replace(grid, attrs=attrs))
-    return Space(tuple(grids))
+    return replace(space, grids=tuple(grids))
 
 
 def _maps_of(preparation: Preparation, space: Space) -> Sequence[Sequence[CellMap]]:

@@ -18,7 +18,15 @@ from gpupca.errors import InputError, in_use
 from gpupca.sources import dask_graphs
 from gpupca.sources.dask_graphs import Graph, Position, Window
 from gpupca.sources.packing import float_type
-from gpupca.sources.reader import Box, Reader, box_shape, contiguous_chunks, reading, relative
+from gpupca.sources.reader import (
+    IN_DASK,
+    Box,
+    Reader,
+    box_shape,
+    contiguous_chunks,
+    reading,
+    relative,
+)
 
 RUN_VALUES = 1 << 18
 """A chunk whose parts can be read alone is offered to the planner in runs of this length."""
@@ -42,7 +50,7 @@ class ChunkGrid:
 class ChunkReader(Reader):
     """Puts a box together from pieces of chunks, which may be masked, sparse or on a GPU."""
 
-    storage = "Dask array"
+    storage = IN_DASK
     portable = True
     grid: ChunkGrid
 

@@ -4,7 +4,8 @@ import operator
 import pickle
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -18,7 +19,8 @@ Position = tuple[int, ...]
 """Of a chunk among its array's chunks."""
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     """A chunk that is only a slice of something, so that any part of it can be had alone.
 
     Dask itself reads the whole chunk for each slice of a concatenated array.
@@ -173,7 +175,7 @@ def _sliced(graph: Graph, task: Task) -> Window | None:
     if inner is None or not (isinstance(inner.store, TaskRef) or hasattr(inner.store, "shape")):
         return None
     if inner.index:
-        return inner._replace(index=inner.index_of(index))
+        return replace(inner, index=inner.index_of(index))
     return Window(inner.store, index, task.func, tuple(options))
 
 

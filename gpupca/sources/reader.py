@@ -24,6 +24,8 @@ NETCDF_LOCK = threading.RLock()
 """The netCDF library is not safe in threads."""
 BAD_ADDRESS = (errno.EINVAL, errno.EOVERFLOW)
 """How the system answers a library that follows a damaged offset."""
+IN_DASK = "Dask array"
+"""The `storage` of its reader, and of those that wrap it."""
 CHUNKS_AT_ONCE = 256
 """HDF5 and Zarr take some kilobytes of memory for each chunk of a read, however small it is."""
 BYTES_FOR_A_LABEL = 48
@@ -232,6 +234,11 @@ def _system_errors(origin: str) -> Iterator[None]:
 def require_room_for_labels(count: int, what: str) -> None:
     """Refuse the coordinates of that many samples or cells before they break the budget."""
     require_room_to_load(BYTES_FOR_A_LABEL * count, what, AMPLE_BYTES_FOR_A_LINE * count)
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether this is a Dask array, or an xarray object that holds one."""
+    return hasattr(data, "chunks") and getattr(data, "__dask_graph__", lambda: None)() is not None
 
 
 def readable(dtype: np.dtype) -> np.dtype:

@@ -257,7 +257,7 @@ class CombinedResult(DeclaredResult, Projecting):
         self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False
     ) -> Labelled:
         """The field from some modes, in the data's own units, as for a result of `eof`."""
-        return self.reconstruction(modes, pcs=pcs, anomalies=anomalies).labelled()
+        return self.reconstruction(modes, pcs=pcs, anomalies=anomalies).in_kind(pcs)
 
     def reconstruction(
         self, modes: Modes = None, *, pcs: Any = None, anomalies: bool = False

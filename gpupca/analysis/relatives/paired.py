@@ -213,7 +213,7 @@ class PairedResult(DeclaredResult):
         self, modes: Modes = None, side: str = "left", *, pcs: Any = None, anomalies: bool = False
     ) -> Labelled:
         """One field from some modes, in its own units, as for a result of `eof`."""
-        return self.reconstruction(modes, side, pcs=pcs, anomalies=anomalies).labelled()
+        return self.reconstruction(modes, side, pcs=pcs, anomalies=anomalies).in_kind(pcs)
 
     def reconstruction(
         self, modes: Modes = None, side: str = "left", *, pcs: Any = None, anomalies: bool = False

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from numbers import Real
 from typing import Any
 
@@ -18,8 +19,11 @@ from gpupca.analysis.request import Request
 from gpupca.backend import CPU, Array, gpu_holding
 from gpupca.backend.dlpack import borrowed
 from gpupca.compat.requests import seed_of, to_all_digits
+from gpupca.compat.sklearn.lazy import by_rows
 from gpupca.errors import InputError
 from gpupca.solvers.problem import DEFAULT_TOLERANCE
+from gpupca.sources.packing import float_type
+from gpupca.sources.reader import is_lazy
 from gpupca.sources.sparse import SparseRows, sparse_rows
 
 SOLVERS = {
@@ -119,6 +123,26 @@ class Decomposer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             return np.empty((matrix.shape[0], 0), self.components_.dtype)
         return scores_of(matrix, self._exact_mean(), self.components_, self._gap_model)
 
+    def _whitened(self, scores: np.ndarray) -> np.ndarray:
+        return scores
+
+    def _transformed(self, X: Any) -> Array:
+        matrix = self._new_matrix(X)
+        if is_lazy(X):
+            dtype = np.result_type(float_type(X.dtype), self.components_.dtype)
+            # A copy, since the model may be fitted again before the answer is computed.
+            return by_rows(copy(self)._of_chunk, X, len(self.components_), dtype)
+        return placed(self._whitened(self._scores(matrix)), X)
+
+    def _of_chunk(self, chunk: Any) -> Array:
+        return placed(self._whitened(self._scores(chunk)), chunk)
+
+    def _lazily_expanded(self, X: Any) -> Any:
+        check_is_fitted(self)
+        self._given_scores(np.zeros((1, *X.shape[1:])))
+        dtype = np.result_type(float_type(X.dtype), self.components_.dtype)
+        return by_rows(copy(self).inverse_transform, X, self.components_.shape[1], dtype)
+
     def _new_matrix(self, X: Any) -> Any:
         check_is_fitted(self)
         return self._matrix(X, reset=False)
@@ -175,5 +199,4 @@ def _on_demand(X: Any) -> Any:
 
 def _stays_in_place(X: Any) -> bool:
     in_file = is_on_disk(X) or is_field(X) or isinstance(X, SparseRows)
-    lazy = hasattr(X, "chunks") and hasattr(X, "__dask_graph__") and X.__dask_graph__() is not None
-    return in_file or lazy or gpu_holding(X) is not None
+    return in_file or is_lazy(X) or gpu_holding(X) is not None

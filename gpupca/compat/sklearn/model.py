@@ -16,6 +16,7 @@ from gpupca.compat.sklearn.base import Decomposer, placed
 from gpupca.compat.sklearn.stream import Seen, directions_to_keep, rows_with
 from gpupca.errors import InputError
 from gpupca.sources.packing import float_type
+from gpupca.sources.reader import is_lazy
 
 NEGLIGIBLE_SHARE = 1e-6
 """Of the variance. If `fit` forgot no more, that cannot cost `partial_fit` its accuracy."""
@@ -32,9 +33,11 @@ class PrincipalModel(Decomposer):
     _squares: float | None = None
 
     def transform(self, X: Any) -> Array:
-        return placed(self._whitened(self._scores(self._new_matrix(X))), X)
+        return self._transformed(X)
 
     def inverse_transform(self, X: Any) -> Array:
+        if is_lazy(X):
+            return self._lazily_expanded(X)
         scores = self._given_scores(X)
         return self._expanded(scores * self._deviations() if self.whiten else scores, X)
 

@@ -18,6 +18,7 @@ from gpupca.compat.sklearn.evidence import likeliest_rank
 from gpupca.compat.sklearn.model import PrincipalModel
 from gpupca.errors import InputError
 from gpupca.solvers.problem import FRACTION_SLACK
+from gpupca.sources.reader import is_lazy
 
 KEPT_VALUES = 1 << 22
 """`fit` keeps a copy of so small an array, in case `partial_fit` follows. The spare directions that
@@ -76,6 +77,8 @@ class PCA(PrincipalModel):
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
+        if is_lazy(X):
+            return self.fit(X)._transformed(X)
         matrix = self._matrix(X, reset=True, least_samples=2)
         # A tall matrix is projected afterwards, which spares scaling the scores twice.
         modes = self._fit(matrix, scores=matrix.shape[0] < 10 * matrix.shape[1])

@@ -9,6 +9,7 @@ from gpupca.analysis.plain.scores import total_variance
 from gpupca.backend import Array
 from gpupca.compat.sklearn.base import Decomposer, placed
 from gpupca.settings import whole_number
+from gpupca.sources.reader import is_lazy
 
 
 class TruncatedSVD(Decomposer):
@@ -50,12 +51,16 @@ class TruncatedSVD(Decomposer):
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
+        if is_lazy(X):
+            return self.fit(X)._transformed(X)
         return placed(self._fit(X), X)
 
     def transform(self, X: Any) -> Array:
-        return placed(self._scores(self._new_matrix(X)), X)
+        return self._transformed(X)
 
     def inverse_transform(self, X: Any) -> Array:
+        if is_lazy(X):
+            return self._lazily_expanded(X)
         return self._expanded(self._given_scores(X), X)
 
     def _fit(self, X: Any) -> np.ndarray:

@@ -160,7 +160,7 @@ class HeldChunks:
         """For `unpacked`, with the keys of the held chunks in place of their arrays' graphs."""
         stream, stand_ins = io.BytesIO(), {}
         for reader, windows in self._windows.items():
-            keys = {place: own._replace(store=own.store.key) for place, own in windows.items()}
+            keys = {place: replace(own, store=own.store.key) for place, own in windows.items()}
             stand_ins[id(reader)] = HeldReader(reader, keys)
         pickler = cloudpickle.Pickler(stream, 5)
         pickler.persistent_id = lambda member: stand_ins.get(id(member))
@@ -193,7 +193,7 @@ def unpacked(packed: bytes, worker: Any) -> Any:
         reader.worker = worker
         return reader
 
-    unpickler = pickle.Unpickler(io.BytesIO(packed))
+    unpickler: Any = pickle.Unpickler(io.BytesIO(packed))
     unpickler.persistent_load = on_this_worker
     return unpickler.load()
 

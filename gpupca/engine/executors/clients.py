@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from gpupca.settings import Settings
 from gpupca.stopping import tidying
 
 CONNECT_SECONDS, CLOSE_SECONDS = 60, 3
+
+_CLIENT_OF_A_TASK: ContextVar[Any] = ContextVar("gpupca_client", default=None)
 
 
 def executor_for(field: Field, settings: Settings, stack: ExitStack) -> Executor:
@@ -57,13 +60,30 @@ def _graphs_can_be_sent(field: Field) -> bool:
 
 def active_client() -> Any:
     """None inside a task, which would otherwise wait for the worker that it occupies."""
+    if _is_in_a_task():
+        return _CLIENT_OF_A_TASK.get()
     if distributed := in_use("distributed"):
-        with suppress(ValueError):
-            distributed.get_worker()
-            return None
         with suppress(ValueError):
             return distributed.Client.current()
     return None
+
+
+@contextmanager
+def as_a_client() -> Iterator[None]:
+    """Inside a task, give up the worker's thread and run jobs on the whole cluster."""
+    with ExitStack() as stack:
+        if _is_in_a_task():
+            from distributed import worker_client
+
+            token = _CLIENT_OF_A_TASK.set(stack.enter_context(worker_client()))
+            stack.callback(_CLIENT_OF_A_TASK.reset, token)
+        yield
+
+
+def _is_in_a_task() -> bool:
+    with suppress(ValueError):
+        return bool((distributed := in_use("distributed")) and distributed.get_worker())
+    return False
 
 
 @contextmanager

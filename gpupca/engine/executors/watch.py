@@ -131,7 +131,7 @@ def cluster_errors(client: distributed.Client) -> Iterator[None]:
         raise
 
 
-async def _ends_soon(future: distributed.Future) -> bool:
+async def _ends_soon(future: Any) -> bool:
     """The traceback of a timeout in `distributed.wait` would keep a pass's outputs alive."""
     ending = asyncio.ensure_future(future._state.wait())
     await asyncio.wait([ending], timeout=POLL_SECONDS)
