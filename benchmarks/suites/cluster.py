@@ -19,6 +19,11 @@ FILES = {
     "maps": Spec(2000, 180, 360, daily=True),
     "series": Spec(500, 360, 720, True, (500, 12, 12)),
 }
+DASK_ML: dict[str, dict[str, Any]] = {
+    "dask-ml": {},
+    "dask-ml, 4 power iterations": {"svd_solver": "randomized", "iterated_power": 4},
+}
+"""Its defaults, and settings that reach three or four digits."""
 PRIVATE: dict[str, Any] = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
@@ -28,7 +33,7 @@ PRIVATE: dict[str, Any] = {
 
 def run(bench: Bench) -> None:
     for case in ARRAYS:
-        for name in ("gpupca", "dask-ml"):
+        for name in ("gpupca", *DASK_ML):
             bench.measure(f"persisted-{case}", name, fit, name, case, runs=2)
     for chunks, spec in FILES.items():
         if bench.wants(case := f"traffic-{chunks}"):
@@ -71,7 +76,8 @@ def fit(name: str, case: str) -> Work:
 
     def work() -> Row:
         with client.as_current():
-            found = PCA(MODES, random_state=0).fit(array).explained_variance_
+            model = PCA(MODES, random_state=0, **DASK_ML.get(name, {}))
+            found = model.fit(array).explained_variance_
         return {"error": float(abs(found / variances - 1).max())}
 
     return work
