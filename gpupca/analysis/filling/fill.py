@@ -1,6 +1,7 @@
 """Gap filling, with the rank and the errors found from held-out values."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from gpupca.analysis.request import Request
 from gpupca.backend import resources
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.engine.operators.panels import PanelOperator
-from gpupca.errors import InputError
+from gpupca.errors import BudgetError, InputError
 from gpupca.field.field import Field
 from gpupca.field.opening import open_field
 from gpupca.results.filled import FillResult, Uncertainty
@@ -119,10 +120,14 @@ def _tried_and_fitted(
     seed: int,
     penalty: float | None,
 ) -> tuple[Trial, als.Model]:
-    if matrix.shape[1] < LEAST_THINNING * THINNED_COLUMNS:
+    trial = None
+    if matrix.shape[1] >= LEAST_THINNING * THINNED_COLUMNS:
+        # The budget may have no room for a second matrix.
+        with suppress(BudgetError):
+            trial = _tried_on_some_cells(matrix, steps_of, rank, seed, penalty)
+    if trial is None:
         trial = _tried(matrix, solver, rank, seed)
         return trial, solver.fit(trial.model, als.DEFAULT_TOLERANCE)
-    trial = _tried_on_some_cells(matrix, steps_of, rank, seed, penalty)
     chosen = rank or len(trial.model.amplitudes)
     if not gappy.affordable(matrix, solver, chosen):
         chosen = min(chosen, rank or RANKS[1])
