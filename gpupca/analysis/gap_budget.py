@@ -28,7 +28,7 @@ def budget_with_gaps(matrix: Matrix, rank: int, later_bytes: int = 0) -> int:
     complete = filled(matrix, np.empty((0, rank + 1)), np.empty((0, rank + 1)))
     return max(
         matrix.least_budget(als_iterations(rank), held=model),
-        matrix.least_budget(sample_regression(rank + 1), held=model),
+        matrix.least_budget(sample_regression(rank + 1, after_als=True), held=model),
         complete.least_budget(pricing(Problem(rank), "auto"), held=model),
         matrix.budget_for(model + EOFS.bytes(matrix, rank) + later_bytes),
     )

@@ -12,6 +12,8 @@ from gpupca.engine.matrix import Edit, Matrix
 CHOOSING_FLOPS = 40
 """What choosing between a value and its estimate costs, in operations of a matrix product."""
 PANEL_COPIES = 1.5
+FACTOR_COPIES = 14
+"""For the panels, in the model that is still held, and in double precision for the errors."""
 
 
 def filled(
@@ -32,7 +34,7 @@ def filled(
         return replace(
             demand,
             flops=demand.flops + demand.passes * (2 * terms + CHOOSING_FLOPS),
-            shared_bytes=demand.shared_bytes + 3 * factor_bytes,
+            shared_bytes=demand.shared_bytes + FACTOR_COPIES * factor_bytes,
             panel_copies=demand.panel_copies + PANEL_COPIES,
         )
 

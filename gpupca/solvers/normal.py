@@ -163,7 +163,8 @@ def regress_samples(
     observations, each cell counts as much as its entry in `doubts`.
     """
     device, modes = operator.device, len(ridge.fixed)
-    operator.adopt(on_side(sample_regression(len(loadings)), operator.cells_are_split))
+    price = sample_regression(len(loadings), after_als=invert)
+    operator.adopt(on_side(price, operator.cells_are_split))
     # Loadings and weights each have about the root of the data's size.
     root = gain_for(float(CPU.column_squares(loadings[:modes]).sum()) ** 2, operator.dtype) ** 0.5
     gain = root**2

@@ -51,7 +51,7 @@ SKETCH_FLOPS = 24
 FINEST_FOR_A_COPY = 1e-6
 """A finer tolerance takes so many reads after the copy that it saves none."""
 
-ALS_PASSES = 20
+ALS_PASSES, ALS_START_BLOCKS, ALS_STATISTICS = 20, 3, 12
 THINNED_COLUMNS, LEAST_THINNING = 4000, 5
 """ALS starts on that many columns, if the matrix has so many times as many."""
 
@@ -182,6 +182,9 @@ def als_iterations(rank: int) -> Pricing:
         equations = (_pairs(terms) + terms + 1) * item
         # The whole side's sums and covariances, and their copies; then both factors.
         shared = 5 * equations * whole + 6 * terms * item * (whole + shape.split)
+        # The start's basis, and what is known of each row and column, are in double precision.
+        shared += 8 * (ALS_START_BLOCKS * (terms + EXTRA_VECTORS) * whole)
+        shared += 8 * ALS_STATISTICS * (whole + shape.split)
         if can_be_thinned(whole, shape.split):
             shared += THINNED_COLUMNS * (5 * whole * item + 4 * equations)
         demand = Demand(
@@ -204,7 +207,7 @@ def can_be_thinned(whole: int, split: int) -> bool:
     return split >= max(LEAST_THINNING * THINNED_COLUMNS, whole)
 
 
-def sample_regression(rank: int) -> Pricing:
+def sample_regression(rank: int, after_als: bool = False) -> Pricing:
     """Half an iteration, which solves the samples' factors on whichever side they are."""
     terms = rank + 1
 
@@ -214,6 +217,9 @@ def sample_regression(rank: int) -> Pricing:
         numbers = _pairs(terms) * (3 * samples + shape.whole)
         numbers += 3 * terms * (shape.whole + shape.split)
         flops, shared = _als_flops(terms, shape) / 2, numbers * shape.itemsize
+        if after_als:
+            # The model is still held, and the open variance is computed next.
+            shared += demand.shared_bytes
         return [replace(demand, passes=2, flops=flops, shared_bytes=shared, serial_flops=0)]
 
     return price

@@ -68,6 +68,20 @@ def fill(
     request = Request.of(rank, "als", None, seed, penalty)
     request.check_shape(field, center=True)
     _require_fillable(field, rank)
+    filled = _filled(field, request, rank)
+    # Writing the field counts on having the memory of the fit.
+    resources.give_back_freed_memory()
+    if field.mixes_times:
+        modes = min(filled.modes, field.shape[0] - 1)
+        filled = replace(filled, result=eof(field, modes, seed=seed, penalty=penalty))
+    if all(source.parts[0].reader.in_memory for source in field.sources):
+        # Now, since the caller may go on to change the array.
+        _ = filled.filled, filled.flags
+    return filled
+
+
+def _filled(field: Field, request: Request, rank: int | None) -> FillResult:
+    seed, penalty = request.problem.seed, request.penalty
     # What these steps subtract is fitted with the modes, and stays in the filled field.
     kept = tuple(step for step in field.steps if not step.only_subtracts)
     with open_matrix(replace(field, steps=kept), complete_for=None) as matrix:
@@ -82,7 +96,7 @@ def fill(
         count = rank or len(fitted.amplitudes)
         request = Request.of(count, "als", None, seed, penalty)
         model = result_with_gaps(matrix, request, gaps)
-        filled = FillResult(
+        return FillResult(
             field=matrix.field,
             model=model,
             result=model,
@@ -92,13 +106,6 @@ def fill(
             validation_error=trial.error,
             calibration=trial.calibration,
         )
-    if field.mixes_times:
-        modes = min(count, field.shape[0] - 1)
-        filled = replace(filled, result=eof(field, modes, seed=seed, penalty=penalty))
-    if all(source.parts[0].reader.in_memory for source in field.sources):
-        # Now, since the caller may go on to change the array.
-        _ = filled.filled, filled.flags
-    return filled
 
 
 def _require_fillable(field: Field, rank: int | None) -> None:
@@ -122,7 +129,9 @@ def _tried_and_fitted(
 ) -> tuple[Trial, als.Model]:
     trial = None
     if matrix.shape[1] >= LEAST_THINNING * THINNED_COLUMNS:
-        # The budget may have no room for a second matrix.
+        # A second matrix needs room. Where panels are read again anyway, the cache can go.
+        if matrix.passes.plan.cached < 1:
+            matrix.release()
         with suppress(BudgetError):
             trial = _tried_on_some_cells(matrix, steps_of, rank, seed, penalty)
     if trial is None:
