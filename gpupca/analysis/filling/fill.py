@@ -159,7 +159,7 @@ def _tried_on_some_cells(
     keep = np.zeros(field.shape[1], bool)
     keep[np.random.default_rng(seed).choice(cells, THINNED_COLUMNS, replace=False)] = True
     sources = tuple(
-        source.masked(xr.Variable(grid.dims, keep[own].reshape(grid.shape)))
+        source.masked(xr.Variable(grid.dims, keep[own].reshape(grid.shape), fastpath=True))
         for source, grid, own in zip(
             field.sources, field.space.grids, field.space.slices, strict=True
         )
