@@ -184,6 +184,7 @@ class Als:
     def step(self, model: Model) -> Model:
         """Both half-steps, in one pass."""
         model, error = self._half_steps(model, (0.0, 0.0))
+        assert model.split is not None
         rank, coverage, objective = len(model.amplitudes), self.coverage, error
         for side, factors in enumerate((model.whole, model.split)):
             penalised = model.ridges[side].diagonal(self.device, model.counts[side])
@@ -214,6 +215,7 @@ class Als:
         return amplitudes, self._by_side(for_samples, for_cells)
 
     def turned(self, model: Model, amplitudes: np.ndarray, turns: tuple[np.ndarray, ...]) -> Model:
+        assert model.split is not None
         whole, split = (
             self.device.put(turn, factors.dtype) @ factors
             for turn, factors in zip(turns, (model.whole, model.split), strict=True)
