@@ -22,6 +22,6 @@ def test_a_constant_from_one_lane_is_ready_for_another(cupy):
 def test_the_guess_at_the_land_reads_one_member():
     field = climate(40, 4, 5).expand_dims(member=30)
     with open_matrix(gpupca.open_field(field)) as matrix:
-        guess = guess_from_maps(matrix.passes.work)
+        guess = guess_from_maps(matrix.passes.work, matrix.passes.executor.read_maps)
     np.testing.assert_array_equal(guess.present, field[0, 0].notnull().values.ravel())
     assert guess.values_read == 2 * field[0, 0].size

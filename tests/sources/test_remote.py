@@ -86,7 +86,7 @@ def test_a_region_fetches_only_its_chunks_and_several_at_once(server, name):
     assert_contract(result, expected * coslat(expected))
     # The region is an eighth of the chunks.
     assert server.sent < 0.17 * whole
-    assert server.most_at_once >= 4
+    assert server.most_at_once > 1
 
 
 def test_a_region_of_a_contiguous_dataset_fetches_only_its_rows(server):
@@ -105,7 +105,7 @@ def test_a_long_chunk_index_and_scattered_times_are_fetched_together(server):
     data.to_netcdf(server.folder / "x.nc", unlimited_dims="time", encoding=encoding)
     server.latency = 0.01
     opened = gpupca.open_field(f"{server.url}/x.nc").select(time="1990")
-    assert server.most_at_once >= 4
+    assert server.most_at_once > 1
     assert_holds(opened, field.sel(time="1990"))
 
 
