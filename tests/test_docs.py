@@ -1,6 +1,7 @@
 """Every snippet and command in the manual runs, and every link leads somewhere."""
 
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from gpupca.cli import commands
 ROOT = Path(__file__).parents[1]
 # The backend's and the relatives' pages are run beside those packages' own tests.
 TOPICS = ("recipes", "gaps", "hpc", "weights", "interpretation", "figures", "moving", "tree-rings")
-TOPICS += ("clusters", "projection")  # The page on indices is run in test_recipes.py.
+TOPICS += ("clusters", "projection", "index")  # The page on indices is run in test_recipes.py.
 PAGES = ["README.md", "docs/input.md", "docs/steps.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 
 
@@ -61,12 +62,21 @@ def test_links(page):
             assert heading in [title.lower().replace(" ", "-") for title in titles]
 
 
+def public_names():
+    # The package also holds submodules and what it imports for itself.
+    names = {name for name in dir(gpupca) if name[0] != "_" and callable(getattr(gpupca, name))}
+    names = {name for name in names if getattr(gpupca, name).__module__.startswith("gpupca")}
+    return names | {*gpupca.plot.__all__, *gpupca.rings.__all__}
+
+
+def test_the_reference_has_every_public_name():
+    pages = runpy.run_path(str(ROOT / "docs/site/hooks.py"))["reference"]()
+    listed = {name: member for _, members in pages.values() for name, member in members.items()}
+    assert not public_names() - {name.rpartition(".")[2] for name in listed}
+    assert not [name for name, member in listed.items() if not member.__doc__]
+
+
 def test_the_api_page_has_every_public_name_and_command():
     code = re.findall(r"`([^`]+)`", (ROOT / "docs/api.md").read_text())
-    # The package also holds submodules and what it imports for itself.
-    names = {name for name in dir(gpupca) if callable(getattr(gpupca, name))}
-    names = {name for name in names if getattr(gpupca, name).__module__.startswith("gpupca")}
-    names |= {*gpupca.plot.__all__, *gpupca.rings.__all__}
-    missing = {name for name in names if name[0] != "_"} - set(re.findall(r"\w+", " ".join(code)))
-    assert not missing
+    assert not public_names() - set(re.findall(r"\w+", " ".join(code)))
     assert not commands().keys() - set(code)
