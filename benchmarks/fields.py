@@ -1,7 +1,7 @@
 """Synthetic climate fields, written once and kept.
 
-Each is float32 with a mean near 288, a quarter of land, 300 smooth modes whose singular values fall
-as a power of their number, and white noise of standard deviation 0.5 beside a first mode of 1.
+Each is float32 with a mean near 288: 300 modes and white noise, with the spectrum, smoothness,
+persistence and land of one of the real fields in `climates`.
 """
 
 import zlib
@@ -16,7 +16,10 @@ import h5py
 import netCDF4
 import numpy as np
 
+from benchmarks.climates import CLIMATES, Climate
 from benchmarks.machine import THREADS
+
+MODE_COUNT = 300
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,8 @@ class Spec:
     compressed: bool = False
     chunks: tuple[int, int, int] | None = None
     """By default one map."""
-    decay: float = 0.6
+    decay: float = 0
+    """If given, the singular values fall as this power of their number, into noise of 0.5."""
     daily: bool = False
     seed: int = 0
     texture: str = ""
@@ -35,6 +39,11 @@ class Spec:
     noise: every wave varies by itself, with a power that falls as its number to the -8/3.
     "rain" is that with its lower half dry and the rest skewed. With "cloudy" about 30% of each
     map is missing."""
+    like: str = "sst-anomalies"
+
+    @property
+    def climate(self) -> Climate:
+        return CLIMATES[self.like]
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -46,12 +55,14 @@ class Spec:
 
     @property
     def name(self) -> str:
-        return "x".join(map(str, self.shape)) + f"-{self.decay}-{self.seed}{self.texture}"
+        return (
+            "x".join(map(str, self.shape)) + f"-{self.like}-{self.decay}-{self.seed}{self.texture}"
+        )
 
     @cached_property
     def land(self) -> np.ndarray:
-        height = self._smooth(np.random.default_rng(99), 1)[0]
-        return height > np.quantile(height, 0.75)
+        height = self._smooth(np.random.default_rng(99), 1, self.lons / 50)[0]
+        return height > np.quantile(height, 1 - self.climate.land)
 
     def path(self, folder: Path, times: range | None = None) -> Path:
         """A NetCDF-4 file with the variable "sst": the whole record, or some times of it."""
@@ -68,13 +79,13 @@ class Spec:
         """Some maps at a time, as rows."""
         patterns, series = map(xp.asarray, self._modes)
         land = xp.asarray(np.where(self.land.reshape(-1), np.nan, 288).astype(np.float32))
-        step = max(1, 2**25 // land.size)
+        step, white = max(1, 2**25 // land.size), 0.5 if self.decay else self.climate.white**0.5
         for start in range(times.start, times.stop, step):
             own = series[start : min(start + step, times.stop)]
             generator = xp.random.default_rng(self.seed * 10**7 + start)
             noise = generator.standard_normal((len(own), land.size), dtype=np.float32)
             turbulent = self.texture in ("turbulent", "rain")
-            block = self._eddies(noise) if turbulent else own @ patterns + 0.5 * noise
+            block = self._eddies(noise) if turbulent else own @ patterns + white * noise
             if self.texture == "rain":
                 block = (block / block.std()).clip(0) ** 2 - 288
             if self.texture == "cloudy":
@@ -93,23 +104,25 @@ class Spec:
 
     @cached_property
     def _modes(self) -> tuple[np.ndarray, np.ndarray]:
-        generator, count = np.random.default_rng(self.seed), 300
-        series = (
-            generator.standard_normal((self.times, count)) * np.arange(1, count + 1) ** -self.decay
-        )
-        patterns = self._smooth(generator, count).reshape(count, -1)
+        from scipy.signal import lfilter
+
+        generator, climate = np.random.default_rng(self.seed), self.climate
+        shocks = generator.standard_normal((self.times, MODE_COUNT))
+        series = lfilter([1], [1, -climate.persistence], shocks, axis=0)
+        series /= series.std()
+        if self.decay:
+            series *= np.arange(1, MODE_COUNT + 1) ** -self.decay
+        else:
+            series *= np.sqrt(climate.eigenvalues(MODE_COUNT))
+        patterns = self._smooth(generator, MODE_COUNT, climate.length).reshape(MODE_COUNT, -1)
         if self.texture == "unordered":
             patterns = generator.permutation(patterns, axis=1)
         return patterns, series.astype(np.float32)
 
-    def _smooth(self, generator: np.random.Generator, count: int) -> np.ndarray:
-        """Random maps of unit variance, made of the longest waves."""
-        waves = 24
-        y, x = (
-            np.cos(np.pi * np.outer((np.arange(n) + 0.5) / n, np.arange(waves))).astype(np.float32)
-            for n in (self.lats, self.lons)
-        )
-        maps = y @ generator.standard_normal((count, waves, waves), np.float32) @ x.T
+    def _smooth(self, generator: np.random.Generator, count: int, length: float) -> np.ndarray:
+        """Random maps of unit variance, with a Gaussian correlation of that length in cells."""
+        y, x = (_waves(size, length) for size in (self.lats, self.lons))
+        maps = y @ generator.standard_normal((count, y.shape[1], x.shape[1]), np.float32) @ x.T
         maps /= np.sqrt(np.einsum("mij,mij->m", maps, maps) / maps[0].size)[:, None, None]
         return maps
 
@@ -162,6 +175,14 @@ class Spec:
             chunk = np.pad(chunk, [(0, n - m) for n, m in zip(chunks, chunk.shape, strict=True)])
         raw = np.ascontiguousarray(chunk).reshape(-1).view(np.uint8)
         return zlib.compress(raw.reshape(-1, 4).T.tobytes(), 1) if self.compressed else raw.data
+
+
+def _waves(size: int, length: float) -> np.ndarray:
+    """Cosines along one axis, as columns, each with its amplitude. The weakest are left out."""
+    wavenumbers = np.pi * np.arange(size) / size
+    amplitudes = np.exp(-((wavenumbers * length) ** 2) / 4)
+    waves = np.cos(np.outer(np.arange(size) + 0.5, wavenumbers)) * amplitudes
+    return waves[:, amplitudes > 0.01].astype(np.float32)
 
 
 def _fastest_arrays() -> Any:
