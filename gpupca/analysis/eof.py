@@ -10,6 +10,7 @@ from gpupca.analysis.gap_budget import budget_with_gaps
 from gpupca.analysis.gappy import HIGHEST_RANK, SPARE_MODES, GapFit, fit_gaps
 from gpupca.analysis.request import Request
 from gpupca.backend import resources
+from gpupca.engine import phases
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
@@ -21,10 +22,12 @@ from gpupca.field.preparation import Preparation
 from gpupca.results.base import Run
 from gpupca.results.eof import EofResult
 from gpupca.results.footprint import EOFS
+from gpupca.results.timed import timed
 from gpupca.solvers import als
 from gpupca.solvers.problem import Factors
 
 
+@timed
 def eof(
     data: Any,
     modes: int | float | None = None,
@@ -118,7 +121,6 @@ def _filled_before_steps(field: Field, request: Request, center: bool) -> EofRes
         counts=first.counts | result.run.counts,
         passes=first.passes + result.run.passes,
         reads=first.reads + result.run.reads,
-        seconds=first.seconds + result.run.seconds,
     )
     return replace(result, gap_model=model, gap_errors=errors, run=run)
 
@@ -134,6 +136,7 @@ def require_variance(field: Field, squared_norm: float) -> None:
 def result_of(matrix: Matrix, found: Factors, seed: int, gaps: GapFit | None = None) -> EofResult:
     """It takes over the factors."""
     survey, field, device = matrix.surveyed(), matrix.field, matrix.device
+    phases.begin(phases.FINISHING)
     degrees = max(1, survey.shape[0] - 1)
     squares = gaps.squared_norm if gaps else survey.squared_norm
     require_variance(field, squares)

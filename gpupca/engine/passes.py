@@ -15,7 +15,7 @@ from gpupca.backend import resources
 from gpupca.backend.threads import blas_threads
 from gpupca.contracts.costs import Pricing, on_side
 from gpupca.contracts.panel import PanelFunction
-from gpupca.engine import progress
+from gpupca.engine import phases, progress
 from gpupca.engine.executors.checkpoint import Checkpoint
 from gpupca.engine.executors.clients import executor_for
 from gpupca.engine.guess import guess_from_maps
@@ -54,6 +54,7 @@ class Passes:
         share: float,
     ) -> None:
         """`stack` ends the job. The other arguments are those of `open_matrix`."""
+        phases.begin(phases.PREPARING)
         self._fit = partial(_fit_alone, dtype=dtype, share=share)
         field = with_fitted_maps(field, self._fit)
         self.field, self.center, self.options = field, center, settings.current()
@@ -203,7 +204,9 @@ class Passes:
         """Where panels of samples wait for a fit, they need not hold the land meanwhile."""
         many_batches = self.work.rows > FEW_BATCHES * self.plan.batch_length
         if self.pipeline.regressions and many_batches and not self.given:
+            phases.begin(phases.READING)
             present, typical, values_read = guess_from_maps(self.work, self.executor.read_maps)
+            phases.begin(phases.PREPARING)
             self.executor.values_read += values_read
             typical = typical if self.work.copies_before_the_fit else None
             self.surveyor.assume_present(present, present is not None, typical)
@@ -288,8 +291,12 @@ class Passes:
         surveyor, by_cells = self.surveyor, self.plan.cells_are_split
         known = self.given or (surveyor.for_cells if by_cells else surveyor.for_samples)
         title, total = f"pass {task.number}", self.work.rows * self.work.cells
+        phase = phases.SOLVING if task.function else phases.PREPARING
+        phases.begin(phase)
         with progress.reporting(self.options.progress, title, total) as tick:
-            return self.executor.run(task, known, tick)
+            outputs = self.executor.run(task, known, tick)
+        phases.begin(phase, self.executor.thread_seconds)
+        return outputs
 
     def _halve_gpu_memory(self) -> None:
         self.release()

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from gpupca.engine import phases
 from gpupca.engine.matrix import Matrix
 from gpupca.output import PathLike, atomic, writes_csv
 from gpupca.results import checksum
@@ -34,12 +35,15 @@ class Run:
     steps: tuple[str, ...] = ()
     counts: dict[str, Any] = field(default_factory=dict)
     """What was masked, missing or constant. Only what occurred is listed."""
+    phases: dict[str, float] = field(default_factory=dict)
+    """The seconds spent reading, preparing, solving and finishing. Version 0.2.0 saved none."""
     paths: tuple[str, ...] = field(default=(), compare=False)
     """The input files, which `save` will not overwrite. They are not saved."""
 
     @classmethod
     def of(cls, matrix: Matrix, solver: str, seed: int, **more: Any) -> "Run":
         survey, source, usage = matrix.surveyed(), matrix.field, matrix.usage
+        phases.begin(phases.FINISHING)
         limited = survey.missing_fraction and any(s.has_valid_range for s in source.sources)
         counts = {
             "masked_cells": len(survey.cells) - survey.shape[1],
@@ -89,7 +93,10 @@ class Run:
     def summary(self) -> dict[str, Any]:
         steps = {"steps": list(self.steps)} if self.steps else {}
         how = {"weights": self.weights, "solver": self.solver, "device": self.device}
-        cost = {"passes": self.passes, "reads": self.reads, "seconds": round(self.seconds, 3)}
+        cost: dict[str, Any] = {"passes": self.passes, "reads": self.reads}
+        cost["seconds"] = round(self.seconds, 3)
+        if self.phases:
+            cost["phases"] = {name: round(seconds, 3) for name, seconds in self.phases.items()}
         return {"input": self.input, **steps, **self.counts, **how, **cost}
 
 

@@ -13,6 +13,7 @@ from gpupca.engine.rows import read_times
 from gpupca.field.field import Field
 from gpupca.field.labels import Labelled
 from gpupca.output import PathLike
+from gpupca.results.base import Run
 from gpupca.results.eof import EofResult
 from gpupca.results.rendering import Layer, Rendering
 from gpupca.results.text import as_text
@@ -39,6 +40,7 @@ class Uncertainty:
 class FillResult:
     """Arrays of an input on disk are computed when they are first asked for."""
 
+    run: Run
     field: Field
     model: EofResult
     """The EOFs of the filled field, without any anomalies or detrending."""
@@ -86,7 +88,7 @@ class FillResult:
     def summary(self) -> dict[str, Any]:
         chosen = {"modes": self.modes, "validation_error": self.validation_error}
         curve = {"validation_curve": self.curve.tolist()}
-        return self.model.run.summary() | chosen | self.calibration | curve
+        return self.run.summary() | chosen | self.calibration | curve
 
     def __repr__(self) -> str:
         return f"<gpupca filled field>\n{as_text(self.summary())}"

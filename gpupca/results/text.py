@@ -28,6 +28,8 @@ def as_text(summary: dict[str, Any]) -> str:
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_shown(own)}" for name, own in value.items())
     if isinstance(value, list):
         return "; ".join(map(_shown, value))
     text = f"{value:.6g}" if isinstance(value, float) else str(value)

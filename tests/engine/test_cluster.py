@@ -15,6 +15,7 @@ import pytest
 import gpupca
 from gpupca import settings
 from gpupca.backend import gpu_count
+from gpupca.engine import phases
 from gpupca.engine.executors import clients, cluster, sweeps
 from tests.helpers import assert_contract, climate, coslat, write_netcdf
 
@@ -149,3 +150,17 @@ def test_a_worker_for_each_gpu_on_loopback_only(monkeypatch, tmp_path):
         assert listening == {"127.0.0.1"}
         with client.as_current(), gpupca.options(device="cpu"):
             assert_contract(gpupca.eof(write_netcdf(tmp_path / "x.nc", FIELD), 2), WEIGHTED)
+
+
+def test_the_workers_say_where_their_time_went(client, path, monkeypatch):
+    shares, begin = [], phases.begin
+
+    def watched(phase, thread_seconds=None):
+        shares.append(thread_seconds)
+        begin(phase, thread_seconds)
+
+    monkeypatch.setattr(phases, "begin", watched)
+    run = gpupca.eof(path, 2).run
+    passes = [own for own in shares if own is not None]
+    assert len(passes) == run.passes and passes[0][phases.READING] > 0
+    assert run.seconds == pytest.approx(sum(run.phases.values()))

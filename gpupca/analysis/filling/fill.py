@@ -22,6 +22,7 @@ from gpupca.field.opening import open_field
 from gpupca.results.filled import FillResult, Uncertainty
 from gpupca.results.footprint import RENDERED
 from gpupca.results.rendering import one_time_bytes
+from gpupca.results.timed import timed
 from gpupca.settings import whole_number
 from gpupca.solvers import als, normal
 from gpupca.solvers.pricing import LEAST_THINNING, THINNED_COLUMNS
@@ -52,6 +53,7 @@ class Trial:
     calibration: dict[str, float]
 
 
+@timed
 def fill(
     data: Any, modes: int | str = "auto", *, seed: int = 0, penalty: float | None = None
 ) -> FillResult:
@@ -97,6 +99,7 @@ def _filled(field: Field, request: Request, rank: int | None) -> FillResult:
         request = Request.of(count, "als", None, seed, penalty)
         model = result_with_gaps(matrix, request, gaps)
         return FillResult(
+            run=model.run,
             field=matrix.field,
             model=model,
             result=model,

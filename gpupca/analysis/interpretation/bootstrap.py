@@ -14,6 +14,7 @@ from gpupca.results.eof import EofResult, require_eof
 from gpupca.results.footprint import Footprint
 from gpupca.results.modes import mode_positions
 from gpupca.results.significance import generator_for
+from gpupca.results.timed import timed
 from gpupca.results.times import lag_one
 
 MOST_BY_DEFAULT = 20
@@ -23,6 +24,7 @@ RESAMPLE_COPIES = 5
 """Of all the resamples' eigenvectors."""
 
 
+@timed
 def bootstrap(
     result: EofResult,
     modes: int | None = None,

@@ -13,6 +13,7 @@ from gpupca.results.eof import require_eof
 from gpupca.results.footprint import Footprint
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rotated import RotatedResult
+from gpupca.results.timed import timed
 from gpupca.solvers.conventions import positive_turns
 from gpupca.solvers.rotation import check_method, rotation_matrix, working_bytes
 
@@ -20,6 +21,7 @@ FOOTPRINT = Footprint(series=6, patterns=4)
 """The chosen modes, their loadings and the rotated ones, with PCs in double precision."""
 
 
+@timed
 def rotate(result: Any, modes: Modes = None, method: str = "varimax", **how: Any) -> Any:
     """Rotate some modes towards a simple structure. The data is not needed.
 

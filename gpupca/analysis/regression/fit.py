@@ -22,6 +22,7 @@ from gpupca.results.eof import EofResult
 from gpupca.results.footprint import EOFS
 from gpupca.results.indices import open_series
 from gpupca.results.regression import RegressionResult
+from gpupca.results.timed import timed
 from gpupca.results.times import paired_rows, pairing
 from gpupca.settings import whole_number
 from gpupca.solvers.pricing import pricing
@@ -33,6 +34,7 @@ PREDICTOR_SHARE, TARGET_SHARE = 0.4, 0.3
 """Of the free memory. The rest is for the folds' own PCs, which may have to be fitted anew."""
 
 
+@timed
 def pc_regression(
     predictor: Any,
     target: Any,

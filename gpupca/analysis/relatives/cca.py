@@ -14,6 +14,7 @@ from gpupca.field.labels import Labelled
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.projection import How
 from gpupca.results.rendering import Layer, Rendering
+from gpupca.results.timed import timed
 
 METHOD = "cca"
 
@@ -58,6 +59,7 @@ class CcaResult(PairedResult):
         )
 
 
+@timed
 def cca(
     left: Any,
     right: Any,

@@ -11,6 +11,7 @@ from gpupca.analysis.relatives.lagged import LaggedResult
 from gpupca.engine.derived.filtered import Filtered
 from gpupca.engine.matrix import open_matrix
 from gpupca.results.footprint import Footprint
+from gpupca.results.timed import timed
 from gpupca.settings import whole_number
 
 METHOD = "extended_eof"
@@ -23,6 +24,7 @@ class ExtendedEofResult(LaggedResult):
     kind = METHOD
 
 
+@timed
 def extended_eof(
     data: Any,
     lags: int,

@@ -33,6 +33,7 @@ from gpupca.results.footprint import WAVES
 from gpupca.results.modes import Modes
 from gpupca.results.projection import How
 from gpupca.results.reports import write_numbers
+from gpupca.results.timed import timed
 
 METHOD = "hilbert_eof"
 DEFAULT_PADDING = 2.0
@@ -213,6 +214,7 @@ class HilbertEofResult(WaveResult):
         return cls(Run.read(reader), Combination.read(reader), *reader.value("settings"))
 
 
+@timed
 def hilbert_eof(
     data: Any,
     modes: int | float | None = None,

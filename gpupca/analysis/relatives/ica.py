@@ -13,6 +13,7 @@ from gpupca.analysis.request import DEFAULT_MODES
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.field.labels import label_modes
 from gpupca.results.footprint import Footprint
+from gpupca.results.timed import timed
 
 METHOD = "ica"
 GAUSSIAN_CONTRAST = 0.374567207491438
@@ -50,6 +51,7 @@ class IcaResult(CombinedResult):
         return label_modes(excess, "kurtosis", long_name="excess kurtosis of each source")
 
 
+@timed
 def ica(
     data: Any, modes: int | None = None, *, tol: float | None = None, seed: int = 0
 ) -> IcaResult:

@@ -19,6 +19,7 @@ from gpupca.analysis.relatives.combination import RankedResult
 from gpupca.errors import InputError
 from gpupca.field.labels import label_modes
 from gpupca.results.footprint import Footprint
+from gpupca.results.timed import timed
 from gpupca.settings import real_number
 
 METHOD = "lfca"
@@ -52,6 +53,7 @@ class LfcaResult(RankedResult):
         return label_modes(ratios, "ratios", long_name="low-frequency over total variance")
 
 
+@timed
 def lfca(
     data: Any, cutoff: float, pca_modes: int = 30, *, tol: float | None = None, seed: int = 0
 ) -> LfcaResult:

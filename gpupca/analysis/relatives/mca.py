@@ -34,6 +34,7 @@ from gpupca.results.eof import EofResult
 from gpupca.results.footprint import Footprint
 from gpupca.results.modes import Modes
 from gpupca.results.reports import write_numbers
+from gpupca.results.timed import timed
 from gpupca.solvers.conventions import positive_turns, with_null_modes
 from gpupca.solvers.linalg import inner_products, reciprocal, singular_pairs
 from gpupca.solvers.problem import Factors
@@ -161,6 +162,7 @@ class McaResult(PairedResult):
         return space.label_modes(values, f"{side}_{kind}", long_name=MAPS[kind])
 
 
+@timed
 def mca(
     left: Any,
     right: Any,

@@ -15,6 +15,7 @@ from gpupca.analysis.relatives.checks import real_field
 from gpupca.analysis.relatives.combination import RankedResult
 from gpupca.errors import InputError
 from gpupca.field.labels import label_modes
+from gpupca.results.timed import timed
 from gpupca.settings import whole_number
 
 METHOD = "opa"
@@ -42,6 +43,7 @@ class OpaResult(RankedResult):
         return label_modes(times, "decorrelation_times", long_name="decorrelation time in steps")
 
 
+@timed
 def opa(
     data: Any, max_lag: int, pca_modes: int = 20, *, tol: float | None = None, seed: int = 0
 ) -> OpaResult:

@@ -17,6 +17,7 @@ from gpupca.results.footprint import WAVES
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.rendering import Rendering
 from gpupca.results.reports import write_numbers
+from gpupca.results.timed import timed
 
 METHOD = "pop"
 
@@ -90,6 +91,7 @@ class PopResult(WaveResult):
         return cls(Run.read(reader), Combination.read(reader), factors)
 
 
+@timed
 def pop(data: Any, pca_modes: int = 10, *, tol: float | None = None, seed: int = 0) -> PopResult:
     """Fit x(t + 1) = x(t) A + noise to the leading PCs, and return the eigenmodes of A.
 

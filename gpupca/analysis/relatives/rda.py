@@ -17,6 +17,7 @@ from gpupca.analysis.relatives.combination import Combination
 from gpupca.analysis.relatives.paired import paired_pcs
 from gpupca.errors import InputError
 from gpupca.field.labels import label_modes
+from gpupca.results.timed import timed
 
 METHOD = "rda"
 
@@ -44,6 +45,7 @@ class RdaResult(CcaResult):
         return super().summary() | {"redundancy": self.redundancy.values.tolist()}
 
 
+@timed
 def rda(
     predictor: Any,
     target: Any,

@@ -26,6 +26,7 @@ from gpupca.results.archive import Writer
 from gpupca.results.footprint import Footprint
 from gpupca.results.indices import open_series
 from gpupca.results.modes import Modes, mode_positions
+from gpupca.results.timed import timed
 from gpupca.settings import whole_number
 
 METHOD = "ssa"
@@ -161,6 +162,7 @@ class SsaResult(LaggedResult):
         return self.space.label(shaped, "components", dims, coords, True, long_name=COMPONENTS)
 
 
+@timed
 def ssa(
     series: Any,
     window: int,

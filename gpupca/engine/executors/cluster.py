@@ -13,6 +13,7 @@ import distributed
 import numpy as np
 
 from gpupca.backend import CPU
+from gpupca.engine import phases
 from gpupca.engine.executors import sweeps
 from gpupca.engine.executors.chunks import ChunkLost, HeldChunks
 from gpupca.engine.executors.executor import Tick
@@ -43,7 +44,7 @@ class Cluster:
     def __init__(
         self, client: distributed.Client, settings: Settings, sources: Sequence[Source]
     ) -> None:
-        self.client, self.values_read = client, 0
+        self.client, self.values_read, self.thread_seconds = client, 0, np.zeros(0)
         with cluster_errors(client):
             self._workers = Workers(client, settings)
             capacity = self._workers.capacity
@@ -81,6 +82,7 @@ class Cluster:
                 parts = [WorkerOutputs.merged(*parts)] if parts[1:] else parts
         outputs = parts.pop().outputs()
         self.values_read += int(outputs.pop(sweeps.VALUES_READ))
+        self.thread_seconds = outputs.pop(sweeps.THREAD_SECONDS)
         return outputs
 
     def read_maps(
@@ -128,7 +130,9 @@ class Cluster:
         return self._result(futures[0], present)
 
     def _hold_chunks(self) -> None:
-        self._held.compute(list(self._workers.wait()))
+        present = list(self._workers.wait())
+        phases.begin(phases.READING)
+        self._held.compute(present)
         self._workers.finish(self._held.futures)
         self._held.locate()
 

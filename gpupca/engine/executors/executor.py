@@ -22,6 +22,8 @@ class Executor(Protocol):
     """Where outputs arrive."""
     capacity: Capacity
     values_read: int
+    thread_seconds: np.ndarray
+    """What the last pass spent in each phase, over all threads and workers."""
 
     def open(self, job: Job) -> None:
         """Forget any panels, and take up this way to cut the data."""
@@ -42,7 +44,7 @@ class Threads:
     def __init__(self, device: Device, settings: Settings) -> None:
         self.device = device
         self.capacity = Capacity.here(device, settings.memory, settings.threads)
-        self.values_read = 0
+        self.values_read, self.thread_seconds = 0, np.zeros(0)
         self._runner: Runner | None = None
 
     def open(self, job: Job) -> None:
@@ -57,6 +59,7 @@ class Threads:
             return runner.run(task, known, range(len(runner.job.batches)))[0]
         finally:
             self.values_read += runner.values_read
+            self.thread_seconds = runner.spent.totals
 
     def read_maps(
         self, sources: Sequence[Source], times: np.ndarray, dtype: np.dtype

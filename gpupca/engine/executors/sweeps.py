@@ -17,6 +17,7 @@ from gpupca.engine.planning.estimate import BATCHES_FOR_A_LANE
 from gpupca.engine.planning.job import CellStatistics, Task
 
 VALUES_READ, BATCHES_LEFT = "values read", "batches left"
+THREAD_SECONDS = "thread seconds"
 MOST_STAGES = 8
 """Of a pass that reads. After each, a worker can hand the rest back for new workers to share."""
 
@@ -74,6 +75,7 @@ def sweep(
         for stage in _stages(runner, task, batches):
             share = WorkerOutputs.of(*runner.run(task, known, stage.tolist()))
             share.sums[VALUES_READ] = np.array(runner.values_read)
+            share.sums[THREAD_SECONDS] = runner.spent.totals
             total = WorkerOutputs.merged(total, share) if total.sums else share
             left[stage] = 0
             if runner.recalled:

@@ -16,6 +16,7 @@ from gpupca.engine.panels.lanes import Lane, Lanes
 from gpupca.engine.panels.load import Each, Loader
 from gpupca.engine.panels.prepare import Preparer
 from gpupca.engine.panels.scratch_file import ScratchFile
+from gpupca.engine.phases import PREPARING, READING, SOLVING, ThreadSeconds, now
 from gpupca.engine.planning.estimate import GPU_BUSY_LANES, with_mask
 from gpupca.engine.planning.job import CellStatistics, Job, Task
 from gpupca.engine.planning.plan import coarse_bytes
@@ -32,7 +33,7 @@ class Runner:
     def __init__(self, job: Job, device: Device, threads: int) -> None:
         self.job, self.device, self.threads = job, device, threads
         self.cache = Cache(job.plan.host_cache_bytes)
-        self.values_read = 0
+        self.values_read, self.spent = 0, ThreadSeconds()
         self.tick: Callable[[float], None] = lambda values: None
         self.busy, self.stop = threading.Lock(), threading.Event()
         self._last_pass: dict[int, int] = {}
@@ -44,7 +45,7 @@ class Runner:
         self, task: Task, known: CellStatistics, batches: Sequence[int]
     ) -> tuple[Outputs, Placed]:
         """The merged outputs of the function and of the survey."""
-        self.values_read = 0
+        self.values_read, self.spent = 0, ThreadSeconds()
         self.cache.shrink_to(task.cache_bytes, self.file)
         for batch in batches:
             if task.surveying and self._last_pass.get(batch) == task.number:
@@ -145,17 +146,21 @@ class _Pass:
                 return self.device.xp.empty(count, job.dtype)
             return lane.scratch("batch", (count,), job.dtype)
 
-        panels = list(map(CachedPanel, loader.load(job.batches[batch], self.known, allocate, each)))
+        read = self._timed(READING, each)
+        panels = list(map(CachedPanel, loader.load(job.batches[batch], self.known, allocate, read)))
         if follower is not None:
             loader.prefetch(job.batches[follower])
         each(panels, partial(self._visit, 1 - LOADING_SHARE))
         panels = [cached for cached in panels if cached.panel.values.size]
         if job.plan.per_byte:
-            self._copy(batch, panels, each)
+            self._copy(batch, panels, self._timed(PREPARING, each))
         elif stays:
             cache.batches[batch] = panels
         else:
             self._keep(batch, panels)
+
+    def _timed(self, phase: int, each: Each) -> Each:
+        return lambda items, work: each(items, partial(self.runner.spent.call, phase, work))
 
     def _keep(self, batch: int, panels: list[CachedPanel]) -> None:
         """Find room for panels that were loaded into a lane's own buffer."""
@@ -192,15 +197,19 @@ class _Pass:
 
     def _visit(self, share_of_work: float, kept: Any, lane: Lane) -> None:
         lane.check()
+        spent, since = self.runner.spent, now()
         if isinstance(kept, CoarsePanel):
             cached = self.preparer.from_copy(kept, lane.scratch)
         else:
             cached = kept.on_device(lane)
         panel, size = cached.panel, cached.panel.values.size
+        spent.add(READING, since)
         with self.computing:
+            since = now()
             if cached.state != State.READY:
                 report = self.preparer.prepare(cached)
                 lane.sums.add(report.outputs(), cached.place)
+                since = spent.add(PREPARING, since)
             if self.task.function and cached.place:
                 shown = Panel(self.device, panel.values, panel.observed, panel.rows, panel.cells)
                 arguments = (_own_part(argument, cached.place) for argument in self.arguments)
@@ -211,6 +220,7 @@ class _Pass:
             cached.pack_mask()
             if len(self.lanes.all) > 1:
                 self.device.wait()
+            spent.add(SOLVING if self.task.function else PREPARING, since)
         self.runner.tick(share_of_work * size)
 
     def _on_device(self, argument: Any) -> Any:
