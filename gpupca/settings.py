@@ -46,7 +46,7 @@ def options(
         device: "auto" (the default: a GPU if one works), "cpu", "cuda", "cuda:N" or "cuda:all".
         memory: bound on the process's peak resident memory, in bytes or as text such as "8GB".
         threads: CPU threads to use; by default, as many as the job was given.
-        progress: report each pass on standard error.
+        progress: report on standard error, with a bar on a terminal and a few lines in a log.
         checkpoint: a folder in which each pass is saved, so that a killed job resumes.
         scratch: a folder on a local disk for what fits in no memory, so the input is read once.
     """

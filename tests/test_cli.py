@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -34,7 +35,7 @@ def test_eof_prints_results_and_progress_apart(cli, data, tmp_path):
     summary = json.loads(out)
     assert status == 0 and summary["cumulative_fraction"][-1] >= 0.5
     assert {"modes", "solver", "device", "weights", "passes", "seconds"} <= set(summary)
-    assert err.count("took") == summary["passes"] and "\r" not in err
+    assert err.startswith("gpupca: starting pass 1 of about") and "\r" not in err
     assert not cli("eof", data, "-o", tmp_path / "x.nc", "--quiet")[2]
 
 
@@ -45,7 +46,7 @@ def test_a_terminal_gets_a_bar(data, tmp_path):
     termios.tcsetwinsize(theirs, (24, 80))
     command = [sys.executable, "-m", "gpupca", "eof", data, "-o", tmp_path / "x.nc"]
     subprocess.run(command, stderr=theirs, stdout=subprocess.DEVNULL, check=True)
-    assert b"pass 1   0%|" in os.read(ours, 10_000)
+    assert re.search(rb"pass 1 of about \d+ +0%\|", os.read(ours, 10_000))
 
 
 def test_a_recipe_then_project_and_reconstruct(cli, tmp_path):

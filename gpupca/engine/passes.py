@@ -89,6 +89,7 @@ class Passes:
         self.coarse_squared_norm: float | None = None
         """Of the coarse copy, where that is swept before the survey is complete."""
         self._price = thin_products(columns=1, passes=1)
+        self._expected_passes = 0
         self._job: Job | None = None
         self._box_cells = 0
         """Set once for all plans, since a solver's vectors follow the order of a panel's cells."""
@@ -230,7 +231,7 @@ class Passes:
         self._blas_threads.close()
         self._blas_threads.enter_context(blas_threads(1 if brief else self.capacity.threads))
         if not earlier or earlier.demand.solver != plan.demand.solver:
-            self._say(f"{plan.demand.solver} on {self.capacity.description}")
+            self._expected_passes = self.count + plan.passes
         return plan
 
     def _open_job(self) -> Job:
@@ -280,7 +281,8 @@ class Passes:
             return self._made(task)
         if (saved := checkpoint.load(path)) is not None:
             self.resumed += 1
-            self._say(f"pass {task.number} is in the checkpoint")
+            if self.resumed == 1:
+                self._say(f"pass {task.number} is in the checkpoint, so the job resumes")
             return {name: self.device.put(array) for name, array in saved.items()}
         outputs = self._made(task)
         checkpoint.save(path, outputs)
@@ -291,9 +293,12 @@ class Passes:
         surveyor, by_cells = self.surveyor, self.plan.cells_are_split
         known = self.given or (surveyor.for_cells if by_cells else surveyor.for_samples)
         title, total = f"pass {task.number}", self.work.rows * self.work.cells
+        if task.number <= self._expected_passes:
+            title += f" of about {self._expected_passes}"
+        how = f"{self.plan.demand.solver} on {self.capacity.description}"
         phase = phases.SOLVING if task.function else phases.PREPARING
         phases.begin(phase)
-        with progress.reporting(self.options.progress, title, total) as tick:
+        with progress.reporting(self.options, title, how, total) as tick:
             outputs = self.executor.run(task, known, tick)
         phases.begin(phase, self.executor.thread_seconds)
         return outputs

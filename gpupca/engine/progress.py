@@ -1,13 +1,18 @@
-"""Progress on standard error: a bar on a terminal, plain lines in a batch log."""
+"""Progress on standard error: a bar for each pass on a terminal, and a few lines in a batch log."""
 
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from time import monotonic
 
-LINE_INTERVAL = 30.0
-"""Seconds between the lines of one long pass."""
+from gpupca.settings import Settings
+
+SHORTEST_SILENCE, LONGEST_SILENCE = 30.0, 600.0
+"""Seconds between a log's lines: a short job gets only its first, and a long one looks alive."""
+SILENT_SHARE = 0.25
+"""Of the time so far. Lines thin out, so that a job's first hour gets about twenty."""
 
 
 def say(enabled: bool, text: str) -> None:
@@ -15,14 +20,37 @@ def say(enabled: bool, text: str) -> None:
         print(f"gpupca: {text}", file=sys.stderr, flush=True)
 
 
+class Log:
+    """The lines of all the passes that run under one `options` block, as a command's do."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self._started, self._due = settings, monotonic(), SHORTEST_SILENCE
+
+    def say_if_due(self, title: str, share: float) -> None:
+        if (elapsed := monotonic() - self._started) < self._due:
+            return
+        self._due = elapsed + min(max(SILENT_SHARE * elapsed, SHORTEST_SILENCE), LONGEST_SILENCE)
+        # A cluster's workers report only once they are done.
+        state = f"{share:.0%} done" if share else "under way"
+        say(True, f"{title} is {state} after {timedelta(seconds=round(elapsed))}")
+
+
+_log: Log | None = None
+
+
 @contextmanager
-def reporting(enabled: bool, title: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes amounts of work done, from any thread."""
-    if not enabled:
+def reporting(
+    settings: Settings, title: str, how: str, total: float
+) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes amounts of one pass's work done, from any thread."""
+    global _log
+    if not settings.progress:
         yield lambda amount: None
         return
-    lock, start = threading.Lock(), time.monotonic()
-    done, last_line, bar = 0.0, start, None
+    if _log is None or _log.settings is not settings:
+        _log = Log(settings)
+        say(True, f"starting {title} ({how})")
+    log, lock, done, bar = _log, threading.Lock(), 0.0, None
     if sys.stderr.isatty():
         from tqdm import tqdm
 
@@ -30,19 +58,18 @@ def reporting(enabled: bool, title: str, total: float) -> Iterator[Callable[[flo
         bar = tqdm(total=total, desc=title, bar_format=shape, leave=False)
 
     def tick(amount: float) -> None:
-        nonlocal done, last_line
+        nonlocal done
         with lock:
             amount = min(amount, total - done)
             done += amount
-            if bar is not None:
+            if bar is None:
+                log.say_if_due(title, done / total)
+            else:
                 bar.update(amount)
-            elif time.monotonic() - last_line > LINE_INTERVAL:
-                last_line = time.monotonic()
-                say(True, f"{title}: {done / total:.0%} after {last_line - start:.0f} s")
 
     try:
+        tick(0)
         yield tick
     finally:
         if bar is not None:
             bar.close()
-    say(bar is None, f"{title} took {time.monotonic() - start:.2f} s")

@@ -59,6 +59,7 @@ class Cluster:
             prefers_cells_split=self._held.cells_should_split(capacity.workers),
         )
         self._token = ""
+        self._tick: Tick = lambda amount: None
         self._sent: dict[str, tuple[Any, distributed.Future]] = {}
         self._handles: dict[str, distributed.Future] = {}
         self._shares = Shares([], [])
@@ -74,6 +75,7 @@ class Cluster:
             self._shares = Shares(homes, list(self._workers.wait()))
 
     def run(self, task: Task, known: CellStatistics, tick: Tick) -> Outputs:
+        self._tick = tick
         with cluster_errors(self.client):
             parts, left = [], np.ones(self._shares.count, bool)
             while left.any():
@@ -167,6 +169,8 @@ class Cluster:
         """Recalls the `sweeping` workers if others come."""
 
         def look_for_newcomers(present: Collection[str]) -> None:
+            if sweeping:
+                self._tick(0)  # So that a log shows the job to be alive.
             if sweeping and set(present) - set(sweeping):
                 self.client.run(sweeps.recall, self._token, on_error="ignore")
 
