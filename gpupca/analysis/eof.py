@@ -7,7 +7,7 @@ import numpy as np
 
 from gpupca.analysis.decompose import complete_modes, filled_modes
 from gpupca.analysis.gap_budget import budget_with_gaps
-from gpupca.analysis.gappy import HIGHEST_RANK, SPARE_MODES, GapFit, fit_gaps
+from gpupca.analysis.gappy import HIGHEST_RANK, SPARE_MODES, GapFit, fit_gaps, preparation_of
 from gpupca.analysis.request import Request
 from gpupca.backend import resources
 from gpupca.engine import phases
@@ -16,9 +16,7 @@ from gpupca.errors import InputError
 from gpupca.field.field import Field
 from gpupca.field.known_terms import MOST_TERMS, independent_terms
 from gpupca.field.opening import open_field
-from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.pipeline import Pipeline
-from gpupca.field.preparation import Preparation
 from gpupca.results.base import Run
 from gpupca.results.eof import EofResult
 from gpupca.results.footprint import EOFS
@@ -76,7 +74,7 @@ def eof_of(matrix: Matrix, request: Request) -> EofResult:
         return result_of(matrix, found, seed)
     if field.mixes_times:
         matrix.release()
-        return _filled_before_steps(field, request, matrix.center)
+        return _filled_before_steps(matrix.field, request, matrix.center)
     tolerance = request.tol or als.DEFAULT_TOLERANCE
     gaps = fit_gaps(matrix, request.problem.modes, tolerance, request.penalty, seed)
     return result_with_gaps(matrix, request, gaps)
@@ -157,16 +155,3 @@ def result_of(matrix: Matrix, found: Factors, seed: int, gaps: GapFit | None = N
         total=squares / degrees,
         gap_model=gaps.model if gaps else None,
     )
-
-
-def preparation_of(matrix: Matrix, gaps: GapFit | None) -> Preparation:
-    """With gaps, the mean and the variances are the model's, not those of the observed values."""
-    preparation, degrees = matrix.preparation(), max(1, matrix.surveyed().shape[0] - 1)
-    if gaps is None:
-        return preparation
-    fitted, to_data = dict(preparation.fitted), preparation.in_data_units(np.ones(1))
-    if matrix.center:
-        mean = matrix.pipeline.regressions[-1].name
-        fitted[mean] = fitted[mean] + gaps.means * to_data
-    fitted[VARIANCE] = (gaps.squares * to_data**2 / degrees)[None]
-    return replace(preparation, fitted=fitted)

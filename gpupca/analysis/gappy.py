@@ -1,9 +1,11 @@
 """A low-rank model of a field with gaps, and the field as that model completes it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpupca.analysis.gap_budget import budget_with_gaps, model_bytes
 from gpupca.analysis.gap_errors import inflation_of
@@ -11,10 +13,14 @@ from gpupca.analysis.open_variance import OpenVariance
 from gpupca.backend import Array
 from gpupca.contracts.panel import ByCell, BySample, Panel
 from gpupca.engine.filled import filled
-from gpupca.engine.matrix import Matrix
+from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.engine.operators.panels import PanelOperator
+from gpupca.errors import BudgetError
 from gpupca.field.field import Field
+from gpupca.field.infill import Infill
 from gpupca.field.known_terms import MOST_TERMS, independent_terms, known_terms
+from gpupca.field.operations.fitted import VARIANCE
+from gpupca.field.preparation import Preparation
 from gpupca.results.gap_model import GapModel, require_real, sample_factors
 from gpupca.solvers import als
 from gpupca.solvers.normal import Ridge
@@ -94,6 +100,25 @@ def fit_gaps(
     if solver.coverage.missing < HARDLY_ANY_GAPS and is_long(solver):
         wanted = min(wanted, FEW_GAPS_RANK)
     return completed(matrix, solver, fitted(solver, wanted, needed, lower), combination)
+
+
+def model_beneath_a_map(field: Field, dtype: DTypeLike, share: float) -> Infill | None:
+    """For a mean over cells, which would otherwise jump with the cells that happen to be seen.
+
+    None if the field is complete or complex, or if the budget has no room for a model.
+    """
+    record = open_matrix(field.before_mixing(), dtype=dtype, share=share, complete_for=None)
+    with suppress(BudgetError), record as matrix:
+        if matrix.dtype.kind == "c":
+            return None
+        planned_rank(matrix, 1 + SPARE_MODES)
+        if not matrix.has_gaps:
+            return None
+        steps_of = field if field.steps else None
+        gaps = fit_gaps(matrix, 1, als.DEFAULT_TOLERANCE, None, 0, steps_of)
+        model = replace(gaps.model, before_steps=preparation_of(matrix, gaps))
+        return model.infill(gaps.weights, matrix.surveyed().samples)
+    return None
 
 
 def is_long(solver: als.Als) -> bool:
@@ -182,6 +207,19 @@ def completed(
     complete = filled(matrix, weights, loadings.T, means, float(squares.sum()))
     squares = squares + open_variance.by_cell
     return GapFit(complete, gap_model, weights, means, squares, open_variance, model.iterations)
+
+
+def preparation_of(matrix: Matrix, gaps: GapFit | None) -> Preparation:
+    """With gaps, the mean and the variances are the model's, not those of the observed values."""
+    preparation, degrees = matrix.preparation(), max(1, matrix.surveyed().shape[0] - 1)
+    if gaps is None:
+        return preparation
+    fitted, to_data = dict(preparation.fitted), preparation.in_data_units(np.ones(1))
+    if matrix.center:
+        mean = matrix.pipeline.regressions[-1].name
+        fitted[mean] = fitted[mean] + gaps.means * to_data
+    fitted[VARIANCE] = (gaps.squares * to_data**2 / degrees)[None]
+    return replace(preparation, fitted=fitted)
 
 
 def _of_zeros(matrix: Matrix) -> GapFit:

@@ -29,6 +29,7 @@ def open_matrix(
     preparation: Preparation | None = None,
     share: float = 1.0,
     complete_for: str | None = "this analysis",
+    as_observed: bool = False,
 ) -> Iterator["Matrix"]:
     """The field's matrix, under the current options. Nothing is read until it is swept.
 
@@ -40,10 +41,12 @@ def open_matrix(
         share: the part of the free memory to plan with, where several matrices are open at once.
         complete_for: the method to name in the error if the field has gaps. With None they are
             allowed, and each panel says where they are.
+        as_observed: take means of cells without a model of their gaps.
     """
     field.check_same_samples()
     with ExitStack() as stack:
-        yield Matrix(Passes(field, stack, center, dtype, preparation, share), complete_for)
+        passes = Passes(field, stack, center, dtype, preparation, share, as_observed)
+        yield Matrix(passes, complete_for)
 
 
 class Usage(NamedTuple):

@@ -33,6 +33,7 @@ from gpupca.errors import InputError, naming
 from gpupca.field.cells.averaging import GapsMove
 from gpupca.field.cells.fitting import Fit, watching_gaps, with_fitted_maps
 from gpupca.field.field import Field
+from gpupca.field.infill import Infill
 from gpupca.field.operations.base import Fitted
 from gpupca.field.pipeline import Pipeline
 from gpupca.field.preparation import Preparation
@@ -52,10 +53,12 @@ class Passes:
         dtype: DTypeLike,
         preparation: Preparation | None,
         share: float,
+        as_observed: bool = False,
     ) -> None:
         """`stack` ends the job. The other arguments are those of `open_matrix`."""
         phases.begin(phases.PREPARING)
         self._fit = partial(_fit_alone, dtype=dtype, share=share)
+        self._model = None if as_observed else partial(_model_alone, dtype=dtype, share=share)
         field = with_fitted_maps(field, self._fit)
         self.field, self.center, self.options = field, center, settings.current()
         self._gaps_move = False
@@ -242,7 +245,8 @@ class Passes:
                 fitting = max(1, plan.box_values // self.work.chunk_rows)
                 self._box_cells = field.shape[1] if plan.borrow else fitting
             if not self._gaps_move:
-                field = replace(field, sources=tuple(map(watching_gaps, field.sources)))
+                watching = partial(watching_gaps, as_observed=self._model is None)
+                field = replace(field, sources=tuple(map(watching, field.sources)))
             cut = field.sources, self.pipeline, self.dtype, plan, self._box_cells, wanted
             job = Job(*cut, field.infill, self.options.scratch, self.work.precise)
             if not job.batches or not job.batches[0].boxes:
@@ -258,7 +262,7 @@ class Passes:
                 return self._resumed_or_made(task)
             except GapsMove:
                 self.release()
-                self.field = with_fitted_maps(self.field, self._fit, gaps_move=True)
+                self.field = with_fitted_maps(self.field, self._fit, self._model, gaps_move=True)
                 self._gaps_move = True
             except GuessFailed:
                 self.surveyor.assume_present(None, guessed=False)
@@ -333,7 +337,14 @@ class Passes:
 def _fit_alone(field: Field, dtype: DTypeLike, share: float) -> Fit:
     """Fit the steps that come before a map of the cells, in passes of their own."""
     with ExitStack() as stack:
-        passes = Passes(field, stack, True, dtype, None, share)
+        passes = Passes(field, stack, True, dtype, None, share, as_observed=True)
         while (survey := passes.surveyor.survey) is None:
             passes.run(None, ())
         return Fit(passes.pipeline, survey.fitted, survey.scale)
+
+
+def _model_alone(field: Field, dtype: DTypeLike, share: float) -> Infill | None:
+    """The gaps beneath a map of the cells need an analysis of their own, on another matrix."""
+    from gpupca.analysis.gappy import model_beneath_a_map
+
+    return model_beneath_a_map(field, dtype, share)

@@ -24,6 +24,12 @@ class Infill:
     allowance: np.ndarray | None = None
     """For each cell, the variance that the estimates lack, averaged over the record."""
 
+    def at(self, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """The estimates in a box. Both arguments have an axis for each of its dimensions."""
+        own = cells.reshape(-1)
+        table = self.by_sample[rows.reshape(-1)] @ self.by_cell[:, own] + self.mean[own]
+        return table[tuple(np.arange(side.size).reshape(side.shape) for side in (rows, cells))]
+
     def apply(self, panel: WorkingPanel) -> None:
         constants, put = panel.constants, panel.device.put
         if self.allowance is not None:

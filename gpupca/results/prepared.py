@@ -34,7 +34,7 @@ def rendering_of(field: Field) -> Rendering:
     """The field after its steps. They are fitted now, and applied as each block is read."""
     field = field.weighted("none").balanced(False)
     fitted: Fitted = {}
-    with open_matrix(field, center=False, complete_for=None) as matrix:
+    with open_matrix(field, center=False, complete_for=None, as_observed=True) as matrix:
         pipeline = matrix.pipeline
         if pipeline.regressions or any(how.earlier for own in field.cell_maps for how in own):
             fitted = matrix.surveyed().fitted

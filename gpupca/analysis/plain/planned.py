@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.analysis.decompose import complete_modes, modes_with_gaps
-from gpupca.analysis.eof import preparation_of
+from gpupca.analysis.gappy import preparation_of
 from gpupca.analysis.plain.inputs import home_of
 from gpupca.analysis.plain.modes import Modes, scatter_of
 from gpupca.analysis.request import Request

@@ -12,6 +12,7 @@ import numpy as np
 from gpupca.backend import CPU
 from gpupca.backend.cpu import Scratch, widened
 from gpupca.field.cells.overlaps import Sparse
+from gpupca.field.infill import Infill
 from gpupca.field.operations.base import Fitted
 from gpupca.field.pipeline import Pipeline
 from gpupca.sources.joining.members import MemberScratch
@@ -50,7 +51,7 @@ class Tile(NamedTuple):
 
 
 class GapsMove(Exception):
-    """A mean lacks other cells at one time than at another, so earlier steps do not commute."""
+    """A mean lacks other cells at one time than at another, so it needs a baseline."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,8 @@ class Averaging:
     weights: np.ndarray
     """With an axis for each of `space_dims`, which is 1 long or as selected."""
     standardizing: np.ndarray | None = None
-    baseline: Baseline | None = None
+    baseline: Baseline | Infill | None = None
+    """A gap model is the better one, since it knows the weather too."""
     refuses_moving_gaps: bool = False
     _kept: dict[object, Any] = field(default_factory=dict, init=False)
 

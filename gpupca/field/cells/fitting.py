@@ -1,7 +1,7 @@
 """What a map of the cells must know of the steps that were called before it.
 
-An earlier `standardize` is fitted on the old cells, in a pass of its own. So is a `Baseline`, but
-only once a read has shown that the gaps move.
+An earlier `standardize` is fitted on the old cells, in a pass of its own. So is a baseline, but
+only once a read has shown that the gaps move. For an analysis it is a model of the old cells' gaps.
 """
 
 import math
@@ -19,6 +19,7 @@ from gpupca.field.cells.maps import CellMap
 from gpupca.field.cells.readers import LessTheMean
 from gpupca.field.cells.sources import MappedSource, maps_of
 from gpupca.field.field import Field
+from gpupca.field.infill import Infill
 from gpupca.field.operations.base import Fitted
 from gpupca.field.pipeline import Pipeline
 from gpupca.field.steps import Step, without_selections
@@ -40,22 +41,28 @@ class Fit(NamedTuple):
 
 Fitter = Callable[[Field], Fit]
 """Fits a field's steps, and its mean, on the observed values."""
+Modeller = Callable[[Field], Infill | None]
+"""Models a field's gaps together with what its steps subtract, if it can."""
 
 
-def with_fitted_maps(field: Field, fit: Fitter, gaps_move: bool = False) -> Field:
-    """With new readers, which keep nothing from an earlier job: the data may have changed."""
+def with_fitted_maps(
+    field: Field, fit: Fitter, model: Modeller | None = None, gaps_move: bool = False
+) -> Field:
+    """With new readers, which keep no means from an earlier job: the data may have changed."""
     if not any(map(maps_of, field.sources)):
         return field
-    return replace(field, sources=tuple(_fitted(own, fit, gaps_move) for own in field.sources))
+    sources = tuple(_fitted(own, fit, model, gaps_move) for own in field.sources)
+    return replace(field, sources=sources)
 
 
-def watching_gaps(source: Source) -> Source:
-    """Its reads raise `GapsMove` if a map that follows other steps needs a baseline."""
+def watching_gaps(source: Source, as_observed: bool) -> Source:
+    """Its reads raise `GapsMove` if a map lacks a baseline that it needs."""
     if not isinstance(source, MappedSource):
         return source
     old, earlier = source.averaging.source, source.cell_map.earlier
-    matters = _remove_something(earlier)
-    averaging = replace(source.averaging, source=watching_gaps(old), refuses_moving_gaps=matters)
+    matters = not source.averaging.baseline and (not as_observed or _remove_something(earlier))
+    old = watching_gaps(old, as_observed)
+    averaging = replace(source.averaging, source=old, refuses_moving_gaps=matters)
     watching = source.reading(averaging)
     for part, copy in zip(source.parts, watching.parts, strict=True):
         if isinstance(part.reader, LessTheMean) and isinstance(copy.reader, LessTheMean):
@@ -96,21 +103,23 @@ def _means(source: Source, over: tuple[str, ...]) -> np.ndarray | None:
     return np.concatenate(found).reshape(source.sample_count, -1)
 
 
-def _fitted(source: Source, fit: Fitter, gaps_move: bool) -> Source:
+def _fitted(source: Source, fit: Fitter, model: Modeller | None, gaps_move: bool) -> Source:
     if not isinstance(source, MappedSource):
         return source
     how, old = source.cell_map, source.averaging.source
     steps, shared = how.earlier, tuple(dim for dim in old.sample_dims if dim in source.index)
+    # Only a job's own field has one, which spares its later matrices the fit.
+    baseline = source.averaging.baseline
     if source.shape(shared) != old.shape(shared):
         # Cross-validation has left out some times since the steps were called.
         old = replace(old, index=old.index | {dim: source.index[dim] for dim in shared})
         steps = tuple(step.for_part_of_record() for step in without_selections(steps))
-    old = _fitted(old, fit, gaps_move)
+        baseline = None
+    old = _fitted(old, fit, model, gaps_move)
     if how.standardizes and how.standardizing is None:
         how = replace(how, standardizing=_standardizing(fit(Field((old,), ("none",), steps))))
-    baseline = None
-    if gaps_move and _remove_something(steps):
-        baseline = _baseline(old, steps, fit)
+    if gaps_move and not baseline and (model or _remove_something(steps)):
+        baseline = _baseline(old, steps, fit, model)
     averaging = replace(
         source.averaging, source=old, standardizing=how.standardizing, baseline=baseline
     )
@@ -131,10 +140,15 @@ def _standardizing(fit: Fit) -> np.ndarray:
     return np.stack([level, fit.scale])
 
 
-def _baseline(source: Source, steps: tuple[Step, ...], fit: Fitter) -> Baseline | None:
+def _baseline(
+    source: Source, steps: tuple[Step, ...], fit: Fitter, model: Modeller | None
+) -> Baseline | Infill | None:
     """Projected data may be too short for a climatology of its own, or even for a mean."""
     for own in (tuple(step for step in steps if step.only_subtracts), ()):
+        field = Field((source,), ("none",), own)
         with suppress(InputError):
-            pipeline, fitted, _ = fit(Field((source,), ("none",), own))
+            if model and (infill := model(field)):
+                return infill
+            pipeline, fitted, _ = fit(field)
             return Baseline(pipeline, fitted)
     return None
