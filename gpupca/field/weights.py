@@ -30,7 +30,7 @@ def multiplied(source: Source, weighting: Weighting, how: Any) -> tuple[Source, 
     if isinstance(how, str):
         if how not in NAMED:
             raise InputError(f"weights must be an array or one of {NAMED}: {how!r}")
-        if how == "volume":
+        if how == "volume" and levels.stated_volumes(source) is None:
             levels.thicknesses(source)  # To refuse it now, and not in the analysis.
         return source, (() if how == "none" else (*earlier, how))
     values = on_grid(how, source, "the weights' array").astype(float)
@@ -145,6 +145,8 @@ def _sizes(grid: Geometry, name: str) -> list[xr.Variable]:
     selected = grid.source.selected
     if name == "area":
         return [selected(cell_areas(grid))]
+    if (volumes := levels.stated_volumes(grid.source)) is not None:
+        return [selected(volumes)]
     thicknesses = selected(levels.thicknesses(grid.source))
     across = _automatic(grid)
     if across == "none":

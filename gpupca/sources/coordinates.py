@@ -90,7 +90,7 @@ def gather_extras(
 ) -> dict[str, xr.Variable]:
     """Bounds, cell areas and the grid mapping, under the names that attributes call them."""
     names = [str(coordinate.attrs.get("bounds", "")) for coordinate in coords.values()]
-    names += [area_name(variable.attrs), mapping_name(catalog, variable)]
+    names += [measure_name(variable.attrs), mapping_name(catalog, variable)]
     extras = {}
     for name in filter(None, names):
         stored = neighbour(catalog, variable, name)
@@ -99,8 +99,9 @@ def gather_extras(
     return extras
 
 
-def area_name(attrs: dict[str, Any]) -> str:
-    match = re.search(r"area:\s*(\S+)", str(attrs.get("cell_measures", "")))
+def measure_name(attrs: dict[str, Any], measure: str = "area") -> str:
+    """The variable that `cell_measures` names for the cells' "area" or "volume"."""
+    match = re.search(rf"{measure}:\s*(\S+)", str(attrs.get("cell_measures", "")))
     return match[1] if match else ""
 
 

@@ -1,4 +1,4 @@
-"""Cell areas from a file of their own, as CMIP's areacella and areacello, or a model's mesh."""
+"""Cell areas or volumes from a file of their own, as CMIP's areacello and volcello, or a mesh."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from gpupca.sources.positions import degrees, is_counter, match
 from gpupca.sources.reader import Catalog, Stored
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Source
-from gpupca.sources.variables import fields_in, is_area
+from gpupca.sources.variables import dimension_role, fields_in, is_area, is_volume
 
 ORIGIN = "external_file"
 """The attribute that says which file the areas came from."""
@@ -20,8 +20,8 @@ SAME_POSITION = 1e-3
 
 
 def holds_only_areas(catalog: Catalog) -> bool:
-    """Whether the file has cell areas, and no field that it could have been given for."""
-    areas = _areas_in(catalog)
+    """Whether the file has cell areas or volumes, and no field that it could be given for."""
+    areas = _areas_in(catalog) + _volumes_in(catalog)
     if not areas:
         return False
     variables = catalog.variables.values()
@@ -36,15 +36,19 @@ def holds_only_areas(catalog: Catalog) -> bool:
 
 
 def with_external_areas(source: Source, catalog: Catalog) -> Source:
-    """`source` with the file's areas. Those of another variable's grid leave it as it is."""
-    wanted = coordinates.area_name(source.attrs)
-    areas = _areas_in(catalog)
-    stored = next((area for area in areas if area.short_name == wanted), None)
+    """`source` with the file's areas and volumes. Those of another variable's grid are left."""
+    source = _with_measure(source, catalog, "area", _areas_in(catalog))
+    return _with_measure(source, catalog, "volume", _volumes_in(catalog))
+
+
+def _with_measure(source: Source, catalog: Catalog, measure: str, offered: list[Stored]) -> Source:
+    wanted = coordinates.measure_name(source.attrs, measure)
+    stored = next((own for own in offered if own.short_name == wanted), None)
     named = stored is not None
     if stored is None:
-        if not areas or _has_external(source, wanted):
+        if not offered or _has_external(source, wanted):
             return source
-        stored = max(areas, key=lambda area: _dims_on(source, area) is not None)
+        stored = max(offered, key=lambda own: _dims_on(source, own) is not None)
     dims = _dims_on(source, stored)
     try:
         if dims is None:
@@ -54,13 +58,15 @@ def with_external_areas(source: Source, catalog: Catalog) -> Source:
         if not named and (wanted or dims is None):
             return source
         raise InputError(
-            f"{catalog.origin}: its areas are not those of {source.label}: {error}"
+            f"{catalog.origin}: its {measure}s are not those of {source.label}: {error}"
         ) from None
     name = wanted or stored.short_name
     placed.attrs[ORIGIN] = catalog.origin
+    listed = source.attrs.get("cell_measures", "")
+    measures = listed if wanted else f"{listed} {measure}: {name}".strip()
     return replace(
         source,
-        attrs=source.attrs | {"cell_measures": f"area: {name}"},
+        attrs=source.attrs | {"cell_measures": measures},
         stored_extras=source.stored_extras | {name: placed},
     )
 
@@ -71,6 +77,17 @@ def is_external(areas: xr.Variable) -> bool:
 
 def _areas_in(catalog: Catalog) -> list[Stored]:
     return [v for v in catalog.variables.values() if is_area(v.short_name, v.attrs, v.dims)]
+
+
+def _volumes_in(catalog: Catalog) -> list[Stored]:
+    """Only fixed ones. Those that have times are a field like any other."""
+    return [
+        v
+        for v in catalog.variables.values()
+        if is_volume(v.short_name, v.attrs)
+        and v.dims
+        and not any(dimension_role(catalog, v, dim) == "time" for dim in v.dims)
+    ]
 
 
 def _describes_mesh(catalog: Catalog) -> bool:

@@ -10,16 +10,16 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.sources.coordinates import (
-    area_name,
     find_coordinate,
     is_position_at_each_time,
     mapping_name,
+    measure_name,
     read_coordinate,
 )
 from gpupca.sources.reader import Catalog, Stored
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Source
-from gpupca.sources.variables import is_area, neighbour
+from gpupca.sources.variables import is_area, is_volume, neighbour
 
 PLANE_NAMES = (("rlat", "rlon"), ("y", "x"), ("yc", "xc"), ("northing", "easting"))
 PLANE_STANDARD_NAMES = (
@@ -42,6 +42,7 @@ def with_geometry(source: Source, catalog: Catalog, variable: Stored) -> Source:
     source = _with_mapping(source, catalog, variable)
     source = _with_gathered_axes(source, catalog, variable)
     source = _with_unlisted_areas(source, catalog, variable)
+    source = _with_volumes(source, catalog, variable)
     return _with_radians_marked(_with_nest(source, catalog, variable))
 
 
@@ -149,7 +150,7 @@ def _coordinates_on(
 
 def _with_unlisted_areas(source: Source, catalog: Catalog, variable: Stored) -> Source:
     """MPAS, ICON and CAM hold their cells' areas without naming them in `cell_measures`."""
-    if area_name(source.attrs) in source.stored_extras:
+    if measure_name(source.attrs) in source.stored_extras:
         return source
     found = [
         stored
@@ -161,6 +162,16 @@ def _with_unlisted_areas(source: Source, catalog: Catalog, variable: Stored) -> 
     return replace(
         source, stored_extras=source.stored_extras | {found[0].short_name: _read(found[0])}
     )
+
+
+def _with_volumes(source: Source, catalog: Catalog, variable: Stored) -> Source:
+    """Only fixed ones: volumes that change with time are as large as the field itself."""
+    named = measure_name(source.attrs, "volume")
+    for stored in _beside(catalog, variable, source.space_dims):
+        name = stored.short_name
+        if (name == named or is_volume(name, stored.attrs)) and name not in source.stored_coords:
+            return replace(source, stored_extras=source.stored_extras | {name: _read(stored)})
+    return source
 
 
 def _with_nest(source: Source, catalog: Catalog, variable: Stored) -> Source:

@@ -81,6 +81,11 @@ def is_area(name: str, attrs: Mapping[Any, Any], dims: Sequence[Hashable]) -> bo
     return name == "area" and len(dims) == 1 and dims[0] in MESH_DIMENSIONS
 
 
+def is_volume(name: str, attrs: Mapping[Any, Any]) -> bool:
+    """Whether a variable holds the volumes of cells, as CMIP's volcello does."""
+    return name == "volcello" or attrs.get("standard_name") == "ocean_volume"
+
+
 def neighbour(catalog: Catalog, variable: Stored, name: str) -> Stored | None:
     """The variable of that name in the same group or one above it."""
     group = variable.name

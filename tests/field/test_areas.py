@@ -82,7 +82,9 @@ def test_gaussian_rings_get_their_quadrature_weights():
     areas = (bands / counts)[ring]
     assert_areas(data, areas)
     region = ((data.lat > 20) & (data.lon < 100)).values
-    assert gpupca.open_field(data.isel(values=region)).weighting == "none"
+    # Without its attributes, a part of the grid is known only as a mesh.
+    ratios = gpupca.open_field(data.isel(values=region)).weights ** 2 / areas[region]
+    assert abs(ratios / np.median(ratios) - 1).mean() < 0.02
     data.v.attrs["GRIB_gridType"] = "reduced_gg"
     assert_areas(data.isel(values=region), areas[region], rtol=0.06)
 

@@ -99,6 +99,38 @@ def test_thicknesses_come_from_bounds_and_outlast_a_selection():
     np.testing.assert_allclose(profile.weights**2, np.array([10, 20, 140]) * 3 / 170)
 
 
+@pytest.mark.parametrize("where", ["named", "unnamed", "coordinate", "files"])
+@pytest.mark.parametrize("levels", [[5.0, 20, 100], [1, 2, 3]], ids=["depths", "numbers"])
+def test_stated_volumes_count_partial_cells(where, levels, tmp_path):
+    data = layered("lev", levels, {}).rename("thetao")
+    one_map = data.isel(time=0, drop=True)
+    volumes = one_map.copy(data=np.random.default_rng(0).uniform(1, 9, one_map.shape))
+    areas = volumes.isel(lev=0, drop=True) ** 2
+    if where != "unnamed":
+        data.attrs["cell_measures"] = "area: areacello volume: volcello"
+    source = data.to_dataset().assign(volcello=volumes)
+    if where == "coordinate":
+        source = source.set_coords("volcello").thetao
+    if where == "files":
+        source = [tmp_path / f"{name}.nc" for name in ("volcello", "thetao", "areacello")]
+        for own, path in zip((volumes, data, areas), source, strict=True):
+            own.rename(path.stem).to_netcdf(path)
+        np.testing.assert_allclose(
+            gpupca.open_field(source).select(lev=levels[0]).weights ** 2,
+            np.ravel(areas / areas.mean()),
+        )
+    deep = {"lev": levels[1:]}
+    result = gpupca.eof(gpupca.open_field(source).weighted("volume").select(**deep), 3)
+    assert_contract(result, data.sel(deep) * np.sqrt(volumes.sel(deep) / volumes.sel(deep).mean()))
+
+
+def test_volumes_that_change_are_a_field(tmp_path):
+    data = abs(layered("lev", [5.0, 20, 100], {"units": "m"})).rename("volcello")
+    data[:12].to_netcdf(tmp_path / "first.nc")
+    data[12:].to_netcdf(tmp_path / "second.nc")
+    assert gpupca.open_field(tmp_path).shape == (24, data[0].size)
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [

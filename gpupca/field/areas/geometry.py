@@ -11,10 +11,11 @@ import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.field.areas import axes
+from gpupca.field.areas.meshes import Mesh
 from gpupca.field.areas.rings import Rings, lattice_steps
 from gpupca.field.areas.sphere import lost_positions
 from gpupca.sources import geometry
-from gpupca.sources.coordinates import area_name
+from gpupca.sources.coordinates import measure_name
 from gpupca.sources.positions import degrees, is_counter
 from gpupca.sources.roles import role_of
 from gpupca.sources.source import Source
@@ -67,7 +68,7 @@ class Geometry:
         source = self.source
         variables = source.stored_extras | source.stored_coords
         names = [name for name, v in variables.items() if is_area(name, v.attrs, v.dims)]
-        for name in (area_name(source.attrs), *names):
+        for name in (measure_name(source.attrs), *names):
             found = variables.get(name)
             if (
                 found is not None
@@ -194,6 +195,11 @@ class Geometry:
     def lattice_steps(self) -> tuple[float, float] | None:
         """In degrees, if the cells are a list of an even grid's points, such as those at sea."""
         return None if self._points is None else lattice_steps(*self._points)
+
+    @cached_property
+    def mesh(self) -> Mesh | None:
+        """The cells as an unstructured mesh, if their centres lie as those of one do."""
+        return None if self._points is None else Mesh.of(*self._points)
 
     @property
     def is_healpix(self) -> bool:

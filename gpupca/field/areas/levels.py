@@ -1,13 +1,15 @@
-"""The thickness of levels in depth, height or pressure."""
+"""The thickness of levels in depth, height or pressure, and the volumes that a file states."""
 
 import xarray as xr
 
 from gpupca.errors import InputError
 from gpupca.field.areas import axes
+from gpupca.sources.coordinates import measure_name
 from gpupca.sources.positions import is_counter
 from gpupca.sources.roles import named_role, role_of
 from gpupca.sources.source import Source
 from gpupca.sources.units import conversion
+from gpupca.sources.variables import is_volume
 
 VERTICAL = ("depth", "height", "altitude", "air_pressure", "sea_water_pressure")
 FRACTIONS_OF_PRESSURE = (
@@ -38,6 +40,17 @@ def level_count(source: Source) -> int:
     if name in source.coords:
         return source.coords[name].size
     return len(source.index[name])
+
+
+def stated_volumes(source: Source) -> xr.Variable | None:
+    """Of the stored cells. Unlike thicknesses, they know of partial cells at the sea's floor."""
+    variables = source.stored_extras | source.stored_coords
+    names = [name for name, own in variables.items() if is_volume(name, own.attrs)]
+    for name in (measure_name(source.attrs, "volume"), *names):
+        found = variables.get(name)
+        if found is not None and found.dims and set(found.dims) <= set(source.space_dims):
+            return xr.Variable(found.dims, found.values.astype(float))
+    return None
 
 
 def thicknesses(source: Source) -> xr.Variable:

@@ -57,6 +57,8 @@ def _methods(grid: Geometry) -> Iterator[Method]:
         yield _on_rings
     if grid.lattice_steps:
         yield _on_lattice
+    if grid.mesh:
+        yield _on_mesh
 
 
 def _stated(grid: Geometry) -> xr.Variable:
@@ -164,3 +166,8 @@ def _on_lattice(grid: Geometry) -> xr.Variable:
 def _on_rings(grid: Geometry) -> xr.Variable:
     assert grid.rings and grid.positions
     return xr.Variable(grid.positions[0].dims, grid.rings.areas())
+
+
+def _on_mesh(grid: Geometry) -> xr.Variable:
+    assert grid.mesh and grid.positions
+    return xr.Variable(grid.positions[0].dims, grid.mesh.areas())
