@@ -1,5 +1,7 @@
 """Workers that come and go, and what they share."""
 
+import itertools
+import logging
 import subprocess
 import sys
 import time
@@ -19,7 +21,9 @@ from gpupca.engine.executors import cluster, watch, workers
 from gpupca.engine.executors.shares import Shares
 from gpupca.engine.panels.runner import Runner
 from gpupca.engine.planning.capacity import UNLIMITED, Capacity
+from gpupca.engine.planning.job import GuessFailed
 from gpupca.errors import DeviceError
+from gpupca.field.cells.averaging import GapsMove
 from gpupca.settings import Settings
 from tests.engine.test_beyond_memory import BYTES, textured
 from tests.engine.test_cluster import IN_THIS_PROCESS
@@ -88,6 +92,62 @@ def test_a_worker_that_comes_during_the_first_read_shares_it(own, path, split, m
         assert_contract(gpupca.eof(series, 3), WEIGHTED)
     first, second = readers.values()
     assert sorted(first + second) == list(range(len(first + second)))
+
+
+@pytest.fixture
+def interruptions(monkeypatch):
+    """The kinds of exception that end a pass, and the errors that workers log."""
+    found, run = [], cluster.Cluster.run
+
+    def recording(self, *arguments):
+        try:
+            return run(self, *arguments)
+        except Exception as error:
+            found.append(type(error))
+            raise
+
+    monkeypatch.setattr(cluster.Cluster, "run", recording)
+    monkeypatch.setattr(
+        logging.getLogger("distributed.worker"), "error", lambda *a: found.append(a)
+    )
+    return found
+
+
+@pytest.mark.parametrize("reason", [GapsMove, GuessFailed])
+def test_a_pass_starts_again_without_logging_an_error(
+    own, tmp_path, small_panels, interruptions, reason
+):
+    scale(own, 2)
+    data = climate(400, 12, 16)
+    data[:2, :3] = np.nan
+    path = write_netcdf(tmp_path / "x.nc", data, zlib=True, chunksizes=(2, 12, 16))
+
+    def fit(source):
+        field = gpupca.open_field(source).anomalies()
+        return gpupca.eof(field.mean("lat") if reason is GapsMove else field, 2)
+
+    with planning_with(prefers_cells_split=False):
+        there = fit(path)
+    assert "2 workers" in there.run.device and set(interruptions) == {reason}
+    np.testing.assert_allclose(there.variances, fit(data).variances, rtol=1e-3)
+
+
+def test_the_other_workers_drop_a_pass_that_starts_again(own, path, interruptions, monkeypatch):
+    scale(own, 2)
+    run, arrivals, stopped = Runner.run, itertools.count(), []
+
+    def one_fails_and_one_is_slow(self, *arguments):
+        arrival = next(arrivals)
+        if arrival == 0:
+            stopped.append(self.stop.wait(30))
+        if arrival == 1:
+            raise GuessFailed
+        return run(self, *arguments)
+
+    monkeypatch.setattr(Runner, "run", one_fails_and_one_is_slow)
+    monkeypatch.setattr(cluster, "FEWEST_LINES", 8)
+    assert_contract(gpupca.eof(path, 2), WEIGHTED)
+    assert stopped == [True] and interruptions == [GuessFailed]
 
 
 def test_a_cluster_without_workers_says_so_and_gives_up(own, path, monkeypatch, capsys):

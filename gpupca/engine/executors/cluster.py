@@ -11,6 +11,7 @@ from typing import Any
 
 import distributed
 import numpy as np
+from dask.utils import funcname
 
 from gpupca.backend import CPU
 from gpupca.engine import phases
@@ -126,10 +127,11 @@ class Cluster:
             if left[own].any():
                 batches = own[left[own]], self._shares.take_given_away(worker)
                 futures.append(self._on(worker, sweeps.sweep, handle, *inputs, *batches))
+        shares = futures
         while len(futures) > 1:
             groups = (futures[i : i + FAN_IN] for i in range(0, len(futures), FAN_IN))
             futures = [self._submit(WorkerOutputs.merged, *group) for group in groups]
-        return self._result(futures[0], present)
+        return self._result(futures[0], present, shares)
 
     def _hold_chunks(self) -> None:
         present = list(self._workers.wait())
@@ -157,7 +159,9 @@ class Cluster:
     def _submit(self, function: Any, *arguments: Any, **place: Any) -> distributed.Future:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(function, *arguments, pure=False, **place)
+            # The key names the task on Dask's dashboard.
+            key = f"{funcname(function)}-{uuid.uuid4()}"
+            return self.client.submit(sweeps.run_quietly, function, *arguments, key=key, **place)
 
     def _send(self, name: str, value: Any) -> distributed.Future:
         """As a task, which the scheduler can restore; scattered data dies with its workers."""
@@ -165,17 +169,28 @@ class Cluster:
             self._sent[name] = value, self._submit(Constant(value))
         return self._sent[name][1]
 
-    def _result(self, future: distributed.Future, sweeping: Collection[str] = ()) -> Any:
-        """Recalls the `sweeping` workers if others come."""
+    def _result(
+        self,
+        future: distributed.Future,
+        sweeping: Collection[str] = (),
+        shares: Collection[distributed.Future] = (),
+    ) -> Any:
+        """Recalls the `sweeping` workers if others come. `shares` are their own tasks."""
 
-        def look_for_newcomers(present: Collection[str]) -> None:
+        def meanwhile(present: Collection[str]) -> None:
             if sweeping:
                 self._tick(0)  # So that a log shows the job to be alive.
+            for share in shares:
+                # The others need not finish a pass that will start again.
+                if share.type in sweeps.INTERRUPTIONS:
+                    raise share.result()
             if sweeping and set(present) - set(sweeping):
                 self.client.run(sweeps.recall, self._token, on_error="ignore")
 
-        self._workers.finish([future], look_for_newcomers)
-        return future.result()
+        self._workers.finish([future], meanwhile)
+        if isinstance(outcome := future.result(), sweeps.INTERRUPTIONS):
+            raise outcome
+        return outcome
 
 
 class Constant:

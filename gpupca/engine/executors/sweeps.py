@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +11,18 @@ import numpy as np
 
 from gpupca.backend import select_device
 from gpupca.engine import rows
-from gpupca.engine.executors.chunks import unpacked
+from gpupca.engine.executors.chunks import ChunkLost, unpacked
 from gpupca.engine.merge import WorkerOutputs
+from gpupca.engine.panels.lanes import Cancelled
 from gpupca.engine.panels.runner import Runner
 from gpupca.engine.planning.estimate import BATCHES_FOR_A_LANE
-from gpupca.engine.planning.job import CellStatistics, Task
+from gpupca.engine.planning.job import CellStatistics, GuessFailed, Task
+from gpupca.field.cells.averaging import GapsMove
 
 VALUES_READ, BATCHES_LEFT = "values read", "batches left"
 THREAD_SECONDS = "thread seconds"
+INTERRUPTIONS = ChunkLost, GapsMove, GuessFailed, Cancelled
+"""The reasons to start a pass again, and how the other workers' tasks then end."""
 MOST_STAGES = 8
 """Of a pass that reads. After each, a worker can hand the rest back for new workers to share."""
 
@@ -54,6 +59,22 @@ class RunnerHandle:
 _runners: "weakref.WeakValueDictionary[tuple[str, str], WorkerRunner]"
 _runners = weakref.WeakValueDictionary()
 _registering = threading.Lock()
+
+
+def run_quietly(function: Callable[..., Any], *arguments: Any) -> Any:
+    """What the function returns, or else what interrupted it, which the client raises.
+
+    Dask logs an error for each task that raises, and an interruption is no failure. One that
+    arrives among the arguments is passed on.
+    """
+    for argument in arguments:
+        if isinstance(argument, INTERRUPTIONS):
+            return argument
+    try:
+        return function(*arguments)
+    except INTERRUPTIONS as interruption:
+        # Not the same object, whose traceback would keep the panels alive.
+        return type(interruption)()
 
 
 def sweep(
