@@ -74,6 +74,7 @@ class Writer:
         self._fitted: set[str] = set()
         self._spaces: dict[str, Space] = {}
         self._origins: dict[str, _Origin] = {}
+        self._clocks: dict[str, Clock] = {}
 
     def nested(self, prefix: str) -> "Writer":
         """The same file, with a prefix on every name: for a part of a result."""
@@ -111,6 +112,7 @@ class Writer:
 
     def samples(self, name: str, samples: Samples, with_clock: bool = True) -> None:
         self.value(name, self._add_axes(samples, self.prefix.rstrip("_") or name))
+        self._clocks |= dict.fromkeys(self._axes[samples].dims[:1], samples.clock)
         if with_clock:
             self._clock(f"{name}_clock", samples.clock)
 
@@ -192,7 +194,7 @@ class Writer:
 
     def dataset(self) -> xr.Dataset:
         extras = {name for axes in self._axes.values() for name in axes.extras}
-        labels = {name: storable(variable) for name, variable in self._names.variables.items()}
+        labels = {n: storable(v, self._clocks.get(n)) for n, v in self._names.variables.items()}
         variables = {name: labels.pop(name) for name in sorted(extras)}
         for extra in variables.values():
             extra.encoding["coordinates"] = None

@@ -193,6 +193,9 @@ def _in_radians(variable: xr.Variable) -> bool:
 
 
 def is_dated(variable: xr.Variable) -> bool:
+    """Whether it holds dates, or their numbers as a file has them."""
+    if "calendar" in variable.attrs and " since " in str(variable.attrs.get("units")):
+        return True
     if variable.dtype.kind == "O" and variable.size:
         return hasattr(variable.values.flat[0], "calendar")
     return variable.dtype.kind == "M"

@@ -11,7 +11,8 @@ import xarray as xr
 
 from gpupca.output import PathLike
 from gpupca.results import cf
-from gpupca.sources.clock import decode_time
+from gpupca.sources.clock import EPOCH, MONTH_DAYS, Clock, decode_time, holds_dates
+from gpupca.sources.dates.time_units import SECONDS, split_units
 from gpupca.sources.reader import NETCDF_LOCK, contiguous_chunks
 from gpupca.stopping import uninterrupted
 
@@ -21,6 +22,8 @@ CHUNK_VALUES = 1 << 18
 """A chunk of a megabyte or two fits in the library's cache."""
 CHECKED_BYTES = 4 << 20
 """HDF5's checksum triples the time to write an array, so larger ones rely on the file's alone."""
+DATE_RESOLUTION = 1e-6
+"""Of cftime's dates, in seconds."""
 
 
 @contextmanager
@@ -78,8 +81,13 @@ def _written(dataset: xr.Dataset, path: PathLike) -> Iterator[Any]:
         yield store.ds
 
 
-def storable(variable: xr.Variable) -> xr.Variable:
-    """A coordinate in a form that NetCDF can hold and other tools can read."""
+def storable(variable: xr.Variable, clock: Clock | None = None) -> xr.Variable:
+    """A coordinate in a form that NetCDF can hold and other tools can read.
+
+    A time axis may come with its `clock`, which spares making a Python object of each date.
+    """
+    if clock is not None and _tells_the_dates(clock, variable):
+        return _counted(variable, clock)
     values, attrs = variable.values, dict(variable.attrs)
     encoding: dict[str, Any] = {"_FillValue": None}
     if cf.is_dated(variable):
@@ -99,6 +107,32 @@ def storable(variable: xr.Variable) -> xr.Variable:
     return xr.Variable(variable.dims, values, attrs, encoding)
 
 
+def _tells_the_dates(clock: Clock, variable: xr.Variable) -> bool:
+    """Whether these are the clock's dates in a model's calendar, and it holds them exactly."""
+    if clock.calendar not in MONTH_DAYS or not holds_dates(variable):
+        return False
+    unit, _ = split_units(variable.encoding.get("units", EPOCH)) or ("", "")
+    seconds, ends = clock.values.round(), Clock.of(variable[[0, -1]].values)
+    return (
+        unit in SECONDS
+        and ends.calendar == clock.calendar
+        and np.array_equal(ends.values, seconds[[0, -1]])
+        and abs(clock.values - seconds).max() < DATE_RESOLUTION
+    )
+
+
+def _counted(dates: xr.Variable, clock: Clock) -> xr.Variable:
+    """The numbers that xarray would make of the dates, with their units."""
+    import cftime
+
+    units, calendar = _date_encoding(dates).get("units", EPOCH), str(clock.calendar)
+    origin = cftime.date2num(cftime.num2date(0, units, calendar), EPOCH, calendar)
+    unit, _ = split_units(units) or ("", "")
+    attrs = dates.attrs | {"units": units, "calendar": calendar}
+    numbers = (clock.values.round() - origin) / SECONDS[unit]
+    return xr.Variable(dates.dims, numbers, attrs, {"_FillValue": None})
+
+
 def _date_encoding(variable: xr.Variable) -> dict[str, Any]:
     encoding = {k: v for k, v in variable.encoding.items() if k in ("units", "calendar")}
     if "units" in encoding:
@@ -113,10 +147,10 @@ def _text(value: Any) -> str:
 
 def restored(variable: xr.Variable) -> xr.Variable:
     """Undoes `storable` on a variable of `load_netcdf`."""
-    variable = decode_time(variable)
+    # Not made from its values, which would make every date in a model's calendar.
+    variable = decode_time(variable).to_base_variable()
     attrs = {"units" if k == "undecoded_units" else k: v for k, v in variable.attrs.items()}
-    attrs = {key: value for key, value in attrs.items() if key not in ("coordinates", "cdi")}
+    variable.attrs = {k: v for k, v in attrs.items() if k not in ("coordinates", "cdi")}
     encoding = {k: v for k, v in variable.encoding.items() if k in ("units", "calendar", "dtype")}
-    return xr.Variable(
-        variable.dims, variable.values, attrs, encoding if "units" in encoding else {}
-    )
+    variable.encoding = encoding if "units" in encoding else {}
+    return variable
