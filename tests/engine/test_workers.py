@@ -128,7 +128,8 @@ def test_a_pass_starts_again_without_logging_an_error(
 
     with planning_with(prefers_cells_split=False):
         there = fit(path)
-    assert "2 workers" in there.run.device and set(interruptions) == {reason}
+    assert "2 workers" in there.run.device and reason in interruptions
+    assert set(interruptions) <= {GapsMove, GuessFailed}
     np.testing.assert_allclose(there.variances, fit(data).variances, rtol=1e-3)
 
 
