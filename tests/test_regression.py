@@ -5,7 +5,7 @@ import xarray as xr
 
 import gpupca
 from gpupca import GpupcaError
-from gpupca.analysis.regression import folds
+from gpupca.analysis.regression import fit, folds
 from tests.helpers import climate, coslat, matrix_with
 
 
@@ -127,6 +127,46 @@ def test_a_field_as_the_target(small_panels, device, tmp_path):
     by_map = (data - data.mean(axis=0)) @ model.coefficients_at(dim_1=7).values
     np.testing.assert_allclose(by_map + model.intercept.values[7], expected[:, 7], atol=1e-3)
     assert model.coefficients.shape == (3, 35)
+
+
+def assert_skill_by_hand(model, data, target, modes, gap):
+    plain, predicted = (hindcast_by_hand(data, target, count, gap) for count in (0, modes))
+    observed, predicted = target - plain, predicted - plain
+    squares, misses = (observed**2).sum(axis=0), ((observed - predicted) ** 2).sum(axis=0)
+    correlation = (observed * predicted).sum(axis=0) / np.sqrt(squares * (predicted**2).sum(axis=0))
+    np.testing.assert_allclose(model.local_skill, 1 - misses / squares, atol=1e-4)
+    np.testing.assert_allclose(model.local_correlation, correlation, atol=1e-4)
+    assert model.skill == pytest.approx(1 - misses.sum() / squares.sum(), abs=1e-5)
+    assert model.curve[modes] == pytest.approx(model.skill, abs=1e-5)
+
+
+@pytest.mark.parametrize("units", [1, 1e-20, 1e20])
+def test_a_field_that_predicts_itself_is_read_once(units, small_panels, device):
+    data = (matrix_with(20 / np.arange(1, 31), 60, 150).cumsum(axis=0) * units).astype("f4")
+    model = gpupca.pc_regression(data, data, 3, lead=1, gap=2)
+    # The Gram matrix, again in double precision if it must be, each cell's skill, and the patterns.
+    assert model.run.passes == (3 if units == 1 else 4) and model.run.reads == 1
+    assert_skill_by_hand(model, data[:-1].astype(float), data[1:].astype(float), 3, 2)
+    np.testing.assert_allclose(model.pca.variances, gpupca.eof(data, 3).variances, rtol=1e-5)
+
+
+@pytest.mark.parametrize("gram", [True, False])
+@pytest.mark.parametrize("jump", [0, 300])
+def test_the_target_counts_only_where_it_is_paired(gram, jump, small_panels, device, monkeypatch):
+    """A jump after the predictor's record puts the paired values far from the target's mean."""
+    monkeypatch.setattr(fit, "FLOPS_OF_A_TERM", 100 * gram)
+    data = climate(60, 8, 10, land=False)
+    target = climate(90, 10, 12, seed=1, land=False)
+    target[:60, :8, :10] += data.values - 288
+    target[60:] += jump
+    model = gpupca.pc_regression(gpupca.open_field(data).weighted("none"), target, 3, gap=1)
+    weighted = (target[:60].astype(float) * coslat(target)).values.reshape(60, -1)
+    rows = data.values.reshape(60, -1).astype(float)
+    errors = [(hindcast_by_hand(rows, weighted, k, 1) - weighted) ** 2 for k in range(4)]
+    expected = [1 - own.sum() / errors[0].sum() for own in errors]
+    np.testing.assert_allclose(model.curve, expected, atol=1e-5)
+    local = 1 - errors[3].sum(axis=0) / errors[0].sum(axis=0)
+    np.testing.assert_allclose(model.local_skill.values.reshape(-1), local, atol=1e-4)
 
 
 def test_a_seasonal_cycle_is_no_skill_in_anomalies(field):

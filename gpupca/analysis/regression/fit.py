@@ -1,16 +1,21 @@
 """Principal component regression."""
 
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations, takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from gpupca.analysis.eof import eof_of
 from gpupca.analysis.regression import folds as fold_pcs
-from gpupca.analysis.regression import validation
-from gpupca.analysis.regression.validation import Trial
-from gpupca.analysis.request import Request
+from gpupca.analysis.regression import grams, validation
+from gpupca.analysis.regression.validation import Model, Trial
+from gpupca.backend import Array
+from gpupca.contracts.costs import Pricing
 from gpupca.engine import products
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.engine.planning.pricing import whole_series
@@ -20,7 +25,7 @@ from gpupca.field.opening import open_field
 from gpupca.field.steps import removed_terms
 from gpupca.results.eof import EofResult
 from gpupca.results.footprint import EOFS
-from gpupca.results.indices import open_series
+from gpupca.results.indices import is_table, open_series
 from gpupca.results.regression import RegressionResult
 from gpupca.results.timed import timed
 from gpupca.results.times import paired_rows, pairing
@@ -32,6 +37,8 @@ MOST_FOLDS = {True: 20, False: 200}
 """When the modes are chosen too, every pair of folds needs a PCA."""
 PREDICTOR_SHARE, TARGET_SHARE = 0.4, 0.3
 """Of the free memory. The rest is for the folds' own PCs, which may have to be fitted anew."""
+FLOPS_OF_A_TERM = 3
+"""For each value of the target and term of a model, to find its errors without a Gram matrix."""
 
 
 @timed
@@ -73,7 +80,8 @@ def pc_regression(
     lead, folds = whole_number("lead", lead, 0), whole_number("folds", folds, 2 + choosing)
     if folds > MOST_FOLDS[choosing]:
         raise InputError(f"folds must be at most {MOST_FOLDS[choosing]} with modes={modes!r}")
-    field, wanted = open_field(predictor), open_series(target)
+    field = open_field(predictor)
+    wanted = field if _is_the_same(predictor, target) else open_series(target)
     if "c" in field.dtype.kind + wanted.dtype.kind:
         raise InputError("pc_regression needs real data, and this is complex")
     with pairing(field.label, wanted.label):
@@ -81,37 +89,38 @@ def pc_regression(
     members = field.samples.members
     gap = lead + -(-len(left) // members // 50) if gap is None else whole_number("gap", gap, 0)
 
-    with (
-        open_matrix(field, share=PREDICTOR_SHARE, complete_for=None) as matrix,
-        open_matrix(wanted, share=TARGET_SHARE, complete_for=None) as observed,
-    ):
+    with _opened(field, wanted) as (matrix, observed):
         baseline = removed_terms(wanted.steps, wanted.samples)
         terms = min(most, *field.shape) + 2
         held_bytes = 24 * len(left) * folds * terms
         pca_budget = matrix.least_budget(pricing(Problem(terms), "auto"))
         observed.foresee(EOFS.bytes(matrix, terms) + EOFS.bytes(observed, terms), pca_budget)
-        observed.adopt(whole_series("regression", 60 * terms, held_bytes, copies=5))
-        _check_target(observed)
-        pcs = fold_pcs.from_gram(matrix) or fold_pcs.from_refits(matrix)
+        sweeps = whole_series("regression", 60 * terms, held_bytes, copies=5)
+        observed.adopt(sweeps)
+        fits = folds + choosing * math.comb(folds, 2)
+        gram, target_gram = _grams(matrix, observed, sweeps, fits * (baseline.shape[1] + most))
+        pcs = fold_pcs.from_refits(matrix) if gram is None else fold_pcs.from_gram(matrix, gram)
         if not matrix.usage.passes:
             matrix.adopt(products.thin_products(terms - 1, 3))
         both = matrix.surveyed().samples[left] & observed.surveyed().samples[right]
         left, right = left[both], right[both]
         blocks = validation.time_blocks(left // members, folds)
-        trial = Trial(pcs, observed, baseline, left, right, left // members, blocks, gap)
+        trial = Trial(
+            pcs, observed, baseline, left, right, left // members, blocks, gap, target_gram
+        )
         most = _affordable(trial, matrix, most, choosing)
 
-        models = [trial.model([fold], most) for fold in range(folds)]
+        models = list(trial.models([[fold] for fold in range(folds)], most))
         errors = np.vstack(trial.errors(models))[np.argsort(np.hstack([m.pairs for m in models]))]
         count = validation.fewest_modes(errors, trial.times) if choosing else most
         counts = validation.nested_choices(trial, most) if choosing else [most] * folds
-        *sums, hindcast = trial.by_cell(models, counts)
-        if not sums[0].sum():
+        models = [m.first(baseline.shape[1] + k) for m, k in zip(models, counts, strict=True)]
+        sums = trial.by_cell(models)
+        if not sums[0].sum() > 0:
             raise InputError(f"{wanted.label} is constant at the times that the predictor has")
 
-        request = Request.of(max(count, 1), "auto", None, 0)
-        pca = eof_of(matrix, request)
-        slopes, offset, series = _fit(trial, pca, count, hindcast)
+        pca = grams.eofs_from(matrix, gram, max(count, 1))
+        slopes, offset, series = _fit(trial, pca, count, models)
     dtype, misses = np.result_type(wanted.dtype, np.float32), sums[0] + sums[1] - 2 * sums[2]
     varied = np.where(sums[0] > 0, sums[0], np.nan)
     correlation = sums[2] / np.sqrt(varied * np.where(sums[1] > 0, sums[1], np.inf))
@@ -134,6 +143,38 @@ def pc_regression(
         verified=verified,
         held_out=held_out,
     )
+
+
+def _is_the_same(predictor: Any, target: Any) -> bool:
+    if isinstance(predictor, str | Path) and isinstance(target, str | Path):
+        return str(predictor) == str(target) and not is_table(target)
+    return predictor is target and not isinstance(target, pd.Series | list | tuple)
+
+
+@contextmanager
+def _opened(field: Field, wanted: Field) -> Iterator[tuple[Matrix, Matrix]]:
+    """A field that predicts its own future is read and held once."""
+    if wanted is field:
+        with open_matrix(field, share=PREDICTOR_SHARE + TARGET_SHARE, complete_for=None) as matrix:
+            yield matrix, matrix
+        return
+    with (
+        open_matrix(field, share=PREDICTOR_SHARE, complete_for=None) as matrix,
+        open_matrix(wanted, share=TARGET_SHARE, complete_for=None) as observed,
+    ):
+        yield matrix, observed
+
+
+def _grams(
+    matrix: Matrix, target: Matrix, sweeps: Pricing, terms: int
+) -> tuple[Array | None, Array | None]:
+    """Of the predictor and of the target, where each pays. All models have `terms` together."""
+    gram = target_gram = fold_pcs.gram_for_folds(matrix, sweeps) if target is matrix else None
+    samples, cells = target.field.shape
+    if target_gram is None and samples <= min(cells, FLOPS_OF_A_TERM * terms):
+        target_gram = grams.sample_gram(target, 1, sweeps)
+    _check_target(target)
+    return gram if target is matrix else fold_pcs.gram_for_folds(matrix), target_gram
 
 
 def _check_target(target: Matrix) -> None:
@@ -161,7 +202,7 @@ def _affordable(trial: Trial, matrix: Matrix, modes: int, choosing: bool) -> int
 
 
 def _fit(
-    trial: Trial, pca: EofResult, count: int, hindcast: np.ndarray
+    trial: Trial, pca: EofResult, count: int, models: Sequence[Model]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Slopes and offset from all pairs; for an index, also it and its hindcast. In its units."""
     target, preparation = trial.target, trial.target.preparation()
@@ -176,10 +217,13 @@ def _fit(
     # Anomalies are predicted as anomalies: only the means that were removed last come back.
     last = takewhile(lambda op: op.name.startswith("mean"), target.pipeline.regressions[::-1])
     level = sum(preparation.fitted[op.name][0] for op in last)
-    series = np.empty((0, len(hindcast)))
+    series = np.empty((0, len(scores)))
     if target.field.shape[1] == 1:
-        values = target.device.get(products.times(target, np.ones((1, 1))))[trial.right, 0]
-        series = preparation.in_data_units(np.array([values, hindcast])) + level
+        values = target.device.get(products.times(target, np.ones((1, 1))))[:, 0]
+        hindcast = np.empty(len(scores))
+        for model in models:
+            hindcast[model.pairs] = model.design @ (model.weights @ values)
+        series = preparation.in_data_units(np.array([values[trial.right], hindcast])) + level
     return fitted[:-1], fitted[-1] + level, series
 
 

@@ -1,28 +1,32 @@
 """The PCs of every sample, from a PCA that has seen only some of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from gpupca.analysis.eof import eof
+from gpupca.analysis.regression.grams import sample_gram
 from gpupca.analysis.revisit import at_times
-from gpupca.engine import products
+from gpupca.backend import Array
+from gpupca.contracts.costs import Pricing
 from gpupca.engine.matrix import Matrix
-from gpupca.engine.planning.pricing import sample_gram
 from gpupca.field.steps import removed_terms
 from gpupca.results.projection import fitted_scores
 from gpupca.solvers.lanczos import gaussian, leading_eigenpairs
 
-HeldOutPcs = Callable[[np.ndarray, int], np.ndarray]
-"""(training rows, modes) -> samples x at most that many modes, in any scale."""
+HeldOutPcs = Callable[[Sequence[np.ndarray], int], Iterator[np.ndarray]]
+"""(the training rows of each fit, modes) -> for each, samples x up to that many PCs."""
 MOST_SAMPLES_FOR_GRAM = 10_000
+FOLD_COPIES = 4
+"""Of the Gram matrix, that a fold's eigenproblem may take."""
+MOST_AT_ONCE, BUDGET_PARTS = 4, 32
+"""Up to so many folds are solved side by side, if one such part of the budget has room for them."""
 
 
-def from_gram(matrix: Matrix) -> HeldOutPcs | None:
-    """From one pass: the samples' inner products hold the PCA of any subset of them.
+def gram_for_folds(matrix: Matrix, beside: Pricing | None = None) -> Array | None:
+    """The samples' inner products, which hold the PCA of any subset of them.
 
-    The mean, climatology and trend are linear in time, so they too are fitted again on the subset.
     None where that is not exact (a scale or gaps fitted on the data), or is the slower way.
     """
     field, (samples, cells) = matrix.field, matrix.field.shape
@@ -30,29 +34,50 @@ def from_gram(matrix: Matrix) -> HeldOutPcs | None:
         return None
     if samples > min(MOST_SAMPLES_FOR_GRAM, max(1000, cells)):
         return None
+    return sample_gram(matrix, 1 + FOLD_COPIES * _at_once(matrix), beside)
 
-    price = sample_gram(columns=1, passes=3, copies=5)
-    if matrix.cheapest(price) is None:
-        return None
-    matrix.adopt(price)
-    gram = products.sample_gram(matrix, matrix.dtype)
-    if matrix.has_gaps:
-        return None
-    gram /= matrix.squared_norm() or 1
-    device, terms = matrix.device, removed_terms(field.steps, field.samples)
-    floor = 1e-6 if matrix.dtype == np.float32 else 1e-13
 
-    def pcs(training: np.ndarray, modes: int) -> np.ndarray:
-        rows, basis = device.put(training), device.put(terms)
+def from_gram(matrix: Matrix, gram: Array) -> HeldOutPcs:
+    """The mean, climatology and trend are linear in time, so they too are fitted on the subset."""
+    device, terms = matrix.device, removed_terms(matrix.field.steps, matrix.field.samples)
+    floor, total = 1e-6 if matrix.dtype == np.float32 else 1e-13, matrix.squared_norm() or 1
+
+    def of_fold(training: np.ndarray, modes: int) -> np.ndarray:
+        rows, basis = device.put(training), device.put(terms[training])
         fit = device.put(np.linalg.pinv(terms[training]))
-        overlaps = gram[:, rows]
-        overlaps -= basis @ (fit @ overlaps[rows])
-        overlaps -= (overlaps @ fit.T) @ basis[rows].T
-        start = gaussian(len(training), 0)
-        values, vectors = leading_eigenpairs(device, overlaps[rows], modes, 1e-6, start)
-        return device.get(overlaps @ vectors)[:, values > floor * values[0]]
+        own = gram[rows[:, None], rows]
+        own /= total
+        # (1 - basis fit) own (1 - basis fit)ᵀ, in one update.
+        half = fit @ own
+        half -= (half @ fit.T) @ basis.T / 2
+        device.add_product(
+            own, -device.xp.hstack([basis, half.T]), device.xp.vstack([half, basis.T])
+        )
+        values, vectors = leading_eigenpairs(device, own, modes, 1e-6, gaussian(len(training), 0))
+        vectors = vectors[:, device.put(values > floor * values[0])]
+        weights = np.zeros((len(terms), vectors.shape[1]))
+        weights[training] = device.get(vectors - fit.T @ (basis.T @ vectors))
+        scores = device.get(device.put(weights.T) @ gram).T / total
+        return scores - terms @ (device.get(fit) @ scores[training])
+
+    def pcs(trainings: Sequence[np.ndarray], modes: int) -> Iterator[np.ndarray]:
+        step = _at_once(matrix)
+        for start in range(0, len(trainings), step):
+            yield from side_by_side(trainings[start : start + step], modes)
+
+    def side_by_side(trainings: Sequence[np.ndarray], modes: int) -> Iterator[np.ndarray]:
+        def share(run: slice) -> list[np.ndarray]:
+            return [of_fold(training, modes) for training in trainings[run]]
+
+        for found in device.in_shares(share, len(trainings), len(trainings) * gram.nbytes):
+            yield from found
 
     return pcs
+
+
+def _at_once(matrix: Matrix) -> int:
+    fold_bytes = FOLD_COPIES * 8 * matrix.field.shape[0] ** 2
+    return max(1, min(MOST_AT_ONCE, matrix.budget // BUDGET_PARTS // fold_bytes))
 
 
 def from_refits(matrix: Matrix) -> HeldOutPcs:
@@ -60,11 +85,11 @@ def from_refits(matrix: Matrix) -> HeldOutPcs:
     field, members = matrix.field, matrix.field.input_samples.members
     field = replace(field, steps=tuple(step.for_part_of_record() for step in field.steps))
 
-    def pcs(training: np.ndarray, modes: int) -> np.ndarray:
+    def of_fold(training: np.ndarray, modes: int) -> np.ndarray:
         times = np.unique(matrix.pipeline.sources(training) // members)
         fit = eof(at_times(field, times), modes)
         whole = fit.preparation.field_for(field, fit.space)
         scores = fitted_scores(whole, fit.preparation, fit.patterns, fit.gap_model).values
         return np.nan_to_num(scores[:, fit.variances > 0].astype(float))
 
-    return pcs
+    return lambda trainings, modes: (of_fold(training, modes) for training in trainings)

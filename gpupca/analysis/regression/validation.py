@@ -1,10 +1,9 @@
 """Blocked cross-validation of a regression on PCs, for a target of any size."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
-from operator import matmul, mul
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,12 @@ from gpupca.backend import Array
 from gpupca.contracts.panel import ByCell, Panel
 from gpupca.engine.matrix import Matrix
 from gpupca.errors import InputError
+from gpupca.solvers.scaling import gain_for
 
 BATCH_BYTES = 64 << 20
+"""Of the weights of the models that share a pass over the target."""
+MOST_IN_BASELINE = 0.5
+"""If the pairs' own baseline has a larger share of their squares, a Gram matrix lacks digits."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class Model:
     rows: np.ndarray
     pairs: np.ndarray
     """Which pairs it predicts."""
+
+    def first(self, terms: int) -> "Model":
+        return Model(self.weights[:terms], self.design[:, :terms], self.rows, self.pairs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +52,8 @@ class Trial:
     """For each pair, its position along the predictor's time axis."""
     blocks: np.ndarray
     gap: int
+    gram: Array | None
+    """The inner products of the target's samples, which give any model's errors without a pass."""
 
     def training(self, held_out: Sequence[int]) -> np.ndarray:
         """The pairs that are more than `gap` times from every block that is held out."""
@@ -55,23 +63,13 @@ class Trial:
             free &= (self.times < own.min() - self.gap) | (self.times > own.max() + self.gap)
         return np.flatnonzero(free)
 
-    def model(self, held_out: Sequence[int], modes: int) -> Model:
-        training, pairs = self.training(held_out), np.flatnonzero(np.isin(self.blocks, held_out))
-        scores = (
-            self.pcs(self.left[training], modes) if modes else np.zeros((self.left.max() + 1, 0))
-        )
-        terms, rows = self.baseline.shape[1], self.right[training]
-        scores = scores[self.left] - scores[self.left[training]].mean(axis=0)
-        scores /= np.linalg.norm(scores[training], axis=0)
-        # Orthonormal PCs let every count of modes share one fit.
-        scores = scores @ np.linalg.inv(np.linalg.qr(scores[training], "r"))
-        scores = np.pad(scores, ((0, 0), (0, modes - scores.shape[1])))
-        basis = self.baseline[rows]
-        fit, slopes = np.linalg.pinv(basis), scores[training].T
-        weights = np.zeros((len(self.baseline), terms + modes))
-        np.add.at(weights, rows, np.vstack([fit, slopes - (slopes @ basis) @ fit]).T)
-        design = np.hstack([self.baseline[self.right[pairs]], scores[pairs]])
-        return Model(weights.T, design, self.right[pairs], pairs)
+    def models(self, held_out: Sequence[Sequence[int]], modes: int) -> Iterator[Model]:
+        """One for each set of blocks, from a fit that has not seen them."""
+        trainings = [self.left[self.training(blocks)] for blocks in held_out]
+        no_pcs = [np.zeros((self.left.max() + 1, 0))] * len(held_out)
+        pcs = self.pcs(trainings, modes) if modes else no_pcs
+        for blocks, scores in zip(held_out, pcs, strict=True):
+            yield self._model(blocks, scores[self.left], modes)
 
     def errors(self, models: Iterable[Model]) -> list[np.ndarray]:
         """For each model, its pairs x (0, 1, 2... modes): squared errors summed over the cells."""
@@ -83,40 +81,80 @@ class Trial:
                 found, batch = found + self._errors(batch), []
         return found + self._errors(batch)
 
-    def by_cell(self, models: Sequence[Model], counts: Sequence[int]) -> tuple[np.ndarray, ...]:
-        """Per cell Σ observed², Σ predicted² and Σ their product, as departures from the baseline;
-        and for each pair the prediction, summed over the cells."""
-        terms = self.baseline.shape[1]
-        cut = [
-            Model(m.weights[: terms + k], m.design[:, : terms + k], m.rows, m.pairs)
-            for m, k in zip(models, counts, strict=True)
-        ]
-        *sums, totals = self._sweep(_cell_sums, cut)
-        hindcast = np.empty(len(self.left))
-        hindcast[np.concatenate([model.pairs for model in models])] = totals
-        return (*sums, hindcast * self._size)
+    def by_cell(self, models: Sequence[Model]) -> list[np.ndarray]:
+        """Σ observed², Σ predicted² and Σ their product, as departures from the baseline."""
+        return self._sweep(_cell_sums, models)
 
-    @property
-    def _size(self) -> float:
-        """Of the target's typical value. Errors are summed in that unit, so their squares exist."""
-        return (self.target.squared_norm() / math.prod(self.target.shape)) ** 0.5
+    def _model(self, held_out: Sequence[int], scores: np.ndarray, modes: int) -> Model:
+        training, pairs = self.training(held_out), np.flatnonzero(np.isin(self.blocks, held_out))
+        terms, rows = self.baseline.shape[1], self.right[training]
+        scores = scores - scores[training].mean(axis=0)
+        scores /= np.linalg.norm(scores[training], axis=0)
+        # Orthonormal PCs let every count of modes share one fit.
+        scores = scores @ np.linalg.inv(np.linalg.qr(scores[training], "r"))
+        scores = np.pad(scores, ((0, 0), (0, modes - scores.shape[1])))
+        basis = self.baseline[rows]
+        fit, slopes = np.linalg.pinv(basis), scores[training].T
+        slopes = slopes - (slopes @ basis) @ fit
+        # The baseline's terms are orthonormal where it predicts, so their sums do not cancel.
+        functions, mixing = np.linalg.qr(self.baseline[self.right[pairs]])
+        spare = terms - len(mixing)
+        functions = np.pad(functions, ((0, 0), (0, spare)))
+        fit = np.pad(mixing, ((0, spare), (0, 0))) @ fit
+        weights = self._on_target_rows(np.vstack([fit, slopes]), rows)
+        return Model(weights, np.hstack([functions, scores[pairs]]), self.right[pairs], pairs)
+
+    def _on_target_rows(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """From a column for each pair to one for each of the target's samples."""
+        spread = np.zeros((len(self.baseline), len(weights)))
+        np.add.at(spread, rows, weights.T)
+        return spread.T
+
+    @cached_property
+    def _common_fit(self) -> np.ndarray:
+        """The weights that give the baseline of all pairs. No model's errors depend on that."""
+        return self._on_target_rows(np.linalg.pinv(self.baseline[self.right]), self.right)
+
+    @cached_property
+    def _gain(self) -> float:
+        """The target is multiplied by it, so that the squares of its errors exist."""
+        return gain_for(self.target.squared_norm(), self.target.dtype)
+
+    @cached_property
+    def _gram_will_do(self) -> bool:
+        if self.gram is None:
+            return False
+        common = Model(self._common_fit, self.baseline[self.right], self.right, self.right)
+        squares, products, _ = self._sums_from_gram(common)
+        return bool((common.design * products).sum() <= MOST_IN_BASELINE * squares.sum())
 
     def _errors(self, models: Sequence[Model]) -> list[np.ndarray]:
-        outputs, found = self._sweep(_error_sums, models) if models else [], []
-        for i, model in enumerate(models):
-            squares, products, overlaps = outputs[3 * i : 3 * i + 3]
-            scores = model.design[:, self.baseline.shape[1] :]
-            earlier = scores @ (2 * np.triu(overlaps, 1) + np.diag(overlaps.diagonal()))
-            changes = np.column_stack([squares, scores * (earlier - 2 * products)])
-            found.append(np.cumsum(changes, axis=1).clip(0))
-        return found
+        if self._gram_will_do or not models:
+            sums: Iterable[Any] = map(self._sums_from_gram, models)
+        else:
+            outputs = self._sweep(_sample_sums, models)
+            sums = zip(outputs[::3], outputs[1::3], outputs[2::3], strict=True)
+        terms = self.baseline.shape[1]
+        return [
+            _errors_by_modes(m.design, terms, *own) for m, own in zip(models, sums, strict=True)
+        ]
+
+    def _sums_from_gram(self, model: Model) -> tuple[np.ndarray, ...]:
+        """What `_sample_sums` adds up."""
+        assert self.gram is not None
+        device, gain = self.target.device, self._gain
+        image = device.get(device.put(model.weights * gain) @ self.gram).T * gain
+        squares = device.get(self.gram.diagonal())[model.rows] * gain * gain
+        return squares, image[model.rows], model.weights @ image
 
     def _sweep(self, function: Any, models: Sequence[Model]) -> list[np.ndarray]:
-        dtype = self.target.dtype
-        arrays = [
-            a for m in models for a in (m.weights.astype(dtype), m.design.astype(dtype), m.rows)
-        ]
-        outputs = self.target.sweep(function, self.baseline.shape[1], self._size, *arrays)
+        def cast(values: np.ndarray) -> np.ndarray:
+            return np.ascontiguousarray(values, self.target.dtype)
+
+        common = cast(self.baseline), cast(self._common_fit), self._gain
+        weights = cast(np.vstack([model.weights for model in models]))
+        held_out = [own for model in models for own in (cast(model.design), model.rows)]
+        outputs = self.target.sweep(function, *common, weights, *held_out)
         return [self.target.device.get(output) for output in outputs]
 
 
@@ -135,7 +173,7 @@ def nested_choices(trial: Trial, modes: int) -> list[int]:
     folds = int(trial.blocks.max()) + 1
     couples = list(combinations(range(folds), 2))
     errors = np.zeros((folds, len(trial.blocks), modes + 1))
-    models = (trial.model(couple, modes) for couple in couples)
+    models = trial.models(couples, modes)
     for couple, found in zip(couples, trial.errors(models), strict=True):
         errors[np.ix_(np.array(couple), np.isin(trial.blocks, couple))] = found
     others = [trial.training([fold]) for fold in range(folds)]
@@ -158,33 +196,54 @@ def fewest_modes(errors: np.ndarray, times: np.ndarray) -> int:
     return int((runs.sum(axis=0) <= allowed).argmax())
 
 
-def _departures(
-    panel: Panel, terms: int, size: float, arrays: Sequence[Array]
-) -> Iterable[tuple[Array, ...]]:
-    """For each model: baseline, the held-out values less that, their PCs, and the slopes."""
-    values = panel.values / size
-    for weights, design, rows in zip(arrays[::3], arrays[1::3], arrays[2::3], strict=True):
-        fitted, observed = weights @ values, values[rows]
-        # BLAS is slow at a product of one column and one row.
-        baseline = (mul if terms == 1 else matmul)(design[:, :terms], fitted[:terms])
-        observed -= baseline
-        yield baseline, observed, design[:, terms:], fitted[terms:]
+def _errors_by_modes(
+    design: np.ndarray, terms: int, squares: np.ndarray, products: np.ndarray, overlaps: np.ndarray
+) -> np.ndarray:
+    """|y - d F|² = |y|² - 2 d F yᵀ + d F Fᵀ dᵀ, for the first `terms` columns of d and for more."""
+    earlier = design @ (2 * np.triu(overlaps, 1) + np.diag(overlaps.diagonal()))
+    changes = np.column_stack([squares, design * (earlier - 2 * products)])
+    return np.cumsum(changes, axis=1)[:, terms:].clip(0)
 
 
-def _error_sums(panel: Panel, terms: int, size: float, *arrays: Array) -> tuple[Any, ...]:
-    outputs = []
-    for _, observed, _, slopes in _departures(panel, terms, size, arrays):
-        squares = panel.device.column_squares(observed.T)
-        outputs += [squares, panel.device.product(observed, slopes.T), slopes @ slopes.T]
+def _fits(
+    panel: Panel, baseline: Array, common_fit: Array, gain: float, weights: Array, *held_out: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For each model: the held-out values y, their design d, and the coefficients F of its fit.
+
+    The values first lose the baseline of all pairs, so that no later sum is a small difference.
+    """
+    device = panel.device
+    level = device.left_product(common_fit, panel.values)
+    # A single term is the mean, and BLAS is slow at a product of one column and one row.
+    values = panel.values - (baseline[:1] * level if len(level) == 1 else baseline @ level)
+    if gain != 1:
+        values *= gain
+    # One product for all models is twice as fast, if its result is no larger than the panel.
+    fitted = weights @ values if len(weights) <= len(values) else None
+    own = slice(0, 0)
+    for design, rows in zip(held_out[::2], held_out[1::2], strict=True):
+        own = slice(own.stop, own.stop + design.shape[1])
+        yield values[rows], design, weights[own] @ values if fitted is None else fitted[own]
+
+
+def _sample_sums(panel: Panel, *arguments: Any) -> tuple[Any, ...]:
+    """For each model |y|², y Fᵀ and F Fᵀ."""
+    device, outputs = panel.device, []
+    for observed, _, fitted in _fits(panel, *arguments):
+        squares = device.column_squares(observed.T)
+        outputs += [squares, device.product(observed, fitted.T), fitted @ fitted.T]
     return tuple(outputs)
 
 
-def _cell_sums(panel: Panel, terms: int, size: float, *arrays: Array) -> tuple[Any, ...]:
-    xp, totals = panel.device.xp, []
-    sums = xp.zeros((3, panel.values.shape[1]))
-    for baseline, observed, scores, slopes in _departures(panel, terms, size, arrays):
-        predicted = scores @ slopes if len(slopes) else xp.zeros_like(observed)
-        for row, product in enumerate((observed**2, predicted**2, observed * predicted)):
-            sums[row] += product.sum(axis=0, dtype=np.float64)
-        totals.append((baseline + predicted).sum(axis=1))
-    return ByCell(sums[0]), ByCell(sums[1]), ByCell(sums[2]), xp.concatenate(totals)
+def _cell_sums(panel: Panel, baseline: Array, *arguments: Any) -> tuple[Any, ...]:
+    device, terms = panel.device, baseline.shape[1]
+    observed_squares, predicted_squares, products = device.xp.zeros((3, panel.values.shape[1]))
+    for observed, design, fitted in _fits(panel, baseline, *arguments):
+        level, slopes = fitted[:terms], fitted[terms:]
+        sums, overlaps = design.T @ observed, design.T @ design
+        of_level = overlaps[:, :terms] @ level
+        observed_squares += device.column_squares(observed)
+        observed_squares += (level * (of_level[:terms] - 2 * sums[:terms])).sum(axis=0)
+        predicted_squares += (slopes * (overlaps[terms:, terms:] @ slopes)).sum(axis=0)
+        products += (slopes * (sums[terms:] - of_level[terms:])).sum(axis=0)
+    return ByCell(observed_squares), ByCell(predicted_squares), ByCell(products)
