@@ -146,7 +146,8 @@ def test_a_field_that_predicts_itself_is_read_once(units, small_panels, device):
     model = gpupca.pc_regression(data, data, 3, lead=1, gap=2)
     # The Gram matrix, again in double precision if it must be, each cell's skill, and the patterns.
     assert model.run.passes == (3 if units == 1 else 4) and model.run.reads == 1
-    assert_skill_by_hand(model, data[:-1].astype(float), data[1:].astype(float), 3, 2)
+    plain = data.astype(float) / units
+    assert_skill_by_hand(model, plain[:-1], plain[1:], 3, 2)
     np.testing.assert_allclose(model.pca.variances, gpupca.eof(data, 3).variances, rtol=1e-5)
 
 
