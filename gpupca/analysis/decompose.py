@@ -8,15 +8,19 @@ from gpupca.analysis.gap_errors import with_open_variance
 from gpupca.analysis.gappy import GapFit, fit_gaps
 from gpupca.analysis.open_variance import OpenVariance
 from gpupca.analysis.request import Request
+from gpupca.backend.budget import advised
 from gpupca.contracts.operator import Operator
 from gpupca.engine.matrix import Matrix
 from gpupca.engine.operators.panels import PanelOperator
-from gpupca.errors import InputError
+from gpupca.engine.planning.capacity import UNLIMITED
+from gpupca.errors import BudgetError, InputError
 from gpupca.field.field import Field
+from gpupca.results.footprint import EOFS
 from gpupca.results.gap_errors import GapErrors
 from gpupca.solvers import als, auto
 from gpupca.solvers.conventions import conventional
 from gpupca.solvers.linalg import without_round_off
+from gpupca.solvers.pricing import pricing
 from gpupca.solvers.problem import Factors, Gaps
 
 NEIGHBOURS = 2
@@ -29,7 +33,12 @@ def complete_modes(matrix: Matrix, request: Request) -> Factors | Gaps:
     if request.solver == "als":
         return Gaps()
     operator = PanelOperator(matrix)
-    found = auto.solve(operator, request.problem, request.solver)
+    try:
+        found = auto.solve(operator, request.problem, request.solver)
+    except BudgetError as refusal:
+        if request.problem.fraction is None:
+            raise
+        raise BudgetError(f"{refusal}{_enough_for_the_fraction(matrix, request)}") from None
     if isinstance(found, Factors):
         return _as_requested(found, operator, request, matrix.field)
     if request.solver != "auto":
@@ -38,6 +47,20 @@ def complete_modes(matrix: Matrix, request: Request) -> Factors | Gaps:
             "handle; use 'auto' or 'als'"
         )
     return found
+
+
+def _enough_for_the_fraction(matrix: Matrix, request: Request) -> str:
+    """Only passes tell how many modes it takes, so a refusal also names a budget for the most."""
+    most = request.problem.most_modes(matrix.rank_limit)
+    problem = replace(request.problem, modes=max(most, request.problem.modes))
+    for_the_result = matrix.budget_for(EOFS.bytes(matrix, problem.modes))
+    enough = max(matrix.least_budget(pricing(problem, request.solver)), for_the_result)
+    if not matrix.budget < enough < UNLIMITED:
+        return ""
+    return (
+        f"; {problem.fraction:g} of the variance may take up to {most} modes, "
+        f"for which {advised(enough)} is enough without gaps"
+    )
 
 
 def modes_with_gaps(matrix: Matrix, request: Request) -> tuple[Factors, GapFit]:

@@ -53,7 +53,7 @@ def require_room_to_load(size: float, what: str, ample: float) -> None:
     if has_room(size):
         return
     resident, size = resources.resident_bytes(), size + resources.LIBRARY_BYTES
-    enough = _advised(resident + size + ample)
+    enough = advised(resident + size + ample)
     raise BudgetError(
         f"{what} would take {size / 1e6:.0f}MB, and the process {_has(_budget(), resident)}; "
         f"a memory budget of at least {enough} is ample for the usual analyses"
@@ -69,20 +69,21 @@ def refusal(
     with_gaps: int = 0,
 ) -> BudgetError:
     """`with_gaps` is what the job would need if its data, still unread, turned out to have any."""
-    size = _advised(needed)
-    if with_gaps > needed and _advised(with_gaps) != size:
-        size = f"{_advised(with_gaps)} ({size} if it has no gaps)"
+    size = advised(needed)
+    if with_gaps > needed and advised(with_gaps) != size:
+        size = f"{advised(with_gaps)} ({size} if it has no gaps)"
     return BudgetError(
         f"{what} needs a memory budget of at least {size} and {who} {_has(budget, resident)}"
     )
 
 
+def advised(size: float) -> str:
+    """A budget as a refusal names it."""
+    return f"{math.ceil(size / 1e6) + SLACK_MB}MB"
+
+
 def _budget() -> int:
     return settings.current().memory or resources.default_budget()
-
-
-def _advised(size: float) -> str:
-    return f"{math.ceil(size / 1e6) + SLACK_MB}MB"
 
 
 def _has(budget: int, resident: int) -> str:

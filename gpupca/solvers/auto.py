@@ -8,8 +8,8 @@ from gpupca.contracts.operator import Operator
 from gpupca.errors import ConvergenceError
 from gpupca.solvers import exact
 from gpupca.solvers.pricing import PRODUCT_FLOPS, exact_demands, pricing
-from gpupca.solvers.problem import Factors, Gaps, Problem
-from gpupca.solvers.randomized import Iteration, Unfinished
+from gpupca.solvers.problem import Factors, Gaps, Problem, Unfinished
+from gpupca.solvers.randomized import Iteration
 from gpupca.solvers.scaling import Scaled
 
 
@@ -22,13 +22,16 @@ def solve(operator: Operator, problem: Problem, solver: str = "auto") -> Factors
             return Gaps()
         matrix = Scaled(operator, problem.seed)
         if demand.solver == "exact":
-            return exact.solve(matrix, problem)
+            if not isinstance(outcome := exact.solve(matrix, problem), Unfinished):
+                return outcome
+            problem = replace(problem, modes=outcome.modes)
+            continue
         worthwhile = partial(_worthwhile, operator, problem, solver, demand)
         outcome = Iteration(matrix, problem, demand, worthwhile).solve()
         if not isinstance(outcome, Unfinished):
             return outcome
-        if outcome.modes > problem.modes:
-            problem = replace(problem, modes=outcome.modes)
+        if (modes := min(outcome.modes, problem.most_modes(operator.rank_limit))) > problem.modes:
+            problem = replace(problem, modes=modes)
         elif operator.cheapest(pricing(problem, "exact")):
             solver = "exact"
         else:

@@ -6,15 +6,18 @@ them into both factors. G squares the condition number, so where the last pass f
 precision products too coarse, they are repeated in double.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpupca.backend import Array
 from gpupca.backend.cpu import widened
+from gpupca.contracts.costs import on_side
 from gpupca.solvers.finish import Checked, finish
 from gpupca.solvers.lanczos import leading_eigenpairs
-from gpupca.solvers.problem import Factors, Gaps, Problem, padded
+from gpupca.solvers.pricing import pricing
+from gpupca.solvers.problem import Factors, Gaps, Problem, Unfinished, padded
 from gpupca.solvers.scaling import Scaled
 
 RESIDUALS = {32: 1e-6, 64: 1e-10}
@@ -29,18 +32,19 @@ class WithScatter(Factors):
     """Xᵀ conj(X), cells x cells, to which further samples can be added."""
 
 
-def solve(matrix: Scaled, problem: Problem) -> Factors | Gaps:
+def solve(matrix: Scaled, problem: Problem) -> Factors | Gaps | Unfinished:
+    """Unfinished where a variance fraction takes more modes than fit with this side split."""
     outcome = _attempt(matrix, problem, matrix.dtype)
-    if isinstance(outcome, Gaps):
+    if not isinstance(outcome, Checked):
         return outcome
     if outcome.error <= problem.target or matrix.dtype == widened(matrix.dtype):
         return outcome.factors
     del outcome
     outcome = _attempt(matrix, problem, widened(matrix.dtype))
-    return outcome if isinstance(outcome, Gaps) else outcome.factors
+    return outcome.factors if isinstance(outcome, Checked) else outcome
 
 
-def _attempt(matrix: Scaled, problem: Problem, dtype: np.dtype) -> Checked | Gaps:
+def _attempt(matrix: Scaled, problem: Problem, dtype: np.dtype) -> Checked | Gaps | Unfinished:
     gram = matrix.gram(dtype)
     if matrix.operator.has_gaps:
         return Gaps()
@@ -52,7 +56,13 @@ def _attempt(matrix: Scaled, problem: Problem, dtype: np.dtype) -> Checked | Gap
     if not matrix.cells_are_split and len(gram) <= KEPT_GRAM and matrix.gain == 1:
         scatter = gram
     del gram
-    count = padded(problem.count(values, matrix.squared_norm, matrix.operator.rank_limit))
+    modes = problem.count(values, matrix.squared_norm, matrix.operator.rank_limit)
+    if (count := padded(modes)) > padded(problem.modes):
+        # The plan had room for a first guess at the variance fraction's modes.
+        price = on_side(pricing(replace(problem, modes=modes), "exact"), matrix.cells_are_split)
+        if not matrix.operator.cheapest(price):
+            return Unfinished(modes, math.inf)
+        matrix.operator.adopt(price)
     beyond = float(values[count]) if count < len(values) else 0.0
     found, error = finish(matrix, problem, vectors[:, :count], beyond, "exact")
     if scatter is not None:

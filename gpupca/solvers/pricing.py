@@ -114,8 +114,10 @@ def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
         # A sketch stands for one step, and the whole space is never exceeded.
         steps = min(block.steps - bool(sketch), math.ceil(shape.whole / width))
         deep = max(FEWEST_BLOCKS, min(MOST_BLOCKS, BASIS_VECTORS // width))
+        # A variance fraction may take as many modes as the block holds.
+        kept = width if problem.fraction else modes
         for depth in (deep, SHALLOW_BLOCKS):
-            demands.append(_krylov(shape, modes, Block(width, steps), depth, sketch, rough))
+            demands.append(_krylov(shape, kept, Block(width, steps), depth, sketch, rough))
     if shape.may_copy and problem.tolerance >= FINEST_FOR_A_COPY:
         demands += [_on_copy(demand, shape) for demand in demands]
     return demands

@@ -1,5 +1,6 @@
 """What a solver is asked, and what it answers."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -37,6 +38,10 @@ class Problem:
             wanted = int(np.searchsorted(np.cumsum(eigenvalues), needed)) + 1
         return max(1, min(wanted, limit))
 
+    def most_modes(self, limit: int) -> int:
+        """However flat the spectrum: the first k of `limit` modes hold at least k / `limit`."""
+        return min(limit, math.ceil(self.fraction * limit) if self.fraction else self.modes)
+
 
 @dataclass(frozen=True)
 class Factors:
@@ -54,6 +59,15 @@ class Factors:
 
 class Gaps:
     """The outcome where a solver needs a complete matrix, and its first pass met gaps."""
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """The outcome where a solver stops without an answer."""
+
+    modes: int
+    """How many modes it now seems to need."""
+    error: float
 
 
 def rounded_up(width: float) -> int:

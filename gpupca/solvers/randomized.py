@@ -20,7 +20,7 @@ from gpupca.solvers import forecast
 from gpupca.solvers.coarse import finish_after_copy
 from gpupca.solvers.finish import finish
 from gpupca.solvers.lanczos import Lanczos
-from gpupca.solvers.problem import Factors, Gaps, Problem, padded
+from gpupca.solvers.problem import Factors, Gaps, Problem, Unfinished, padded
 from gpupca.solvers.scaling import Scaled
 from gpupca.solvers.sketch import sketched
 
@@ -44,15 +44,6 @@ FEW_PASSES = 2
 """Up to this many more are never worth a change of solver."""
 GROWTH = 2
 """How many times more modes to try, where those in sight fall short of a variance fraction."""
-
-
-@dataclass(frozen=True)
-class Unfinished:
-    """The outcome where the iteration stops without an answer."""
-
-    modes: int
-    """How many modes it now seems to need."""
-    error: float
 
 
 Outcome = Factors | Gaps | Unfinished
@@ -188,5 +179,6 @@ class Iteration:
         return None
 
     def _count(self, values: Array) -> int:
-        matrix = self.matrix
-        return self.problem.count(values, matrix.squared_norm, matrix.operator.rank_limit)
+        # Ritz values fall short of the eigenvalues, so they overstate a fraction's count.
+        most = self.problem.most_modes(self.matrix.operator.rank_limit)
+        return self.problem.count(values, self.matrix.squared_norm, most)

@@ -17,7 +17,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import gpupca
-from gpupca.backend import CPU, resources
+from gpupca.backend import CPU, budget, resources
 from gpupca.engine import matrix
 from gpupca.engine.panels.lanes import Lanes
 from gpupca.engine.planning.job import GuessFailed
@@ -197,6 +197,29 @@ def test_a_refusal_of_unread_data_also_names_the_budget_for_gaps(small_panels, t
     assert int(figures[1]) > int(figures[2])
     with gpupca.options(device="cpu", memory=f"{figures[1]}MB"):
         assert gpupca.eof(path, 6).run.solver == "als"
+
+
+@pytest.mark.parametrize("solver", ["auto", "exact", "randomized"])
+def test_every_refusal_of_a_variance_fraction_names_a_budget_for_its_most_modes(
+    solver, small_panels, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(budget, "SLACK_MB", 0)
+    noise = np.random.default_rng(0).standard_normal((100, 8000), "f4")
+    path = write_hdf5(tmp_path / "x.h5", noise)
+    shares = np.linalg.svd(noise - noise.mean(axis=0, dtype=float), compute_uv=False) ** 2
+    expected = np.searchsorted(shares.cumsum() / shares.sum(), 0.9) + 1
+
+    def refused(memory):
+        with gpupca.options(device="cpu", memory=memory), pytest.raises(BudgetError) as refusal:
+            gpupca.eof(path, 0.9, solver=solver)
+        return str(refusal.value)
+
+    unread = refused("100kB")
+    # That is for a first guess of ten modes, whose plan has no room for the true count.
+    later = refused(re.findall(r"(\d+MB)(?: and| if)", unread)[0])
+    (enough,) = {re.search(r"up to 90 modes, for which (\d+MB)", m)[1] for m in (unread, later)}
+    with gpupca.options(device="cpu", memory=enough):
+        assert gpupca.eof(path, 0.9, solver=solver).modes == expected
 
 
 @pytest.mark.parametrize(
