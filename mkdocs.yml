@@ -57,6 +57,7 @@ nav:
       - hpc.md
       - clusters.md
       - gpu.md
+      - bench.md
       - backend.md
       - moving.md
   - Explanations:
@@ -77,6 +78,7 @@ nav:
       - reference/backends.md
       - reference/plot.md
       - reference/rings.md
+      - reference/bench.md
       - reference/errors.md
       - CHANGELOG.md
       - CONTRIBUTING.md

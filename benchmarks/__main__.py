@@ -4,11 +4,14 @@ import argparse
 import importlib
 import json
 import pkgutil
+import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import machine, suites
-from benchmarks.harness import Bench, table
+from benchmarks.harness import Bench
+from gpupca import __version__
+from gpupca.bench.table import table
 
 
 def main() -> None:
@@ -24,7 +27,12 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--timeout", type=float, default=600, help="seconds for each contender")
-    parser.add_argument("--json", type=Path, metavar="DIR", help="write SUITE-DEVICE.json here")
+    parser.add_argument(
+        "--json",
+        type=Path,
+        metavar="DIR",
+        help="write SUITE-DEVICE.json here; --only updates its rows",
+    )
     args = parser.parse_args()
     chosen = names if args.suites == ["all"] else args.suites or ["engine"]
     if unknown := set(chosen) - set(names):
@@ -33,11 +41,23 @@ def main() -> None:
     for name in chosen:
         bench = Bench(args.data, args.device, args.repeats, args.timeout, args.only)
         importlib.import_module(f"benchmarks.suites.{name}").run(bench)
-        report = {"suite": name, "machine": machine.describe(args.device), "rows": bench.report()}
-        print(f"\n{name}, on {report['machine']}\n\n{table(bench.report())}", flush=True)
+        heading = {"suite": name, "version": __version__, "machine": machine.describe(args.device)}
+        print(f"\n{name}, on {heading['machine']}\n\n{table(bench.report())}", flush=True)
         folder = args.json or args.data
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{name}-{args.device}.json").write_text(json.dumps(report, indent=1) + "\n")
+        save(bench, heading, folder / f"{name}-{args.device}.json")
+
+
+def save(bench: Bench, heading: dict[str, str], path: Path) -> None:
+    """A run of some rows keeps the file's others, if they are of this machine and version."""
+    earlier = json.loads(path.read_text()) if bench.only and path.exists() else {}
+    if earlier and not bench.rows:
+        return
+    if earlier and any(earlier.get(key) != value for key, value in heading.items()):
+        print(f"{path} was of another machine or version, and is replaced", file=sys.stderr)
+        earlier = {}
+    report = heading | {"rows": bench.report(earlier.get("rows"))}
+    path.write_text(json.dumps(report, indent=1) + "\n")
 
 
 if __name__ == "__main__":

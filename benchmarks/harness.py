@@ -1,28 +1,26 @@
-"""Runs each contender in a process of its own, and collects time and peak memory.
+"""A suite's run: its data, the contenders that are asked for, and their rows.
 
-A contender is a module-level function. It does its imports and any untimed set-up, and returns a
-function without arguments, which is timed. That returns a dict of JSON values for the report.
+The processes, the peers and the reference are those of `gpupca bench`, in `gpupca.bench`.
 """
 
-import importlib
 import json
 import os
 import re
-import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-Row = dict[str, Any]
+from gpupca.bench import processes, timing
+from gpupca.bench.timing import Row
+
 READ_AHEAD = 64e6
-SLOW_BLAS_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+"""Bytes that a file system would have fetched while the reader was busy."""
+REFERENCE_SECONDS = 3600
 
 
 @dataclass
@@ -35,6 +33,7 @@ class Bench:
     only: str = ""
     """A pattern for the cases and, after a space, one for the contenders."""
     rows: list[Row] = field(default_factory=list)
+    tasks: dict[Path, Path] = field(default_factory=dict)
 
     def wants(self, case: str) -> bool:
         """Whether it is worth making the data for a case."""
@@ -49,6 +48,18 @@ class Bench:
                     continue
                 while stream.read(1 << 22):
                     pass
+
+    def task(self, path: Path) -> Path:
+        """What the contenders of `gpupca.bench` take in place of a field's own path."""
+        # A contender's process imports this module, and must not pay for these.
+        from gpupca.backend import resources
+        from gpupca.bench.survey import task_of
+        from gpupca.bench.task import Opening
+
+        if path not in self.tasks:
+            self.tasks[path] = self.folder / f"{path.name}.task"
+            task_of(Opening(str(path), {}, []), resources.thread_count()).save(self.tasks[path])
+        return self.tasks[path]
 
     def measure(
         self,
@@ -66,106 +77,67 @@ class Bench:
         """
         if not self.wants(case) or not re.search(self.only.partition(" ")[2], name):
             return None
-        order = [contender.__module__, contender.__name__, arguments, runs or self.repeats]
-        command = [sys.executable, "-m", "benchmarks.harness", json.dumps(order, default=str)]
-        environment = {k: v for k, v in os.environ.items() if k not in SLOW_BLAS_SETTINGS}
-        environment["GPUPCA_DEVICE"] = self.device
-        try:
-            done = _run(command, environment, self.timeout, storage)
-        except subprocess.TimeoutExpired:
-            outcome: Row | None = {"note": f"stopped after {self.timeout:g} s"}
-        else:
-            failure = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
-            outcome = {"note": f"failed: {failure[:200]}"}
-            if done.returncode == 0:
-                outcome = json.loads(done.stdout.splitlines()[-1])
-        shown = "not installed" if outcome is None else outcome.get("seconds", outcome.get("note"))
-        print(f"{case}: {name}: {shown}", file=sys.stderr, flush=True)
-        return None if outcome is None else self.add(case, name, **outcome)
+        limits = processes.Limits(self.timeout, self.device, psutil.virtual_memory().total)
+        watch = [SlowStorage(*storage)] if storage else []
+        row = processes.measure(contender, arguments, runs or self.repeats, limits, *watch)
+        status = row.pop("status")
+        if status != timing.OK:
+            row["note"] = f"{status}: {row['note']}"
+        print(f"{case}: {name}: {row.get('seconds', row.get('note'))}", file=sys.stderr, flush=True)
+        return None if status == timing.MISSING else self.add(case, name, **row)
+
+    def score(self, case: str, path: Path, modes: int) -> None:
+        """Add each contender's largest relative error against float64."""
+        from gpupca.bench.reference import largest_error, reference
+
+        cached = self.folder / f"{path.name}.{modes}.json"
+        rows = [row for row in self.rows if row["case"] == case and "_eigenvalues" in row]
+        if rows and not (cached.exists() and cached.stat().st_mtime > path.stat().st_mtime):
+            limits = processes.Limits(REFERENCE_SECONDS)
+            exact = processes.measure(reference, [self.task(path), modes, limits.memory], 1, limits)
+            if exact["status"] != timing.OK:
+                raise RuntimeError(f"{case}: the reference: {exact['status']}: {exact['note']}")
+            cached.write_text(json.dumps(exact["_eigenvalues"]))
+        for row in rows:
+            row["error"] = largest_error(row["_eigenvalues"], json.loads(cached.read_text()))
 
     def add(self, case: str, name: str, **values: Any) -> Row:
         self.rows.append({"case": case, "contender": name, **values})
         return self.rows[-1]
 
-    def report(self) -> list[Row]:
-        """The rows, each with its time as a multiple of the first one's in its case."""
-        firsts: dict[str, float] = {}
-        rows = [{k: v for k, v in row.items() if not k.startswith("_")} for row in self.rows]
-        for row in rows:
-            if "seconds" in row:
-                row["ratio"] = row["seconds"] / firsts.setdefault(row["case"], row["seconds"])
-        return rows
+    def report(self, earlier: list[Row] | None = None) -> list[Row]:
+        """The rows, each with its time as a multiple of the first one's in its case.
+
+        They take the places of the `earlier` rows of the same case and contender.
+        """
+        cases: dict[str, dict[str, Row]] = {}
+        for row in (*(earlier or ()), *self.rows):
+            own = {key: value for key, value in row.items() if not key.startswith("_")}
+            cases.setdefault(row["case"], {})[row["contender"]] = own
+        for contenders in cases.values():
+            timed = [row for row in contenders.values() if "seconds" in row]
+            for row in timed:
+                row["ratio"] = row["seconds"] / timed[0]["seconds"]
+        return [row for contenders in cases.values() for row in contenders.values()]
 
 
-def _run(
-    command: list[str], environment: dict[str, str], timeout: float, storage: Any
-) -> subprocess.CompletedProcess[str]:
-    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=environment, **pipes) as process:
-        if storage:
-            threading.Thread(target=_hold_reading, args=(process, *storage), daemon=True).start()
-        try:
-            outputs = process.communicate(timeout=timeout)
-        finally:
-            process.kill()
-    return subprocess.CompletedProcess(command, process.returncode, *outputs)
+class SlowStorage:
+    """Pauses a process whenever it has read further ahead of a rate than a file system would."""
 
+    def __init__(self, path: Path, bytes_a_second: float) -> None:
+        self.path, self.rate = path, bytes_a_second
+        self.credit, self.read, self.then = 0.0, 0, time.perf_counter()
 
-def _hold_reading(process: subprocess.Popen[str], path: Path, rate: float) -> None:
-    """Pause a process whenever it has read further ahead of `rate` than a file system would."""
-    watched, credit, read, then = psutil.Process(process.pid), 0.0, 0, time.perf_counter()
-    with path.open("rb") as file, suppress(psutil.Error):
-        while process.poll() is None:
-            total, now = watched.io_counters().read_chars, time.perf_counter()
-            credit = min(credit + rate * (now - then), READ_AHEAD) - (total - read)
-            if total // path.stat().st_size != read // path.stat().st_size or not read:
+    def __call__(self, process: psutil.Process) -> None:
+        total, now = process.io_counters().read_chars, time.perf_counter()
+        earned = min(self.credit + self.rate * (now - self.then), READ_AHEAD)
+        self.credit = earned - (total - self.read)
+        size = self.path.stat().st_size
+        if total // size != self.read // size or not self.read:
+            with self.path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            read, then = total, now
-            if credit < 0:
-                watched.suspend()
-                time.sleep(-credit / rate)
-                watched.resume()
-            time.sleep(0.01)
-
-
-def table(rows: list[Row]) -> str:
-    """Markdown."""
-    present = dict.fromkeys(key for row in rows for key in row)
-    columns = list(
-        dict.fromkeys(
-            k for k in ("case", "contender", "seconds", "ratio", *present) if k in present
-        )
-    )
-
-    def shown(value: Any) -> str:
-        return f"{value:.3g}" if isinstance(value, float) else str(value)
-
-    cells = [[c.replace("_", " ") for c in columns], ["---"] * len(columns)]
-    cells += [[shown(row.get(column, "")) for column in columns] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells)
-
-
-def peak_bytes() -> int:
-    """Of this process alone: getrusage would report a larger parent's peak."""
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
-
-
-def _time(module: str, function: str, arguments: list[Any], runs: int) -> Row | None:
-    try:
-        work = getattr(importlib.import_module(module), function)(*arguments)
-    except ModuleNotFoundError:
-        return None
-    times, peak = [], 0
-    # The first run also loads lazy modules and kernels, and faults in fresh memory.
-    while len(times) < runs and (len(times) < 2 or sum(times) < 20) and sum(times) < 60:
-        start = time.perf_counter()
-        outcome = work() or {}
-        times.append(time.perf_counter() - start)
-        peak = peak or peak_bytes()
-    return {"seconds": min(times), "first_run": times[0], "peak_MB": round(peak / 1e6), **outcome}
-
-
-if __name__ == "__main__":
-    print("\n" + json.dumps(_time(*json.loads(sys.argv[1]))))
+        self.read, self.then = total, now
+        if self.credit < 0:
+            process.suspend()
+            time.sleep(-self.credit / self.rate)
+            process.resume()

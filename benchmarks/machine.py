@@ -1,7 +1,6 @@
 """The machine's limits: how fast it reads, copies, inflates and multiplies."""
 
 import os
-import re
 import time
 import zlib
 from collections.abc import Callable
@@ -15,8 +14,9 @@ THREADS = len(os.sched_getaffinity(0))
 
 
 def describe(device: str) -> str:
-    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    text = f"{THREADS} cores of {model[0] if model else os.uname().machine}"
+    from gpupca.bench.machine import processor
+
+    text = processor()
     if device == "cuda":
         import cupy
 

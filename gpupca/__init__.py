@@ -10,6 +10,7 @@ from gpupca.settings import options as options
 from gpupca.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from gpupca import bench as bench
     from gpupca import compat as compat
     from gpupca import plot as plot
     from gpupca import rings as rings
@@ -35,7 +36,7 @@ _HOMES = {
     "open_field": "field.opening",
     "svd": "analysis.plain.svd",
 }
-_PACKAGES = ("compat", "plot", "rings")
+_PACKAGES = ("bench", "compat", "plot", "rings")
 
 
 def __getattr__(name: str) -> Any:

@@ -13,12 +13,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from benchmarks import peers
 from benchmarks.fields import Spec
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import Bench
 from benchmarks.machine import THREADS
-from benchmarks.peers import Work
 from benchmarks.suites.engine import measure_limits
+from gpupca.bench import loader, peers
+from gpupca.bench.timing import Row, Work
 
 MODES = 20
 TEXTURES = {"smooth": "", "turbulent": "turbulent", "rain": "rain"}
@@ -30,6 +30,8 @@ WAYS = {
 }
 TENFOLD = Spec(9650, 360, 720, True, daily=True)
 QUARTER, SLOW_STORAGE = Spec(8000, 180, 360, daily=True), 500e6
+BATCH_MAPS = 100
+"""What a peer that streams takes at once: 26 MB of the field QUARTER."""
 
 
 def run(bench: Bench) -> None:
@@ -51,13 +53,14 @@ def run(bench: Bench) -> None:
         bench.measure(case, "1GB", command, TENFOLD.path(bench.folder), ["--memory", "1GB"], runs=1)
     if bench.wants(case := "2GB-in-a-quarter-at-500MB/s"):
         path = QUARTER.path(bench.folder)
+        task = bench.task(path)
         slow: dict[str, Any] = {"runs": 1, "storage": (path, SLOW_STORAGE)}
-        bench.measure(case, "gpupca", peers.ours, path, MODES, "auto", "518MB", **slow)
-        dask = peers.dask_compressed, path, MODES, "cpu", False
+        bench.measure(case, "gpupca", peers.ours, task, MODES, "auto", "518MB", **slow)
+        dask = peers.dask_compressed, task, MODES, "cpu", False
         bench.measure(case, "Dask svd_compressed", *dask, **slow)
-        bench.measure(case, "IncrementalPCA", incremental, path, MODES, **slow)
-        bench.measure(case, "xeofs on Dask", peers.xeofs_eof, path, MODES, {"time": 200}, **slow)
-        peers.score(bench, case, path, MODES)
+        bench.measure(case, "IncrementalPCA", incremental, task, MODES, **slow)
+        bench.measure(case, "xeofs on Dask", xeofs_on_dask, path, MODES, **slow)
+        bench.score(case, path, MODES)
 
 
 def _compare_with_memory(bench: Bench, case: str) -> None:
@@ -108,16 +111,27 @@ def command(path: str, options: list[str]) -> Work:
 def incremental(path: str, modes: int) -> Work:
     from sklearn.decomposition import IncrementalPCA
 
+    task = loader.prepared(path)
+
     def work() -> Row:
-        model = IncrementalPCA(modes, copy=False)
-        with h5py.File(path) as file:
-            data = file["sst"]
-            ocean = np.flatnonzero(~np.isnan(data[0]))
-            weights = peers.weights_of(file)[ocean].astype(np.float32)
-            for start in range(0, len(data), 100):
-                maps = data[start : start + 100]
-                model.partial_fit(maps.reshape(len(maps), -1).take(ocean, 1) * weights)
-            return peers.found(model.singular_values_, len(data), passes=1, note="no PCs")
+        model, factors = IncrementalPCA(modes, copy=False), loader.factors(task)
+        batches = loader.slabs(task, BATCH_MAPS * len(task.complete))
+        for slab, stored in loader.read_all(task, batches):
+            model.partial_fit(loader.as_maps(task, slab, stored).take(task.columns, 1) * factors)
+        return peers.found(model.singular_values_, task.shape[0], passes=1, note="no PCs")
+
+    return work
+
+
+def xeofs_on_dask(path: str, modes: int) -> Work:
+    import xarray as xr
+    import xeofs
+
+    def work() -> Row:
+        with xr.open_dataset(path, chunks={"time": 2 * BATCH_MAPS}) as dataset:
+            model = xeofs.single.EOF(modes, use_coslat=True, random_state=0)
+            model.fit(dataset.sst, "time").components().load()
+            return {"_eigenvalues": model.explained_variance().values.tolist()}
 
     return work
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.fields import Spec
-from benchmarks.harness import Bench, Row
-from benchmarks.peers import Work
+from benchmarks.harness import Bench
+from gpupca.bench.timing import Row, Work
 
 MODES = 10
 ARRAYS = {

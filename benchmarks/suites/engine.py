@@ -1,8 +1,11 @@
 """From a file to 20 weighted modes."""
 
-from benchmarks import gpu_peers, machine, peers
+from benchmarks import machine
 from benchmarks.fields import Spec
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import Bench
+from benchmarks.on_card import on_card
+from gpupca.bench import gpu_peers, peers
+from gpupca.bench.timing import Row
 
 MODES = 20
 CPU_CASES = {
@@ -20,7 +23,7 @@ ON_CARD = {"on-card-wide-20GB": (10_000, 500, 1000), "on-card-tall-20GB": (500_0
 def run(bench: Bench) -> None:
     on_gpu = bench.device == "cuda"
     for case, shape in ON_CARD.items() if on_gpu else ():
-        if both := bench.measure(case, "both", gpu_peers.on_card, shape, MODES, runs=1):
+        if both := bench.measure(case, "both", on_card, shape, MODES, runs=1):
             if "_rows" in both:
                 bench.rows.pop()
             for name, row in both.get("_rows", {}).items():
@@ -31,24 +34,25 @@ def run(bench: Bench) -> None:
             continue
         path = spec.path(bench.folder)
         bench.cache_only(path)
+        task = bench.task(path)
         limits = limits or measure_limits(bench, path)
-        ours = bench.measure(case, "gpupca", peers.ours, path, MODES)
+        ours = bench.measure(case, "gpupca", peers.ours, task, MODES)
         if ours and "seconds" in ours:
             ours["over_floor"] = ours["seconds"] / floor(spec, MODES, path.stat().st_size, limits)
         if on_gpu:
-            bench.measure(case, "h5py + torch", gpu_peers.torch_from_file, path, MODES, runs=2)
-            bench.measure(case, "Dask + CuPy", peers.dask_compressed, path, MODES, "cuda", runs=2)
-            bench.measure(case, "cuML", gpu_peers.cuml_from_file, path, MODES, runs=2)
+            bench.measure(case, "h5py + torch", gpu_peers.torch_lowrank, task, MODES, runs=2)
+            bench.measure(case, "Dask + CuPy", gpu_peers.dask_compressed, task, MODES, runs=2)
+            bench.measure(case, "cuML", gpu_peers.cuml_truncated, task, MODES, runs=2)
         else:
-            bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, path, MODES)
-            bench.measure(case, "SciPy svds", peers.scipy_svds, path, MODES, runs=2)
-            bench.measure(case, "scikit-learn", peers.scikit_learn, path, MODES, runs=2)
-            bench.measure(case, "NumPy Gram script", peers.numpy_gram, path, MODES, runs=2)
-            bench.measure(case, "Dask svd_compressed", peers.dask_compressed, path, MODES, runs=1)
-            bench.measure(case, "xeofs", peers.xeofs_eof, path, MODES, runs=1)
+            bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, task, MODES)
+            bench.measure(case, "SciPy svds", peers.scipy_svds, task, MODES, runs=2)
+            bench.measure(case, "scikit-learn", peers.scikit_learn, task, MODES, runs=2)
+            bench.measure(case, "NumPy Gram script", peers.numpy_gram, task, MODES, runs=2)
+            bench.measure(case, "Dask svd_compressed", peers.dask_compressed, task, MODES, runs=1)
+            bench.measure(case, "xeofs", peers.xeofs_eof, task, MODES, runs=1)
             if spec.times <= 2000:
-                bench.measure(case, "eofs", peers.eofs_eof, path, MODES, runs=1)
-        peers.score(bench, case, path, MODES)
+                bench.measure(case, "eofs", peers.eofs_eof, task, MODES, runs=1)
+        bench.score(case, path, MODES)
 
 
 def measure_limits(bench: Bench, path: object) -> Row:

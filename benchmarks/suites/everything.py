@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 import gpupca
-from benchmarks.harness import Bench, Row
-from benchmarks.peers import Work
+from benchmarks.harness import Bench
 from benchmarks.suites.shapes import SIZES, shapes
+from gpupca.bench.timing import Row, Work
 
 JOBS = {
     "info": (lambda j: gpupca.open_field(j.data), "info {data}"),

@@ -20,7 +20,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.sparse.linalg import eigsh
 
 import gpupca
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import Bench
+from gpupca.bench.timing import Row
 
 MONTHS, MODES = 240, 5
 PEER_RANK, EM_ITERATIONS = 15, 30

@@ -14,8 +14,8 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.fields import Spec
-from benchmarks.harness import Bench, Row
-from benchmarks.peers import Work
+from benchmarks.harness import Bench
+from gpupca.bench.timing import Row, Work
 
 REAL = {
     "alboran": ("alboranSST_small.nc", "SST"),

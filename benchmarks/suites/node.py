@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.fields import Spec
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import Bench
 from benchmarks.machine import THREADS
-from benchmarks.peers import Work
+from gpupca.bench.timing import Row, Work
 
 SAMPLES_A_SECOND = 400
 JOBS = {

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks import peers
 from benchmarks.climates import CLIMATES
 from benchmarks.fields import Spec
 from benchmarks.harness import Bench
+from gpupca.bench import peers
 
 SEED, CASES = 2027, 12
 GIGABYTES, TIMES, MODES = (0.8, 2.0), (400, 20_000), (3, 30)
@@ -36,7 +36,8 @@ def run(bench: Bench) -> None:
         if not bench.wants(case):
             continue
         bench.cache_only(path := spec.path(bench.folder))
-        bench.measure(case, "gpupca", peers.ours, path, modes)
-        bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, path, modes, runs=2)
-        bench.measure(case, "SciPy svds", peers.scipy_svds, path, modes, runs=2)
-        peers.score(bench, case, path, modes)
+        task = bench.task(path)
+        bench.measure(case, "gpupca", peers.ours, task, modes)
+        bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, task, modes, runs=2)
+        bench.measure(case, "SciPy svds", peers.scipy_svds, task, modes, runs=2)
+        bench.score(case, path, modes)

@@ -14,12 +14,12 @@ import deflate
 import h5py
 import numpy as np
 
-from benchmarks import peers
 from benchmarks.fields import Spec
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import Bench
 from benchmarks.machine import THREADS
-from benchmarks.peers import Work
 from benchmarks.suites.engine import CPU_CASES
+from gpupca.bench import peers
+from gpupca.bench.timing import Row, Work
 
 YEAR = 365
 INPUTS = {
@@ -42,7 +42,7 @@ def run(bench: Bench) -> None:
     for case, spec in CPU_CASES.items():
         if bench.wants(case):
             path, by = spec.path(bench.folder), "dayofyear" if spec.daily else "month"
-            bench.measure(case, "plain fit", peers.ours, path, 20)
+            bench.measure(case, "plain fit", peers.ours, bench.task(path), 20)
             bench.measure(case, "anomalies, detrend, standardize", with_steps, path, by, None)
             bench.measure(case, "the same and DJF", with_steps, path, by, "DJF")
     recipes(bench)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import peers
 from benchmarks.fields import Spec
-from benchmarks.harness import Bench, Row
-from benchmarks.peers import Work
+from benchmarks.harness import Bench
+from gpupca.bench import loader
+from gpupca.bench.timing import Row, Work
 
 FIELD = Spec(1000, 360, 720)
 MODES, LAGS, PCS = 10, 4, 20
@@ -35,7 +35,8 @@ def run(bench: Bench) -> None:
             continue
         path = FIELD.path(bench.folder)
         rows = [bench.measure(method, "gpupca", ours, path, method)]
-        rows += [bench.measure(method, n, peer, path, method, runs=1) for n, peer in others.items()]
+        task = bench.task(path)
+        rows += [bench.measure(method, n, peer, task, method, runs=1) for n, peer in others.items()]
         compare(rows)
     case = "ssa-1e6-points"
     compare(
@@ -92,10 +93,11 @@ def theirs(path: Path, method: str, pcs: int | None = None) -> Work:
     import xarray as xr
     import xeofs
 
+    task = loader.prepared(path)
     same = {"check_nans": False, "random_state": 0}
 
     def work() -> Row:
-        values = xr.DataArray(peers.load(str(path)), dims=("time", "cell"))
+        values = xr.DataArray(loader.load(task), dims=("time", "cell"))
         values = values.assign_coords({dim: np.arange(size) for dim, size in values.sizes.items()})
         if method in ("mca", "cca"):
             south = int((~FIELD.land[: FIELD.lats // 2]).sum())
@@ -131,8 +133,10 @@ def xeofs_extended_on_pcs(path: Path, method: str) -> Work:
 def fast_ica(path: Path, method: str) -> Work:
     from sklearn.decomposition import FastICA
 
+    task = loader.prepared(path)
+
     def work() -> Row:
-        FastICA(MODES, random_state=0).fit_transform(peers.load(str(path)))
+        FastICA(MODES, random_state=0).fit_transform(loader.load(task))
         return {}
 
     return work
@@ -142,9 +146,11 @@ def reduced_ica(path: Path, method: str) -> Work:
     """FastICA after a randomized PCA, which is far faster than its own full SVD."""
     from sklearn.decomposition import PCA, FastICA
 
+    task = loader.prepared(path)
+
     def work() -> Row:
         pca = PCA(MODES, copy=False, svd_solver="randomized", random_state=0)
-        unmixing = FastICA(random_state=0).fit(pca.fit_transform(peers.load(str(path))))
+        unmixing = FastICA(random_state=0).fit(pca.fit_transform(loader.load(task)))
         _ = unmixing.mixing_.T @ pca.components_
         return {"note": f"{unmixing.n_iter_} of at most {unmixing.max_iter} iterations"}
 

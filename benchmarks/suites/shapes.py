@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from benchmarks import peers
 from benchmarks.fields import Spec
-from benchmarks.harness import Bench, Row
-from benchmarks.peers import PACKED, Work
+from benchmarks.harness import Bench
 from benchmarks.suites.engine import floor, measure_limits
+from gpupca.bench import peers
+from gpupca.bench.timing import Row, Work
 
 SIZES = {
     "small": [(240, 48, 96), (3000, 12, 24), (900, 30, 40), (30, 120, 240)],
@@ -19,6 +19,7 @@ SIZES = {
     "large": [(1500, 400, 900), (240_000, 36, 60), (20_000, 140, 190), (500, 720, 1440)],
 }
 """Wide, tall, square and short."""
+PACKED = {"dtype": "i2", "scale_factor": 1e-3, "add_offset": 288.0, "_FillValue": -32767}
 STORAGES: dict[str, Callable[[xr.Dataset, Path], object]] = {
     "contiguous": lambda data, path: data.to_netcdf(path),
     "float64": lambda data, path: data.astype(float).to_netcdf(path),
@@ -71,16 +72,16 @@ def run(bench: Bench) -> None:
                 write(data.drop_encoding(), path)
                 del data
             bench.cache_only(path)
-            ours = bench.measure(case, "gpupca", peers.ours, path, 20, runs=runs + 1)
+            task = bench.task(path)
+            ours = bench.measure(case, "gpupca", peers.ours, task, 20, runs=runs + 1)
             if ours and "seconds" in ours:
                 stored = sum(file.stat().st_size for file in (*path.rglob("*"), path))
                 weight = {"float64": 2, "no-land": 4 / 3}.get(name, 1)
                 spec = replace(wide, compressed=name == "zarr")
                 ours["over_floor"] = ours["seconds"] / floor(spec, 20, stored, limits, weight)
-            bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, path, 20, runs=runs)
-            bench.measure(case, "SciPy svds", peers.scipy_svds, path, 20, runs=runs)
-            if name not in ("no-land", "int16"):
-                peers.score(bench, case, wide.path(bench.folder), 20)
+            bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, task, 20, runs=runs)
+            bench.measure(case, "SciPy svds", peers.scipy_svds, task, 20, runs=runs)
+            bench.score(case, path, 20)
     for shape in ((50, 18, 30), (65, 29, 49), (360, 30, 100)):
         for tool in ("gpupca", "eofs"):
             case = "labelled-" + "x".join(map(str, shape))
@@ -89,18 +90,19 @@ def run(bench: Bench) -> None:
 
 def _shape(bench: Bench, case: str, spec: Spec, modes: int, limits: Row, runs: int) -> None:
     bench.cache_only(path := spec.path(bench.folder))
-    ours = bench.measure(case, "gpupca", peers.ours, path, modes, runs=runs + 1)
+    task = bench.task(path)
+    ours = bench.measure(case, "gpupca", peers.ours, task, modes, runs=runs + 1)
     if ours and "seconds" in ours:
         ours["over_floor"] = ours["seconds"] / floor(spec, modes, path.stat().st_size, limits)
     short = min(spec.times, spec.lats * spec.lons) <= 3000
     for solver in ("randomized", "exact")[: 1 + short]:
-        bench.measure(case, f"gpupca {solver}", peers.ours, path, modes, solver, runs=runs)
-    bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, path, modes, runs=runs)
+        bench.measure(case, f"gpupca {solver}", peers.ours, task, modes, solver, runs=runs)
+    bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, task, modes, runs=runs)
     if modes <= 20:
-        bench.measure(case, "SciPy svds", peers.scipy_svds, path, modes, runs=runs)
+        bench.measure(case, "SciPy svds", peers.scipy_svds, task, modes, runs=runs)
     if short:
-        bench.measure(case, "NumPy Gram script", peers.numpy_gram, path, modes, runs=runs)
-    peers.score(bench, case, path, modes)
+        bench.measure(case, "NumPy Gram script", peers.numpy_gram, task, modes, runs=runs)
+    bench.score(case, path, modes)
 
 
 def small_labelled(tool: str, times: int, lats: int, lons: int) -> Work:

@@ -70,6 +70,7 @@ def reference():
         ),
         "plot": ("gpupca.plot", named("gpupca.plot", gpupca.plot.__all__)),
         "rings": ("gpupca.rings", named("gpupca.rings", gpupca.rings.__all__)),
+        "bench": ("gpupca.bench", named("gpupca.bench", gpupca.bench.__all__)),
         "errors": ("gpupca.errors", named("gpupca.errors", exceptions)),
     }
 

@@ -23,6 +23,7 @@ TOOLS = {
     "demo": ("demo", "make a sample field, analyse it, and write the result and a figure"),
     "info": ("info", "show variables, axes, chunks, and the plan that eof would follow"),
     "check": ("check", "test every solver on this machine, and measure its rates"),
+    "bench": ("bench", "time gpupca and each installed peer on your own files"),
     "project": ("apply", "project other data on a result's modes"),
     "index": ("apply", "write a result's standardized series, or those of other data"),
     "evaluate": ("apply", "give a model's variance fraction and pattern correlation for each mode"),

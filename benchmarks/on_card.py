@@ -1,64 +1,14 @@
-"""Contenders on a GPU: from a file, and on a matrix that is already on the card."""
+"""A matrix that is already on the GPU."""
 
 import itertools
 from collections.abc import Callable
 from typing import Any
 
-import h5py
 import numpy as np
 
 from benchmarks import machine
 from benchmarks.fields import Spec
-from benchmarks.harness import Row
-from benchmarks.peers import Work, found, weights_of
-
-
-def load_on_card(path: str) -> Any:
-    """h5py into pinned memory, with copies that overlap the next read; the rest on the card."""
-    import torch
-
-    with h5py.File(path) as file:
-        data = file["sst"]
-        step = max(1, 2**24 // (data.size // len(data)) // data.chunks[0]) * data.chunks[0]
-        buffers = [torch.empty((step, *data.shape[1:]), pin_memory=True) for _ in range(2)]
-        sent = [torch.cuda.Event() for _ in buffers]
-        ocean = torch.from_numpy(np.flatnonzero(~np.isnan(data[0]))).cuda()
-        values = torch.empty((len(data), len(ocean)), device="cuda")
-        for turn, start in enumerate(range(0, len(data), step)):
-            count, buffer = min(step, len(data) - start), buffers[turn % 2]
-            sent[turn % 2].synchronize()
-            data.read_direct(buffer.numpy(), np.s_[start : start + count], np.s_[:count])
-            maps = buffer[:count].cuda(non_blocking=True).reshape(count, -1)
-            sent[turn % 2].record()
-            torch.index_select(maps, 1, ocean, out=values[start : start + count])
-        values -= values.mean(dim=0)
-        return values.mul_(torch.from_numpy(weights_of(file)).float().cuda()[ocean])
-
-
-def torch_from_file(path: str, modes: int) -> Work:
-    import torch
-
-    def work() -> Row:
-        torch.manual_seed(0)
-        values = load_on_card(path)
-        u, s, v = torch.svd_lowrank(values, q=2 * modes, niter=6)
-        u[:, :modes].cpu(), v[:, :modes].cpu()
-        return found(s[:modes].cpu().numpy(), len(values), passes=14)
-
-    return work
-
-
-def cuml_from_file(path: str, modes: int) -> Work:
-    import cupy
-    from cuml.decomposition import TruncatedSVD
-
-    def work() -> Row:
-        values = cupy.from_dlpack(load_on_card(path))
-        model = TruncatedSVD(n_components=modes)
-        model.fit_transform(values.T if len(values) < values.shape[1] else values)
-        return found(cupy.asnumpy(model.singular_values_), len(values))
-
-    return work
+from gpupca.bench.timing import Row, Work
 
 
 def on_card(shape: list[int], modes: int) -> Work:
