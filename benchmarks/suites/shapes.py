@@ -56,8 +56,8 @@ def shapes(size: str) -> dict[str, tuple[Spec, int]]:
 
 
 def run(bench: Bench) -> None:
-    bench.cache_only(large := shapes("large")["wide"][0].path(bench.folder))
-    limits = measure_limits(bench, large)
+    bench.cache_only(medium := shapes("medium")["wide"][0].path(bench.folder))
+    limits = measure_limits(bench, medium)
     for size in SIZES:
         runs = 10 if size == "small" else 2
         for name, (spec, modes) in shapes(size).items():
