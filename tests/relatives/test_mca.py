@@ -61,6 +61,24 @@ def test_steep_spectra_in_float32(small_panels, times, sizes, other):
     oracles.assert_mca(gpupca.mca(right[:, :100], left, 10), right[:, :100], left)
 
 
+@pytest.mark.parametrize("local", [0, 30])
+def test_single_precision_is_kept_only_where_it_suffices(device, small_panels, local):
+    """Each field has a mode of its own, `local` times as strong as those that they share."""
+    generator = np.random.default_rng(0)
+    series = generator.normal(size=(60, 59))
+    series = np.linalg.qr(series - series.mean(axis=0))[0]
+    shared = series[:, 2:] * np.arange(1, 58) ** -0.5
+    left, right = (
+        np.column_stack([local * series[:, side], shared]) @ patterns.T
+        for side, cells in enumerate((150, 200))
+        for patterns in [np.linalg.qr(generator.normal(size=(cells, 58)))[0]]
+    )
+    left, right = left.astype("f4"), right.astype("f4")
+    result = gpupca.mca(left, right, 4)
+    assert (result.run.passes > 8) == (local > 0)
+    oracles.assert_mca(result, left, right)
+
+
 def test_finds_coupled_patterns_beside_stronger_local_ones():
     generator = np.random.default_rng(0)
     shared, own = generator.normal(size=(2000, 1)), generator.normal(size=(2, 2000, 1))

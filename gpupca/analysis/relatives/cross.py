@@ -19,6 +19,8 @@ from gpupca.solvers.problem import Problem, padded
 
 JITTER = 1e-13
 """The share of its trace that makes a singular Gram matrix positive definite."""
+SINGLE_JITTER = 1e-6
+"""The same for products in single precision, as a share of the mean eigenvalue."""
 USUAL_PASSES = 12
 """Over X, while the iteration runs: two for each of its steps."""
 
@@ -50,6 +52,8 @@ class Cross(Filter):
     """T with Tᵀ T = X Xᵀ / |X|², so that T Y has the right singular vectors of Xᵀ Y."""
 
     solver: str
+    jitter = 0.0
+    """What Tᵀ T has beyond that on its diagonal."""
 
     def __init__(self, other: Matrix, problem: Problem) -> None:
         self.other, self.problem = other, problem
@@ -61,6 +65,14 @@ class Cross(Filter):
     def prepare(self, matrix: Matrix) -> None:
         """Make the passes that must come before the first product."""
         raise NotImplementedError
+
+    def sharpened(self, matrix: Matrix, seen: np.ndarray, true: np.ndarray, total: float) -> bool:
+        """Whether the filter proved too coarse, and is finer now.
+
+        `seen` are the singular values of T Y, and `true` what the data itself gives for their
+        patterns, over |X|. `total` is |T Y|².
+        """
+        return False
 
     def _solving_budget(self, matrix: Matrix) -> int:
         price = pricing(self.problem, self.solver)
@@ -76,7 +88,12 @@ class Cross(Filter):
 
 
 class Root(Cross):
-    """The Cholesky factor of X Xᵀ, for a record that is short beside the grid."""
+    """The Cholesky factor of X Xᵀ, for a record that is short beside the grid.
+
+    Products in single precision take half the time. The jitter outweighs their round-off, so the
+    singular values that the filter shows lie above the true ones, and those that the data gives
+    for the same patterns lie below. Unless the two agree, the products are repeated in double.
+    """
 
     solver = "exact"
 
@@ -91,13 +108,40 @@ class Root(Cross):
         return max(self.other.least_budget(self._price), self._solving_budget(matrix))
 
     def prepare(self, matrix: Matrix) -> None:
+        if not (self.other.dtype == matrix.dtype == np.float32 and self._factored(single=True)):
+            self._factored(single=False)
+
+    def sharpened(self, matrix: Matrix, seen: np.ndarray, true: np.ndarray, total: float) -> bool:
+        if self.needs_double or self.other.dtype == matrix.dtype == np.float64:
+            return False
+        target = self.problem.target
+        agree = len(seen) == len(true) and (abs(seen**2 - true**2) <= target * true**2).all()
+        # The total feels the round-off of both Gram matrices, which is as large as such a jitter.
+        total_is_sound = SINGLE_JITTER / self.rows * matrix.squared_norm() <= target * total
+        if total_is_sound and (agree or self.jitter == JITTER):
+            return False
+        self.needs_double = True
+        if self.jitter != JITTER:
+            del self.factor
+            self._factored(single=False)
+        return True
+
+    def _factored(self, single: bool) -> bool:
         self.other.adopt(self._price)
         xp = self.other.device.xp
-        gram = products.sample_gram(self.other, np.dtype(float))
+        gram = products.sample_gram(self.other, np.dtype(np.float32 if single else float))
         check_side(self.other)
         gram /= gram.trace()
-        gram[xp.arange(self.rows), xp.arange(self.rows)] += JITTER
-        self.factor = xp.linalg.cholesky(gram)
+        self.jitter = SINGLE_JITTER / self.rows if single else JITTER
+        gram[xp.arange(self.rows), xp.arange(self.rows)] += self.jitter
+        try:
+            self.factor = xp.linalg.cholesky(gram)
+        except np.linalg.LinAlgError:
+            if single:
+                return False
+            raise
+        # CuPy's fails without a word.
+        return bool((self.factor.diagonal() > 0).all())
 
     def spread(self, block: Array, group: range) -> Array:
         return self.factor @ block

@@ -216,19 +216,25 @@ def _fit(request: Request, fields: list[Field]) -> tuple[list[Side], np.ndarray,
         later = sum(FOOTPRINT.bytes(own, request.problem.modes) for own in matrices)
         narrow.foresee(later, max(own.least_budget(finishing) for own in matrices))
         cross = cross_filter(narrow, wide, request.problem)
-        product = Filtered(wide, cross, partial(check_side, wide))
-        found = derived_modes(product, replace(request, solver=cross.solver), wide.field)
-        total = (product.squared_norm() ** 0.5 * cross.norm / degrees) ** 2
-        for matrix in matrices:
-            matrix.adopt(_finishing(len(found.singular)))
-        patterns, singular = _paired_patterns(narrow, wide, found, request.insists)
+        while True:
+            product = Filtered(wide, cross, partial(check_side, wide))
+            found = derived_modes(product, replace(request, solver=cross.solver), wide.field)
+            squares = product.squared_norm()
+            for matrix in matrices:
+                matrix.adopt(_finishing(len(found.singular)))
+            patterns, wide_series, singular = _paired_patterns(narrow, wide, found, request.insists)
+            if not cross.sharpened(wide, found.singular, singular / cross.norm, squares):
+                break
+            del found, patterns
         round_off = max(1e-13, *(float(np.finfo(matrix.dtype).eps) for matrix in matrices))
         if not singular[0] / cross.norm > round_off * wide.squared_norm() ** 0.5:
             raise InputError(f"{fields[0].label} and {fields[1].label} have no covariance at all")
-        patterns = patterns[order]
-        signs = positive_turns(CPU, patterns[0])[:, None]
-        patterns = [own * signs for own in patterns]
-        series = [_scores(matrix, own) for matrix, own in zip(matrices, patterns, strict=True)]
+        squares = max(squares - cross.jitter * wide.squared_norm(), 0)
+        total = (squares**0.5 * cross.norm / degrees) ** 2
+        patterns, series = patterns[order], [_scores(narrow, patterns[0]), wide_series][order]
+        signs = positive_turns(CPU, patterns[0])
+        patterns = [own * signs[:, None] for own in patterns]
+        series = [own * signs for own in series]
         sides = [
             _side(matrices[i], patterns[i], series[i], series[1 - i], found.solver, request)
             for i in (0, 1)
@@ -250,8 +256,11 @@ def _finishing(modes: int) -> Pricing:
 
 def _paired_patterns(
     narrow: Matrix, wide: Matrix, found: Factors, insists: bool
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """The SVD of Xᵀ Y within the span of Y's patterns, by products with the data itself."""
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """The SVD of Xᵀ Y within the span of Y's patterns, by products with the data itself.
+
+    Returns both sides' patterns, Y's series, and the singular values.
+    """
     patterns = wide.device.get(found.by_cell)
     series = _scores(wide, patterns)
     size = np.linalg.norm(series) or 1.0
@@ -263,7 +272,7 @@ def _paired_patterns(
     singular = np.where(inverse > 0, singular, 0)[:count]
     own = (turn * inverse).T[:count] @ images.T
     own = with_null_modes(CPU, own, singular, narrow.surveyed().cells)
-    return [own, turn.T[:count] @ patterns], singular * size
+    return [own, turn.T[:count] @ patterns], series @ turn[:, :count], singular * size
 
 
 def _scores(matrix: Matrix, patterns: np.ndarray) -> np.ndarray:

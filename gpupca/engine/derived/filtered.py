@@ -25,6 +25,8 @@ class Filter:
     count = 1
     is_complex = False
     has_sandwich = True
+    needs_double = False
+    """Whether `sandwich` must have a Gram matrix from products in double precision."""
     serial_flops = 0.0
     """Of `sandwich`."""
     norm_bytes = 0
@@ -99,6 +101,7 @@ class Filtered:
         return np.ones(self.size, bool), self.matrix.surveyed().cells.repeat(self.filter.count)
 
     def gram(self, dtype: np.dtype) -> Array:
+        dtype = widened(dtype) if self.filter.needs_double else dtype
         gram = products.sample_gram(self.matrix, np.finfo(dtype).dtype)
         self._check()
         gram = self.filter.sandwich(gram)
