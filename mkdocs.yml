@@ -44,6 +44,8 @@ plugins:
 
 nav:
   - Home: index.md
+  - Tutorial:
+      - tutorial.md
   - How to:
       - recipes.md
       - indices.md

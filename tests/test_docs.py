@@ -1,22 +1,31 @@
-"""Every snippet and command in the manual runs, and every link leads somewhere."""
+"""Every snippet and command in the manual runs, and every link leads somewhere.
+
+`python -m tests.test_docs` draws the tutorial's figures anew.
+"""
 
 import re
 import runpy
 import shlex
 import sys
+from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 
 import pytest
+from PIL import Image
 
 import gpupca
 from gpupca import registry
-from gpupca.cli import commands
+from gpupca.cli import commands, main
 
 ROOT = Path(__file__).parents[1]
+TUTORIAL = "docs/tutorial.md"
+DEMO_FILES = {}
 # The backend's and the relatives' pages are run beside those packages' own tests.
 TOPICS = ("recipes", "gaps", "hpc", "weights", "interpretation", "figures", "moving", "tree-rings")
-TOPICS += ("clusters", "projection", "index")  # The page on indices is run in test_recipes.py.
+# The page on indices is run in test_recipes.py, and the one on dates in sources/.
+TOPICS += ("clusters", "projection", "index", "conventions", "format", "api")
 PAGES = ["README.md", "docs/input.md", "docs/steps.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 
 
@@ -29,16 +38,34 @@ def test_the_page_runs(page, cli, tmp_path, monkeypatch):
     run_page(page, cli, {})
 
 
+def write_demo(cli):
+    """Each page starts from the demo's files, which are made once."""
+    if not DEMO_FILES:
+        assert cli("demo", ".")[0] == 0
+        DEMO_FILES.update({path: path.read_bytes() for path in Path().glob("demo_*")})
+    for path, content in DEMO_FILES.items():
+        path.write_bytes(content)
+
+
 def run_page(page, cli, names):
-    assert cli("demo", ".")[0] == 0
+    write_demo(cli)
     blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.S)
     assert blocks
     for language, text in blocks:
         if language == "python":
             exec(text, names)
-        for line in re.findall(r"^gpupca (.*)$", text, re.M) if language == "sh" else ():
+        for line in re.findall(r"^gpupca (?!demo \.$)(.*)$", text, re.M) if language == "sh" else ():
             status, _, err = cli(*shlex.split(line, comments=True))
             assert status == 0, (line, err)
+
+
+def test_the_tutorial_prints_and_draws_what_it_shows(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed, text = [], (ROOT / TUTORIAL).read_text()
+    run_page(TUTORIAL, cli, {"print": lambda value: printed.append(str(value))})
+    assert printed == re.findall(r"```text\n(.*?)\n```", text, re.S)
+    shown = re.findall(r"\]\(tutorial/(.*)\)", text)
+    assert shown and all(Path(name).exists() for name in shown)
 
 
 def test_the_worked_examples_of_contributing(cli, tmp_path, monkeypatch):
@@ -80,3 +107,11 @@ def test_the_api_page_has_every_public_name_and_command():
     code = re.findall(r"`([^`]+)`", (ROOT / "docs/api.md").read_text())
     assert not public_names() - set(re.findall(r"\w+", " ".join(code)))
     assert not commands().keys() - set(code)
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder, chdir(folder):
+        run_page(TUTORIAL, lambda *words: (main(words), "", ""), {})
+        for name in re.findall(r"\]\(tutorial/(.*)\)", (ROOT / TUTORIAL).read_text()):
+            # A palette takes a third of the bytes.
+            Image.open(name).convert("RGB").quantize().save(ROOT / "docs/tutorial" / name)

@@ -145,7 +145,10 @@ def _choose(columns: list[Column], name: str | None) -> Column:
         raise InputError(LAYOUT)
     if name is not None and fitting:
         raise InputError(f"{len(fitting)} columns are called {name}; rename one")
-    raise InputError(f"name the column to use, one of: {', '.join(c.title for c in numeric)}")
+    raise InputError(
+        f"name the column to use, one of: {', '.join(c.title for c in numeric)}. A command takes "
+        "FILE:COLUMN; in Python, give that column as a pandas Series"
+    )
 
 
 def _values(column: Column) -> np.ndarray:
