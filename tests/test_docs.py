@@ -54,7 +54,8 @@ def run_page(page, cli, names):
     for language, text in blocks:
         if language == "python":
             exec(text, names)
-        for line in re.findall(r"^gpupca (?!demo \.$)(.*)$", text, re.M) if language == "sh" else ():
+            continue
+        for line in re.findall(r"^gpupca (?!demo \.$)(.*)$", text, re.M):
             status, _, err = cli(*shlex.split(line, comments=True))
             assert status == 0, (line, err)
 
@@ -86,7 +87,12 @@ def test_links(page):
         assert path.exists(), target
         if heading:
             titles = re.findall(r"^#+ (.*)$", path.read_text(), re.M)
-            assert heading in [title.lower().replace(" ", "-") for title in titles]
+            assert heading in [anchor(title) for title in titles]
+
+
+def anchor(title):
+    """As GitHub and MkDocs make it."""
+    return re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
 
 
 def public_names():
@@ -104,7 +110,7 @@ def test_the_reference_has_every_public_name():
 
 
 def test_the_api_page_has_every_public_name_and_command():
-    code = re.findall(r"`([^`]+)`", (ROOT / "docs/api.md").read_text())
+    code = re.findall(r"`([^`\n]+)`", (ROOT / "docs/api.md").read_text())
     assert not public_names() - set(re.findall(r"\w+", " ".join(code)))
     assert not commands().keys() - set(code)
 
