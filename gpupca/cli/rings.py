@@ -1,6 +1,7 @@
 """gpupca rings"""
 
 import argparse
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -78,9 +79,9 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     )
     add(
         "--tree-prefix",
-        type=int,
         metavar="N",
-        help="series whose names share N first characters are cores of one tree",
+        help="series whose names share N first characters are cores of one tree; "
+        "'auto' finds them, as the band does by default",
     )
     add = parser.add_argument_group("how to read").add_argument
     add("--precision", type=float, metavar="MM", help="0.01 or 0.001, if a stop marker is missing")
@@ -108,8 +109,8 @@ def _check_options(args: argparse.Namespace) -> None:
         raise InputError(f"--compare runs every method at its defaults: no {options}")
     if args.segment is not None and not args.crossdate:
         raise InputError("--segment is for --crossdate")
-    if args.tree_prefix is not None and args.tree_prefix < 1:
-        raise InputError("--tree-prefix is a number of characters, 1 or more")
+    if args.tree_prefix is not None and not re.fullmatch(r"auto|[1-9]\d*", args.tree_prefix):
+        raise InputError("--tree-prefix is a number of characters, 1 or more, or 'auto'")
     Settings(**_given(args, CHRONOLOGY_OPTIONS))
 
 
@@ -118,7 +119,9 @@ def _given(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _trees(args: argparse.Namespace) -> Any:
-    return args.tree_prefix and (lambda name: name[: args.tree_prefix])
+    if args.tree_prefix in (None, "auto"):
+        return args.tree_prefix
+    return lambda name: name[: int(args.tree_prefix)]
 
 
 def _many_sites(args: argparse.Namespace) -> dict[str, Any]:

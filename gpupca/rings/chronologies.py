@@ -53,7 +53,8 @@ def chronology(indices: pd.DataFrame, mean: str = "biweight", **settings: Any) -
     stabilize: scale the departures from the mean, so that depth does not change their variance.
     min_depth, min_sss: keep only the years with this many series, or this subsample signal
         strength. The latter adds the column `sss`.
-    trees: which series are cores of one tree, as in `signal_strength`.
+    trees: which series are cores of one tree, as in `signal_strength`. Without it, the band
+        allows for the cores that the names and the rings show.
     confidence: of the band; 0.95 by default.
     """
     check_mean(mean)
@@ -71,13 +72,14 @@ def adjusted(
     rows, columns = np.nonzero(np.isfinite(values))
     if not len(rows):
         raise InputError("there are no rings")
-    tree = strength.tree_numbers(settings.trees, indices.columns)
-    trees = strength.tree_depth(values, tree)
-    table = yearly(
+    # Stabilising and SSS follow dplR, for which each series is a tree unless it is told otherwise.
+    for_the_band = "auto" if settings.trees is None else settings.trees
+    trees = strength.tree_depth(values, strength.tree_numbers(for_the_band, indices))
+    table = _yearly(
         values[rows, columns], rows, indices.index, mean, error, settings.confidence, trees
     )
     if settings.stabilize:
-        table = _stabilized(table, indices, tree, trees)
+        table = _stabilized(table, indices, strength.tree_numbers(settings.trees, indices))
     kept = table["depth"] >= (settings.min_depth or 0)
     if settings.min_sss is not None:
         table["sss"] = strength.subsample_signal_strength(indices, settings.trees)
@@ -85,20 +87,18 @@ def adjusted(
     return _cut(table, kept.to_numpy())
 
 
-def yearly(
+def _yearly(
     values: np.ndarray,
     rows: np.ndarray,
     years: pd.Index,
     mean: str,
-    error: SlowError | None = None,
-    confidence: float = CONFIDENCE,
-    trees: np.ndarray | None = None,
+    error: SlowError | None,
+    confidence: float,
+    trees: np.ndarray,
 ) -> pd.DataFrame:
     """The chronology of indices that are each in one of the `rows`, with `trees` in each year."""
     index = group_means(values, rows, len(years), mean)
     depth = np.bincount(rows, minlength=len(years))
-    if trees is None:
-        trees = depth
     scatter = _scatter(values, rows, index, depth)
     from_trees, undetermined = 0 * index, 0 * index
     if error is not None:
@@ -126,12 +126,11 @@ def _scatter(
     return (squares + POOLED_SERIES * pooled * index**2) / (freedom + POOLED_SERIES)
 
 
-def _stabilized(
-    table: pd.DataFrame, indices: pd.DataFrame, tree: np.ndarray, trees: np.ndarray
-) -> pd.DataFrame:
+def _stabilized(table: pd.DataFrame, indices: pd.DataFrame, tree: np.ndarray) -> pd.DataFrame:
     """To the variance that endless trees would give (Osborn, Briffa and Jones, 1997)."""
     found = strength.statistics(indices.to_numpy(), tree, STABILIZING_OVERLAP, "pearson")
     rbar = strength.positive_rbar(found["rbar"], "stabilising the variance")
+    trees = strength.tree_depth(indices.to_numpy(), tree)
     scale = np.sqrt(rbar * strength.effective_depth(trees, rbar))
     level = indices.mean(axis=1).mean()
     scaled = {name: level + scale * (table[name] - level) for name in ("index", "lower", "upper")}

@@ -14,7 +14,7 @@ from gpupca.results.text import as_text
 from gpupca.rings import chronologies, classical, pca, wild
 from gpupca.rings.means import check_mean
 from gpupca.rings.stand import MOST_YEARS, Stand
-from gpupca.rings.strength import signal_strength
+from gpupca.rings.strength import signal_strength, tree_numbers
 
 METHODS = {
     "pca": "PCA",
@@ -42,7 +42,6 @@ class Detrended:
     indices: pd.DataFrame
     _stand: Stand
     _growth: classical.Growth
-    _indices: np.ndarray
     _wild_notes: list[str]
 
     @property
@@ -56,8 +55,7 @@ class Detrended:
     @cached_property
     def chronology(self) -> pd.DataFrame:
         """Columns `index` and `depth`, and the 95% confidence band from `lower` to `upper`."""
-        rows, years = self._stand.row, self._stand.template.index
-        return chronologies.yearly(self._indices, rows, years, self.mean, self._growth.error)
+        return self.chronology_with()
 
     def chronology_with(self, **settings: Any) -> pd.DataFrame:
         """Prewhitened, stabilised, cut or with another band: see `gpupca.rings.chronology`."""
@@ -108,16 +106,22 @@ class Detrended:
         shown = ["rbar", "eps", "eps_at_depth"]
         if trees is not None:
             shown += ["rbar_within", "rbar_between"]
+        figures = {key: whole[key] for key in shown}
+        count = len(set(tree_numbers("auto" if trees is None else trees, self.indices)))
+        if trees is None and count < len(self.series):
+            # `eps` is dplR's figure, which takes each core for a tree, and so flatters the site.
+            figures["eps_by_tree"] = self.signal_strength(None, "auto", correlation)["eps"][0]
         return {
             "method": self.method,
             "series": len(self.series),
+            "trees": count,
             "rings": int(self.series["rings"].sum()),
             "absent_rings": int(self.series["absent"].sum()),
             "first_year": int(self.series["first"].min()),
             "last_year": int(self.series["last"].max()),
             "mean": self.mean,
             **self._growth.facts,
-            **{key: None if np.isnan(whole[key]) else float(whole[key]) for key in shown},
+            **{key: None if np.isnan(value) else float(value) for key, value in figures.items()},
             **({"notes": self.notes} if self.notes else {}),
         }
 
@@ -188,7 +192,7 @@ def detrend(
     else:
         growth = classical.negative_exponential(stand)
     indices = stand.width / growth.curve if growth.indices is None else growth.indices
-    return Detrended(method, mean, stand.frame(indices), stand, growth, indices, wild_notes)
+    return Detrended(method, mean, stand.frame(indices), stand, growth, wild_notes)
 
 
 def _check_settings(method: str, mean: str, wavelength: Any, penalty: Any) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.errors import InputError
+from gpupca.rings.cores import found_trees
 from gpupca.rings.stand import by_series, checked
 
 CORRELATIONS = ("spearman", "pearson")
@@ -24,15 +25,16 @@ def signal_strength(
 ) -> pd.DataFrame:
     """rbar and EPS: one row for the whole period, or one for each half-overlapping `window`.
 
-    `trees` maps each series' name to its tree, or is a function that does. Cores of one tree are
-    not independent samples, so `rbar` is then the effective one of Cook and Kairiukstis (1990).
+    `trees` maps each series' name to its tree, or is a function that does, or is "auto" to find
+    them from the names and the rings. Cores of one tree are not independent samples, so `rbar` is
+    then the effective one of Cook and Kairiukstis (1990). Without it each series is a tree.
     """
     frame, years = checked(indices)
     if window is not None and not (isinstance(window, Integral) and window >= 10):
         raise InputError(f"the window is a whole number of years, at least 10, not {window!r}")
     if correlation not in CORRELATIONS:
         raise InputError(f"the correlation is 'spearman' or 'pearson', not {correlation!r}")
-    tree, values = tree_numbers(trees, frame.columns), frame.to_numpy()
+    tree, values = tree_numbers(trees, frame), frame.to_numpy()
     depth = tree_depth(values, tree)
     # dplR takes an index of 0, which is an absent ring, as missing.
     values = np.where(values == 0, np.nan, values)
@@ -52,7 +54,7 @@ def signal_strength(
 def subsample_signal_strength(indices: pd.DataFrame, trees: Any = None) -> pd.Series:
     """In each year, how well its trees stand for all the site's (Wigley and others, 1984)."""
     frame, _ = checked(indices)
-    tree, values = tree_numbers(trees, frame.columns), frame.to_numpy()
+    tree, values = tree_numbers(trees, frame), frame.to_numpy()
     rbar = positive_rbar(signal_strength(frame, trees=trees)["rbar"][0], "SSS")
     total = len(set(tree[np.isfinite(values).any(axis=0)]))
     depth = tree_depth(values, tree)
@@ -73,10 +75,13 @@ def effective_depth(depth: Any, rbar: float) -> Any:
     return depth / (1 + (depth - 1) * rbar)
 
 
-def tree_numbers(trees: Any, names: pd.Index) -> np.ndarray:
+def tree_numbers(trees: Any, indices: pd.DataFrame) -> np.ndarray:
     """For each series, the number of its tree. Without `trees`, each series is one."""
+    names = indices.columns
     if trees is None:
         return np.arange(len(names))
+    if isinstance(trees, str) and trees == "auto":
+        return found_trees(indices)
     if callable(trees):
         trees = {name: trees(name) for name in names}
     return pd.factorize(by_series(trees, names, "the trees"))[0]

@@ -12,6 +12,7 @@ from scipy.linalg import solve_toeplitz
 from scipy.signal import lfilter
 
 from gpupca import GpupcaError, rings
+from gpupca.rings.cores import found_trees
 
 pytestmark = pytest.mark.filterwarnings("ignore:::dplpy")
 
@@ -137,8 +138,31 @@ def test_copied_cores_do_not_narrow_the_band(stand):
 
     once = stand.widths.iloc[:, :30]
     twice = pd.concat([once.add_suffix("a"), once.add_suffix("b")], axis=1)
-    assert width(twice) < 0.85 * width(once)
-    assert width(twice, trees=tree) == pytest.approx(width(once), rel=0.12)
+    assert width(twice, trees=str) < 0.85 * width(once)
+    assert width(twice) == width(twice, trees=tree) == pytest.approx(width(once), rel=0.12)
+
+
+@pytest.mark.parametrize(
+    "form", ["ABC{:02}{letter}", "614{:02}{digit}", "S2T{}-{letter}w", "wh1{:02}{letter}3"]
+)
+def test_cores_are_found_from_their_names_and_rings(form):
+    widths = cores(trees=12).drop(columns="T3B")
+    truth = {
+        form.format(int(name[1:-1]), letter=name[-1], digit=" AB".index(name[-1])): tree(name)
+        for name in widths
+    }
+    result = rings.detrend(widths.set_axis(list(truth), axis=1), "spline")
+    pd.testing.assert_frame_equal(result.chronology, result.chronology_with(trees=truth))
+    summary = result.summary()
+    assert summary["trees"] == 12
+    assert summary["eps"] > summary["eps_by_tree"] == result.summary(truth)["eps"]
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 3, 5]), st.sampled_from(["", "A"]))
+def test_trees_that_are_only_numbered_in_turn_are_not_cores(seed, spacing, suffix):
+    indices = cores(seed, trees=16).iloc[:, ::2]
+    indices.columns = [f"ABC{spacing * number:03}{suffix}" for number in range(16)]
+    assert len(set(found_trees(indices))) == 16
 
 
 @pytest.fixture(scope="module")
