@@ -66,6 +66,15 @@ def test_thresholds():
     assert [gpupca.retain(wide, "kaiser", among=a).modes for a in ("cells", "modes")] == [4, 1]
 
 
+@pytest.mark.parametrize("shape", [(40, 600), (600, 40)], ids=["wide", "tall"])
+def test_the_broken_stick_keeps_the_signal_and_none_of_the_noise(shape):
+    generator = np.random.default_rng(0)
+    noise = generator.normal(size=shape)
+    signal = generator.normal(size=(shape[0], 2)) @ generator.normal(size=(2, shape[1]))
+    kept = [gpupca.retain(gpupca.eof(x), "broken-stick") for x in (noise, noise + signal)]
+    assert [(found.modes, found.decided) for found in kept] == [(0, True), (2, True)]
+
+
 def test_north_counts_fewer_samples_where_there_is_memory():
     fit = gpupca.eof(red(np.random.default_rng(0), (4000, 3), 0.8) * [4, 2, 1], 3)
     sizes = gpupca.retain(fit, "north").settings["effective_samples"]

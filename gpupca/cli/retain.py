@@ -17,7 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     add("--fraction", type=float, default=0.9, help="of the variance (default: 0.9)")
     add("--window", type=int, default=20, help="modes in the scree plot (default: 20)")
     add("--threshold", type=float, action="append", metavar="T", help="Kaiser's (default: 1, 0.7)")
-    add("--among", default="cells", choices=["cells", "modes"], help="of Kaiser and broken stick")
+    add(
+        "--among",
+        choices=["cells", "modes"],
+        help="what shares the variance (default: cells for Kaiser, modes for the broken stick)",
+    )
     add("--data", nargs="+", metavar="INPUT", help="what was fitted: for red and resampled noise")
     add("--autocorrelation", type=float, metavar="R", help="of the red noise, instead of --data")
     add("--level", type=float, default=0.95, help="of Rule N (default: 0.95)")
@@ -51,14 +55,15 @@ def _rules(args: argparse.Namespace) -> dict[str, tuple[str, dict[str, Any]]]:
     noisy = {"level": args.level, "draws": args.draws, "seed": args.seed}
     red = {"data": args.data, "autocorrelation": args.autocorrelation}
     north = {"effective_samples": args.effective_samples, "largest_group": args.largest_group}
+    among = {"among": args.among} if args.among else {}
     rules = {
         f"variance {args.fraction:g}": ("variance", {"fraction": args.fraction}),
         "scree": ("scree", {"window": args.window}),
         **{
-            f"kaiser {threshold:g}": ("kaiser", {"threshold": threshold, "among": args.among})
+            f"kaiser {threshold:g}": ("kaiser", among | {"threshold": threshold})
             for threshold in args.threshold or (1, 0.7)
         },
-        "broken-stick": ("broken-stick", {"among": args.among}),
+        "broken-stick": ("broken-stick", among),
         "rule-n white": ("rule-n", noisy),
         "rule-n red": ("rule-n", noisy | red | {"noise": "red"}),
         "rule-n resampled": ("rule-n", noisy | {"noise": "resampled", "data": args.data}),

@@ -78,7 +78,7 @@ def retain(result: EofResult, rule: str, **settings: Any) -> Retention:
         "variance": `fraction=0.9` of the total.
         "scree": the modes before the elbow of the first `window=20` eigenvalues.
         "kaiser": eigenvalues above `threshold=1` times the mean, `among="cells"` or "modes".
-        "broken-stick": a stick broken at random `among="cells"` or "modes".
+        "broken-stick": a stick broken at random `among="modes"`, as many as the rank, or "cells".
         "rule-n": `noise="white"`, "red" or "resampled"; `level=0.95`, `draws=200`, `seed=0`. The
             last two noises need the `data` that was fitted; red takes an `autocorrelation` instead.
         "north": the leading modes that are apart from their neighbours, or in groups of at most
@@ -161,7 +161,8 @@ def _kaiser(spectrum: Spectrum, threshold: float = 1, among: str = "cells") -> R
     return spectrum.leading_above("kaiser", limits, threshold=threshold, among=among)
 
 
-def _broken_stick(spectrum: Spectrum, among: str = "cells") -> Retention:
+def _broken_stick(spectrum: Spectrum, among: str = "modes") -> Retention:
+    """With more pieces than the rank allows, every mode of pure noise would beat its piece."""
     from scipy.special import digamma
 
     pieces = spectrum.pieces(among)
