@@ -38,8 +38,11 @@ plugins:
             show_bases: false
             show_if_no_docstring: true
             show_root_heading: true
+            show_root_full_path: false
             show_source: false
             separate_signature: true
+            show_signature_annotations: true
+            show_labels: false
             line_length: 80
 
 nav:

@@ -31,6 +31,8 @@ FOR_THE_ENGINE = """
     in_data_units kind local_variance_values of own_series prediction projected projection read
     reconstruction regression_values rendered saved_units score_correlations turned undone
     weighted_like window_starts write
+    combination curve device_kind facts left left_maps numbers paths per preparation right
+    right_maps shift total variances verified window_means
 """
 """Members of results that other modules call, and users do not."""
 

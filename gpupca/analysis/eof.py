@@ -48,7 +48,7 @@ def eof(
         seed: of the random start.
         penalty: λ of the ALS objective, in the weighted data's units; by default from the data.
 
-    Example:
+    Examples:
         >>> result = eof(np.random.default_rng(0).normal(size=(50, 6, 8)), modes=3)
         >>> result.eofs.shape, result.pcs.shape
         ((3, 6, 8), (50, 3))

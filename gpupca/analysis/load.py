@@ -10,7 +10,7 @@ from gpupca.results.indices import local_path
 
 
 def load(path: PathLike) -> Any:
-    """The result that `save` wrote to `path`."""
+    """Read back the result of any analysis, which `save` or a command wrote to `path`."""
     reader = read_archive(local_path(path, "a result"))
     kind = str(reader.attrs.get("gpupca_kind"))
     # A file can only choose among the registered classes; nothing in it is imported or evaluated.

@@ -122,6 +122,7 @@ class FieldCore:
 
     @property
     def dtype(self) -> np.dtype:
+        """The number type in which the field is computed."""
         return np.result_type(*(source.dtype for source in self.sources))
 
     @property

@@ -106,6 +106,7 @@ class Result:
 
     kind: ClassVar[str]
     run: Run
+    """How the result was made: its solver, device, passes and time."""
 
     def __post_init__(self) -> None:
         for member in fields(self):

@@ -34,6 +34,7 @@ class BootstrapResult(Result):
 
     @property
     def eigenvalues(self) -> xr.DataArray:
+        """The eigenvalues of the fit itself."""
         return label_modes(self.variances, "eigenvalues", long_name="variance of each mode")
 
     @property
@@ -46,14 +47,17 @@ class BootstrapResult(Result):
 
     @property
     def eofs(self) -> Labelled:
+        """The patterns of the fit itself."""
         return self.space.label_modes(self.patterns, "eofs", long_name="EOFs of unit length")
 
     @property
     def eof_error(self) -> Labelled:
+        """The standard error of each loading."""
         return self.space.label_modes(self.errors, "eof_error", long_name="standard error")
 
     @property
     def eof_interval(self) -> Labelled:
+        """The lower and upper bound of each loading, along the dimension `bound`."""
         half, coords = self.width * self.errors, BOUNDS | mode_coordinate(len(self.variances))
         bounds = np.array([self.patterns - half, self.patterns + half])
         return self.space.label(bounds, "eof_interval", ["bound", "mode"], coords)

@@ -20,20 +20,26 @@ from gpupca.results.scores import Scores
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EofResult(ModesWithGaps):
-    """Prepared data ≈ scores @ patterns. The properties give the same arrays with labels."""
+    """What `eof` returns. The prepared, weighted data ≈ `pcs` @ `eofs`.
+
+    Those two are xarray objects. `scores` and `patterns` are the same numbers without labels.
+    """
 
     kind = "eof"
 
     @property
     def eofs(self) -> Labelled:
+        """The patterns, of unit length in the weighted space, and NaN at masked cells."""
         return self.space.label_modes(self.patterns, "eofs", long_name="EOFs of unit length")
 
     @property
     def pcs(self) -> xr.DataArray:
+        """The principal components: the prepared data's projection on each pattern."""
         return self.samples.label(self.scores, "pcs", long_name="principal components")
 
     @property
     def eigenvalues(self) -> xr.DataArray:
+        """The variance of each mode's PC."""
         return label_modes(self.variances, "eigenvalues", long_name="variance of each mode")
 
     @property

@@ -23,6 +23,7 @@ class Evaluation:
 
     input: str
     pcs: xr.DataArray
+    """The model's projections on the observed patterns."""
     regression_maps: Labelled
     """The model's anomaly for one standard deviation of its projection, on the observed grid."""
     numbers: xr.Dataset

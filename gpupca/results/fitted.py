@@ -27,7 +27,9 @@ class FittedModes(Result):
     """Prepared data ≈ scores @ patterns."""
 
     space: Space
+    """The cells' labels. `space.grids` has a grid for each variable, for `plot.draw_pattern`."""
     samples: Samples
+    """The samples' labels, for `plot.draw_series`."""
     preparation: Preparation
     patterns: np.ndarray
     """modes x cells: unit length in the weighted space, NaN at masked cells."""
@@ -45,6 +47,7 @@ class FittedModes(Result):
 
     @property
     def modes(self) -> int:
+        """How many modes there are."""
         return len(self.variances)
 
     def reconstruct(

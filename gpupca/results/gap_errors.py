@@ -76,7 +76,7 @@ class ModesWithGaps(ModeMaps):
 
     @property
     def pc_errors(self) -> xr.DataArray:
-        """The same for each value of the PCs."""
+        """The standard error of each value of the PCs, against the complete field's."""
         errors = self.gap_errors.pcs if self.gap_errors else self._without_errors(self.scores.shape)
         return self.samples.label(errors, "pc_errors", long_name="standard error from the gaps")
 

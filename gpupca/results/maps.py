@@ -56,11 +56,13 @@ class ModeMaps(FittedModes, Projecting):
 
     @property
     def variance_fraction(self) -> xr.DataArray:
+        """Each mode's share of the whole field's variance."""
         name = "share of the total variance"
         return label_modes(self.variances / self.total, "variance_fraction", long_name=name)
 
     @property
     def total_variance(self) -> xr.DataArray:
+        """The variance of the whole weighted field, summed over its cells."""
         attrs = {"long_name": "total variance of the weighted field"}
         return xr.DataArray(self.total, name="total_variance", attrs=attrs)
 
@@ -123,6 +125,7 @@ class ModeMaps(FittedModes, Projecting):
 
     @property
     def compression(self) -> Compression:
+        """How many numbers the modes take, beside those of the field."""
         samples = int(np.isfinite(self.scores[:, 0]).sum())
         count = int(self.preparation.cells.sum())
         return Compression(samples * count, (count + samples + 1) * len(self.variances))

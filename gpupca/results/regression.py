@@ -38,6 +38,7 @@ class RegressionResult(Result):
     maps: np.ndarray
     """The rows of MAPS x the target's cells."""
     modes: int
+    """How many PCs the model uses."""
     skill: float
     """1 - the squared error out of sample over that of the target's climatology."""
     curve: np.ndarray
@@ -66,14 +67,17 @@ class RegressionResult(Result):
 
     @property
     def intercept(self) -> Labelled:
+        """The prediction when the predictor has no anomaly."""
         return self._map("intercept")
 
     @property
     def local_skill(self) -> Labelled:
+        """At each cell of the target, the share of its variance that is predicted out of sample."""
         return self._map("local_skill")
 
     @property
     def local_correlation(self) -> Labelled:
+        """At each cell, the correlation of the target with its predictions out of sample."""
         return self._map("local_correlation")
 
     @property

@@ -44,16 +44,19 @@ class RotatedResult(ModeMaps):
 
     @property
     def eofs(self) -> Labelled:
+        """The rotated patterns, of unit length in the weighted space."""
         return self.space.label_modes(
             self.patterns, "eofs", long_name="rotated EOFs of unit length"
         )
 
     @property
     def pcs(self) -> xr.DataArray:
+        """The series of the rotated patterns."""
         return self.samples.label(self.scores, "pcs", long_name="rotated principal components")
 
     @property
     def explained_variance(self) -> xr.DataArray:
+        """The variance of each rotated PC."""
         return label_modes(self.variances, "explained_variance", long_name="variance of each PC")
 
     @property
@@ -62,6 +65,7 @@ class RotatedResult(ModeMaps):
 
     @property
     def pc_correlation(self) -> xr.DataArray:
+        """The correlations among the rotated PCs."""
         return self._square(self.score_correlations(), "pc_correlation", "other_mode")
 
     def score_correlations(self) -> np.ndarray:

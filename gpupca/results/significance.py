@@ -46,10 +46,12 @@ class TestedMap:
 
     @property
     def values(self) -> Labelled:
+        """The map itself."""
         return self._label(self.rows[0], self.name, self.description, self.per)
 
     @property
     def p_value(self) -> Labelled:
+        """The two-sided p-value at each cell."""
         return self._label(self.rows[1], "p_value", "two-sided p-value", None)
 
     @property

@@ -46,10 +46,12 @@ class Detrended:
 
     @property
     def widths(self) -> pd.DataFrame:
+        """The measured widths, with a column for each series."""
         return self._stand.frame(self._stand.width)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
+        """The fitted growth curves, with a column for each series."""
         return self._stand.frame(self._growth.curve)
 
     @cached_property

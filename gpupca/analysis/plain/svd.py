@@ -33,7 +33,7 @@ def svd(
         tol: the relative error allowed in a squared singular value. The least, 1e-13, also makes
             the vectors as exact as round-off allows.
 
-    Example:
+    Examples:
         >>> U, s, Vh = svd(np.diag([3.0, 2.0, 1.0]), 2)
         >>> s.round(6).tolist()
         [3.0, 2.0]

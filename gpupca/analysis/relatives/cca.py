@@ -80,7 +80,7 @@ def cca(
         lag: pair each left time with the right one this many steps later.
         tol, seed: as for `eof`.
 
-    Example:
+    Examples:
         >>> left = np.random.default_rng(0).normal(size=(100, 4))
         >>> cca(left, left[:, :2] @ [[1, 2], [3, 4]]).correlations.values.round(6)
         array([1., 1.])

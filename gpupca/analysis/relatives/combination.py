@@ -222,6 +222,7 @@ class CombinedResult(DeclaredResult, Projecting):
 
     @property
     def modes(self) -> int:
+        """How many modes there are."""
         return len(self.combination)
 
     @property
@@ -244,6 +245,7 @@ class CombinedResult(DeclaredResult, Projecting):
 
     @property
     def series(self) -> xr.DataArray:
+        """Each mode's series in time."""
         return self.combination.label_series(*self.SERIES)
 
     def own_series(self) -> OwnSeries:
@@ -292,10 +294,12 @@ class RankedResult(CombinedResult):
 
     @property
     def pcs(self) -> xr.DataArray:
+        """Another name for `series`."""
         return self.series
 
     @property
     def variance_fraction(self) -> xr.DataArray:
+        """Each mode's share of the whole field's variance."""
         shares = self.combination.lengths**2 / self.combination.basis.total
         return label_modes(shares, "variance_fraction", long_name="share of the total variance")
 
@@ -306,21 +310,25 @@ class WaveResult(CombinedResult):
 
     @property
     def spatial_amplitude(self) -> Labelled:
+        """The absolute value of each complex pattern."""
         amplitude = abs(self.combination.patterns)
         return self.space.label_modes(amplitude, "spatial_amplitude", long_name=SPATIAL_AMPLITUDE)
 
     @property
     def spatial_phase(self) -> Labelled:
+        """The angle of each complex pattern, in radians."""
         phase = np.angle(self.combination.patterns)
         return self.space.label_modes(phase, "spatial_phase", **SPATIAL_PHASE)
 
     @property
     def temporal_amplitude(self) -> xr.DataArray:
+        """The absolute value of each complex series."""
         amplitude = abs(self.combination.series)
         return self.samples.label(amplitude, "temporal_amplitude", long_name="amplitude in time")
 
     @property
     def temporal_phase(self) -> xr.DataArray:
+        """The angle of each complex series, in radians."""
         attrs = {"long_name": "phase in time", "units": "radian"}
         return self.samples.label(np.angle(self.combination.series), "temporal_phase", **attrs)
 

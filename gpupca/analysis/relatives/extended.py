@@ -43,7 +43,7 @@ def extended_eof(
         step: time steps from one map to the next.
         modes, solver, tol, seed: as for `eof`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> wave = np.cos(np.arange(60)[:, None] / 2 - np.arange(8))
         >>> extended_eof(wave, lags=4, modes=2).eofs.shape

@@ -149,20 +149,24 @@ class HilbertEofResult(WaveResult):
 
     @property
     def eofs(self) -> Labelled:
+        """Another name for the complex `patterns`."""
         return self.patterns
 
     @property
     def pcs(self) -> xr.DataArray:
+        """Another name for the complex `series`."""
         return self.series
 
     @property
     def eigenvalues(self) -> xr.DataArray:
+        """The variance of each complex mode."""
         own = self.combination
         variances = own.variances if self.rotation else own.basis.variances
         return label_modes(variances, "eigenvalues", long_name="variance of each complex mode")
 
     @property
     def variance_fraction(self) -> xr.DataArray:
+        """Each mode's share of the total variance."""
         shares = self.eigenvalues.values / self.combination.basis.total
         return label_modes(shares, "variance_fraction", long_name="share of the total variance")
 
@@ -232,7 +236,7 @@ def hilbert_eof(
             time, in steps. None treats the record as periodic.
         modes, solver, tol, seed: as for `eof`.
 
-    Example:
+    Examples:
         >>> wave = np.cos(np.arange(200)[:, None] / 2 - np.arange(12))
         >>> float(hilbert_eof(wave, modes=1).variance_fraction[0]) > 0.99
         True

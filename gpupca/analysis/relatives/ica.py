@@ -36,10 +36,12 @@ class IcaResult(CombinedResult):
 
     @property
     def sources(self) -> xr.DataArray:
+        """Another name for the independent `series`."""
         return self.series
 
     @property
     def variance_fraction(self) -> xr.DataArray:
+        """Each mode's share of the whole field's variance."""
         shares = self.combination.lengths**2 / self.combination.basis.total
         return label_modes(shares, "variance_fraction", long_name="share of the total variance")
 
@@ -63,7 +65,7 @@ def ica(
         tol: as for `eof`.
         seed: of the random start.
 
-    Example:
+    Examples:
         >>> mixed = np.random.default_rng(0).laplace(size=(500, 2)) @ [[1, 2, 0], [1, 0, 1]]
         >>> ica(mixed).sources.shape
         (500, 2)

@@ -71,28 +71,34 @@ class LaggedResult(FittedModes, Projecting):
 
     @property
     def lags(self) -> int:
+        """How many lagged copies of the field a pattern spans."""
         return self.patterns.shape[1]
 
     @property
     def eofs(self) -> Labelled:
+        """The patterns, with a map for each lag."""
         coords = mode_coordinate(self.modes) | {"lag": self._lag_coordinate()}
         return self.space.label(self.patterns, "eofs", ["mode", "lag"], coords, long_name=EOFS)
 
     @property
     def pcs(self) -> xr.DataArray:
+        """The series, dated by the start of each window."""
         return self.window_starts.label(self.scores, "pcs", long_name=PCS)
 
     @property
     def eigenvalues(self) -> xr.DataArray:
+        """The variance of each mode's PC."""
         return label_modes(self.variances, "eigenvalues", long_name="variance of each mode")
 
     @property
     def variance_fraction(self) -> xr.DataArray:
+        """Each mode's share of the lagged field's variance."""
         shares = self.variances / self.total
         return label_modes(shares, "variance_fraction", long_name="share of the lagged variance")
 
     @property
     def total_variance(self) -> xr.DataArray:
+        """The variance of the whole lagged, weighted field."""
         name = "total variance of the lagged, weighted field"
         return xr.DataArray(self.total, name="total_variance", attrs={"long_name": name})
 

@@ -66,7 +66,7 @@ def lfca(
             rank is lower.
         tol, seed: as for `eof`.
 
-    Example:
+    Examples:
         >>> waves = np.cos(2 * np.pi * (np.arange(600)[:, None] + 0.5) / [200, 10])
         >>> lfca(waves @ [[1, 1], [3, -2]], cutoff=50).ratios.values.round(1)
         array([1., 0.])

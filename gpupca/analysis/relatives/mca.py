@@ -68,25 +68,30 @@ class McaResult(PairedResult):
 
     @property
     def singular_values(self) -> xr.DataArray:
+        """The covariance of each pair of series."""
         name = "covariance of the two series"
         return label_modes(self.covariances, "singular_values", long_name=name)
 
     @property
     def squared_covariance_fraction(self) -> xr.DataArray:
+        """Each mode's share of `total_squared_covariance`."""
         shares, name = self.covariances**2 / self.total, "share of the total squared covariance"
         return label_modes(shares, "squared_covariance_fraction", long_name=name)
 
     @property
     def total_squared_covariance(self) -> xr.DataArray:
+        """The sum of squares of the whole cross-covariance matrix."""
         attrs = {"long_name": "sum of squares of the whole cross-covariance"}
         return xr.DataArray(self.total, name="total_squared_covariance", attrs=attrs)
 
     @property
     def left_homogeneous(self) -> Labelled:
+        """The first field's correlation with its own series."""
         return self._map("left", "homogeneous")
 
     @property
     def right_homogeneous(self) -> Labelled:
+        """The second field's correlation with its own series."""
         return self._map("right", "homogeneous")
 
     @property
@@ -182,7 +187,7 @@ def mca(
         lag: pair each left time with the right one this many steps later.
         tol, seed: as for `eof`.
 
-    Example:
+    Examples:
         >>> left = np.random.default_rng(0).normal(size=(100, 6))
         >>> mca(left, left[:, :4], modes=3).right_patterns.shape
         (3, 4)

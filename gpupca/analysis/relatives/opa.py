@@ -56,7 +56,7 @@ def opa(
             rank is lower.
         tol, seed: as for `eof`.
 
-    Example:
+    Examples:
         >>> waves = np.cos(2 * np.pi * np.arange(2000)[:, None] / [1000, 4])
         >>> abs(opa(waves @ [[1, 1], [3, -2]], max_lag=4).decorrelation_times.values).round()
         array([4., 0.])

@@ -157,30 +157,37 @@ class PairedResult(DeclaredResult):
 
     @property
     def modes(self) -> int:
+        """How many pairs of modes there are."""
         return len(self.left)
 
     @property
     def left_patterns(self) -> Labelled:
+        """The first field's patterns, in its weighted space."""
         return self.left.label_patterns("left_patterns", self.PATTERNS)
 
     @property
     def right_patterns(self) -> Labelled:
+        """The second field's patterns, in its weighted space."""
         return self.right.label_patterns("right_patterns", self.PATTERNS)
 
     @property
     def left_patterns_in_data_units(self) -> Labelled:
+        """The first field's patterns, with its weights and scales undone."""
         return self.left.label_in_data_units("left_patterns_in_data_units")
 
     @property
     def right_patterns_in_data_units(self) -> Labelled:
+        """The second field's patterns, with its weights and scales undone."""
         return self.right.label_in_data_units("right_patterns_in_data_units")
 
     @property
     def left_series(self) -> xr.DataArray:
+        """The first field's series."""
         return self.left.label_series("left_series", self.SERIES)
 
     @property
     def right_series(self) -> xr.DataArray:
+        """The second field's series."""
         return self.right.label_series("right_series", self.SERIES)
 
     @property

@@ -39,10 +39,12 @@ class PopResult(WaveResult):
 
     @property
     def coefficients(self) -> xr.DataArray:
+        """Another name for `series`."""
         return self.series
 
     @property
     def eigenvalues(self) -> xr.DataArray:
+        """The eigenvalues of the propagator over one time step."""
         return label_modes(self.factors, "eigenvalues", long_name="eigenvalues of the propagator")
 
     @property
@@ -101,7 +103,7 @@ def pop(data: Any, pca_modes: int = 10, *, tol: float | None = None, seed: int =
             rank is lower.
         tol, seed: as for `eof`.
 
-    Example:
+    Examples:
         >>> wave = np.cos(np.arange(240)[:, None] * np.pi / 6 - np.arange(8))
         >>> pop(wave, pca_modes=2).periods.values.round(3)
         array([12., 12.])

@@ -67,7 +67,7 @@ def rda(
         lag: pair each of the predictor's times with the target's this many steps later.
         tol, seed: as for `eof`.
 
-    Example:
+    Examples:
         >>> causes = np.random.default_rng(0).normal(size=(100, 4))
         >>> rda(causes, causes[:, :2] @ [[1, 2], [3, 4]]).redundancy.values.sum().round(6)
         np.float64(1.0)

@@ -43,10 +43,12 @@ class SsaResult(LaggedResult):
 
     @property
     def window(self) -> int:
+        """The window's length, in samples."""
         return self.lags
 
     @property
     def mean(self) -> Labelled:
+        """The mean that was removed, in the data's units."""
         return self.space.label(self.preparation.mean(), "mean", data_units=True)
 
     @property
@@ -179,7 +181,7 @@ def ssa(
         window: the length of the patterns, in time steps.
         modes, tol, seed: as for `eof`.
 
-    Example:
+    Examples:
         >>> result = ssa(np.sin(np.arange(200) * np.pi / 6), window=24, modes=2)
         >>> result.components.shape, result.groups()
         ((2, 200), [[1, 2]])

@@ -192,7 +192,7 @@ class Eof(Analysis):
         center: remove the mean over time. Cells that are missing at any time are then left out.
         ddof: variances are divided by the number of times less this.
 
-    Example:
+    Examples:
         >>> Eof(np.random.default_rng(0).normal(size=(20, 3, 4))).eofs(neofs=2).shape
         (2, 3, 4)
     """

@@ -35,7 +35,7 @@ class IncrementalPCA(PrincipalModel):
             By default five times the features.
         copy: unused, as X is never changed.
 
-    Example:
+    Examples:
         >>> model = IncrementalPCA(2)
         >>> for batch in np.random.default_rng(0).normal(size=(3, 50, 6)):
         ...     model = model.partial_fit(batch)

@@ -42,7 +42,7 @@ class PCA(PrincipalModel):
         copy, iterated_power, n_oversamples, power_iteration_normalizer: unused, as X is never
             changed and the solver runs until it has converged.
 
-    Example:
+    Examples:
         >>> PCA(2).fit_transform(np.random.default_rng(0).normal(size=(50, 6))).shape
         (50, 2)
     """
