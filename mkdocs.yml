@@ -76,6 +76,7 @@ nav:
       - api.md
       - input.md
       - format.md
+      - timings.md
       # The hooks make the pages below, from the docstrings and from the files beside this one.
       - reference/fields.md
       - reference/eof.md
