@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,8 @@ import xarray as xr
 import gpupca
 from gpupca import GpupcaError
 from gpupca.analysis.regression import fit, folds
+from gpupca.backend import budget
+from gpupca.errors import BudgetError
 from tests.helpers import climate, coslat, matrix_with
 
 
@@ -268,3 +272,22 @@ def test_regression_command(cli, field, index, tmp_path):
     xr.testing.assert_allclose(xr.load_dataset(out).rain, expected)
     status, _, error = cli("pc_regression", data, "--target", f"{table}:rain", "-o", table)
     assert status == 1 and "overwrite the input" in error
+
+
+def test_gaps_are_refused_before_any_refit_with_a_budget_for_them_all(small_panels, monkeypatch):
+    monkeypatch.setattr(budget, "SLACK_MB", 0)
+    complete = climate(40, 40, 50, land=False)
+    gappy = complete.where(np.random.default_rng(0).random(complete.shape) > 0.05)
+
+    def regress(memory):
+        with gpupca.options(device="cpu", memory=memory):
+            return gpupca.pc_regression(gappy, complete[:, 0, 0], 2, folds=2)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folds, "eof", lambda *arguments: pytest.fail("a fold was fitted"))
+        with pytest.raises(BudgetError) as unread:
+            regress("100kB")
+        figures = re.search(r"at least (\d+MB) \((\d+MB) if it has no gaps", str(unread.value))
+        with pytest.raises(BudgetError, match=f"at least {figures[1]} and"):
+            regress(figures[2])
+    assert regress(figures[1]).pca.run.solver == "als"

@@ -68,7 +68,7 @@ def eof_of(matrix: Matrix, request: Request) -> EofResult:
     field, seed = matrix.field, request.problem.seed
     matrix.foresee(EOFS.bytes(matrix, request.problem.modes))
     if request.solver == "auto":
-        matrix.foresee_gaps(lambda: _budget_for_gaps(matrix, request.problem.modes))
+        matrix.foresee_gaps(lambda: budget_for_gaps(matrix, request.problem.modes))
     found = complete_modes(matrix, request)
     if isinstance(found, Factors):
         return result_of(matrix, found, seed)
@@ -80,7 +80,8 @@ def eof_of(matrix: Matrix, request: Request) -> EofResult:
     return result_with_gaps(matrix, request, gaps)
 
 
-def _budget_for_gaps(matrix: Matrix, modes: int) -> int:
+def budget_for_gaps(matrix: Matrix, modes: int) -> int:
+    """What `eof_of` needs if the matrix has gaps."""
     rank = min(modes + SPARE_MODES, HIGHEST_RANK)
     if not matrix.field.mixes_times:
         return budget_with_gaps(matrix, rank)

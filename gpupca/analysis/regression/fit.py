@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, takewhile
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpupca.analysis.eof import budget_for_gaps
 from gpupca.analysis.regression import folds as fold_pcs
 from gpupca.analysis.regression import grams, validation
 from gpupca.analysis.regression.validation import Model, Trial
@@ -93,9 +95,8 @@ def pc_regression(
         baseline = removed_terms(wanted.steps, wanted.samples)
         terms = min(most, *field.shape) + 2
         held_bytes = 24 * len(left) * folds * terms
-        pca_budget = matrix.least_budget(pricing(Problem(terms), "auto"))
-        observed.foresee(EOFS.bytes(matrix, terms) + EOFS.bytes(observed, terms), pca_budget)
         sweeps = whole_series("regression", 60 * terms, held_bytes, copies=5)
+        _require_budget(matrix, observed, sweeps, terms)
         observed.adopt(sweeps)
         fits = folds + choosing * math.comb(folds, 2)
         gram, target_gram = _grams(matrix, observed, sweeps, fits * (baseline.shape[1] + most))
@@ -103,6 +104,8 @@ def pc_regression(
         if not matrix.usage.passes:
             matrix.adopt(products.thin_products(terms - 1, 3))
         both = matrix.surveyed().samples[left] & observed.surveyed().samples[right]
+        if matrix.has_gaps:
+            _require_budget(matrix, observed, sweeps, terms)
         left, right = left[both], right[both]
         blocks = validation.time_blocks(left // members, folds)
         trial = Trial(
@@ -163,6 +166,15 @@ def _opened(field: Field, wanted: Field) -> Iterator[tuple[Matrix, Matrix]]:
         open_matrix(wanted, share=TARGET_SHARE, complete_for=None) as observed,
     ):
         yield matrix, observed
+
+
+def _require_budget(matrix: Matrix, target: Matrix, sweeps: Pricing, modes: int) -> None:
+    """Refuse now what would fail in a later fit, and name a budget for the whole job."""
+    with_gaps = partial(budget_for_gaps, matrix, modes)
+    needed = max(target.least_budget(sweeps), with_gaps() if matrix.has_gaps else 0)
+    matrix.foresee(EOFS.bytes(matrix, modes) + EOFS.bytes(target, modes), needed)
+    matrix.foresee_gaps(with_gaps)
+    matrix.passes.planned(pricing(Problem(modes), "auto"))
 
 
 def _grams(

@@ -86,6 +86,8 @@ def from_refits(matrix: Matrix) -> HeldOutPcs:
     field = replace(field, steps=tuple(step.for_part_of_record() for step in field.steps))
 
     def of_fold(training: np.ndarray, modes: int) -> np.ndarray:
+        # The fit reads the data itself, and needs the memory of the matrix's panels.
+        matrix.release()
         times = np.unique(matrix.pipeline.sources(training) // members)
         fit = eof(at_times(field, times), modes)
         whole = fit.preparation.field_for(field, fit.space)
