@@ -9,6 +9,13 @@ from gpupca.errors import InputError
 if TYPE_CHECKING:
     from gpupca.field.field import Field
 
+PREPARATIONS = {
+    "fitted": "those of the fit, with the mean, climatology and trend that it found",
+    "own": "those of the fit, fitted again on this input",
+    "none": "none: the input is taken for anomalies",
+}
+"""What --steps does, for the summary."""
+
 
 def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     add = parser.add_argument
@@ -55,6 +62,19 @@ def projecting(args: argparse.Namespace) -> dict[str, Any]:
     return how
 
 
+def assumed(field: "Field", samples: int, steps: str) -> dict[str, Any]:
+    """For the summary of a projection, of which that many samples came."""
+    from gpupca.results.assumptions import about_samples, times_left_out
+
+    words = about_samples(field) | {"weighting": "those of the fit"}
+    if samples != field.samples.size:
+        words["sampling"] = f"{samples}, made from {words['sampling']}"
+    summary = {"input": field.label, "samples": samples, **words, **times_left_out(field)}
+    if field.has_steps:
+        return summary | {"steps": field.describe_steps(), "preparation": "in place of the fit's"}
+    return summary | {"preparation": PREPARATIONS[steps]}
+
+
 def run(args: argparse.Namespace) -> dict[str, Any]:
     arguments.check_paths(args, *getattr(args, "inputs", ()))
     result = choices.load_result(args, getattr(args, "pcs", None))
@@ -80,12 +100,13 @@ def _project(result: Any, args: argparse.Namespace, side: dict[str, str]) -> dic
     chosen, field = some_modes(args.modes, result.modes), _field(args, result)
     pcs = result.project(field, **side, **projecting(args)).isel(mode=chosen)
     pcs.attrs["units"] = result.saved_units(pcs.name)
-    summary, more = {"input": field.label, "samples": pcs.size // len(chosen)}, {}
+    summary, more = assumed(field, pcs.size // len(chosen), args.steps or "fitted"), {}
     if "variance_fraction" in pcs.attrs:
         shares = pcs.attrs.pop("variance_fraction")[chosen]
         attrs = {"long_name": "share of the projected field's variance"}
         more["variance_fraction"] = xr.Variable("mode", shares, attrs)
         summary["variance_fraction"] = shares.tolist()
+        summary["mode_numbers"] = pcs["mode"].values.tolist()
     save_series(args.output, pcs, "pcs", f"{result.run.history}, projected", **more)
     return summary
 
@@ -98,13 +119,16 @@ def _index(result: Any, args: argparse.Namespace, side: dict[str, str]) -> dict[
     field = _field(args, result) if args.inputs else None
     index = result.index(field, args.modes, base=args.index_base, **side, **projecting(args))
     save_series(args.output, index, "index", f"{result.run.history}, projected")
-    return {"input": field.label if field else args.result, "samples": index[..., 0].size}
+    if field is None:
+        return {"input": args.result, "samples": index[..., 0].size}
+    return assumed(field, index[..., 0].size, args.steps or "fitted")
 
 
 def _evaluate(result: Any, args: argparse.Namespace, side: dict[str, str]) -> dict[str, Any]:
-    found = result.evaluate(_field(args, result), args.modes, **projecting(args))
+    field = _field(args, result)
+    found = result.evaluate(field, args.modes, **projecting(args))
     found.save(args.output)
-    return found.summary()
+    return assumed(field, found.pcs[..., 0].size, args.steps or "own") | found.summary()
 
 
 def _reconstruct(result: Any, args: argparse.Namespace, side: dict[str, str]) -> dict[str, Any]:
@@ -113,7 +137,7 @@ def _reconstruct(result: Any, args: argparse.Namespace, side: dict[str, str]) ->
     pcs = read_scores(args.pcs) if args.pcs else None
     rendering = result.reconstruction(args.modes, pcs=pcs, anomalies=args.anomalies, **side)
     rendering.save(args.output, f"{result.run.history}, reconstructed")
-    return {"samples": rendering.samples.size, "cells": rendering.space.size}
+    return {"input": args.result, "samples": rendering.samples.size, "cells": rendering.space.size}
 
 
 def _field(args: argparse.Namespace, result: Any) -> "Field":

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
     from gpupca import settings
     from gpupca.backend import select_device
     from gpupca.cli.check_cases import CASES, outcome
-    from gpupca.results.text import as_text
+    from gpupca.results.text import as_list
 
     def say(text: str) -> None:
         if not args.json:
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
         if asked == "auto" and not device.is_gpu:
             facts["gpu"] = _why_no_gpu()
         versions, rates = _versions(device), _rates(device)
-        say(as_text(facts | versions | rates) + "\n")
+        say(as_list(facts | versions | rates) + "\n")
         outcomes = []
         for case in CASES:
             outcomes.append(outcome(case, device.name))

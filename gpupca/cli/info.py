@@ -5,6 +5,7 @@ from typing import Any
 
 from gpupca.cli import arguments, eof
 from gpupca.errors import BudgetError
+from gpupca.results.text import as_list, as_text
 
 
 def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
@@ -13,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     arguments.add_running(parser)
 
 
-def run(args: argparse.Namespace) -> dict[str, Any]:
+def run(args: argparse.Namespace) -> dict[str, Any] | None:
+    from gpupca.results.assumptions import about_field
     from gpupca.sources.variables import listing
 
     count, fields = _files_and_fields(args)
@@ -23,7 +25,17 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     args.quiet, args.checkpoint = True, None
     with arguments.running(args):
         field = arguments.field_from(args)
-        return summary | _axes(field) | _plan(field, args)
+        axes, plan = _axes(field), _plan(field, args)
+    words, counts = about_field(field, not args.no_center)
+    axes |= words | {name: count for name, count in counts.items() if count}
+    if args.json:
+        return summary | axes | plan
+    # The words say the period too, and a list of no steps.
+    del axes["period"]
+    axes["steps"] = field.describe_steps()
+    summary |= {name: axes.pop(name) for name in ("variable", "stored_as", "chunks")}
+    print(as_list(summary), as_text(axes), as_list(plan), sep="\n\n")
+    return None
 
 
 def _files_and_fields(args: argparse.Namespace) -> tuple[int, list[Any]]:

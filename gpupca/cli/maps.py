@@ -70,6 +70,8 @@ def _run_on(result: Any, args: argparse.Namespace) -> dict[str, Any]:
         maps |= {name: found.values, f"{name}_p_value": found.p_value, f"{name}_limit": found.limit}
     _write(args.output, result, pcs, space, maps)
     summary = {"output": args.output, "modes": pcs.sizes["mode"], "variables": ["pcs", *maps]}
+    if any("mode" in getattr(own.field_p_value, "dims", ()) for own in tested.values()):
+        summary["mode_numbers"] = pcs["mode"].values.tolist()
     return summary | {
         f"{name}_field_p_value": _plain(own.field_p_value) for name, own in tested.items()
     }

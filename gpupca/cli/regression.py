@@ -80,7 +80,8 @@ def _predict(args: argparse.Namespace) -> dict[str, Any]:
     field = arguments.field_like(args, model)
     prediction = model.prediction(field, **apply.projecting(args))
     prediction.save(args.output, f"{model.run.history}, predicted")
-    return {"output": args.output, "input": field.label, "samples": prediction.samples.size}
+    summary = apply.assumed(field, prediction.samples.size, args.steps or "fitted")
+    return {"output": args.output, **summary}
 
 
 def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:

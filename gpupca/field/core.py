@@ -14,7 +14,7 @@ from gpupca.field.infill import Infill
 from gpupca.field.labels import Grid, Samples, Space
 from gpupca.field.pairing import check_same_labels, check_same_samples
 from gpupca.field.steps import Record, Step
-from gpupca.field.weights import Weighting
+from gpupca.field.weights import Weighed, Weighting
 from gpupca.sources.clock import Clock
 from gpupca.sources.reader import IN_DASK
 from gpupca.sources.source import Source
@@ -144,11 +144,18 @@ class FieldCore:
         return weights.level_note(self.sources, self.weightings)
 
     @cached_property
+    def weighed(self) -> list[Weighed]:
+        """For each variable."""
+        return list(map(weights.weighed, self.sources, self.weightings))
+
+    @cached_property
     def weights(self) -> np.ndarray | None:
         """For each cell."""
-        parts = list(map(weights.cell_weights, self.sources, self.weightings))
+        parts = [own.values for own in self.weighed]
         if all(part is None for part in parts):
             return None
+        if len(parts) == 1:
+            return parts[0]
         sizes = (source.cell_count for source in self.sources)
         return np.concatenate(
             [np.ones(n) if w is None else w for w, n in zip(parts, sizes, strict=True)]

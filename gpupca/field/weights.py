@@ -1,7 +1,7 @@
 """What each cell is multiplied by, so that equal areas count equally."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -16,12 +16,28 @@ from gpupca.sources.positions import degrees
 from gpupca.sources.source import Source
 
 NAMED = ("auto", "coslat", "area", "volume", "none")
+MEANINGS = {
+    "coslat": "the square root of cos(latitude)",
+    "area": "the square root of each cell's area",
+    "volume": "the square root of each cell's volume",
+    "custom": "the given array",
+}
 AT_POLE = np.cos(np.pi / 2)
 """Next to nothing; a size of exactly 0 would be taken for an unknown one."""
 Factor = str | xr.Variable
 """One of NAMED, or the user's own weights on the stored grid."""
 Weighting = str | tuple[Factor, ...]
 """The factors that the user asked for; or a default, one of NAMED, which the first replaces."""
+
+
+class Weighed(NamedTuple):
+    """What a weighting comes to on one variable's cells."""
+
+    values: np.ndarray | None
+    explanation: str
+    """For summaries: the weights' name, what they are, and why they were chosen."""
+    copies: int = 0
+    """How many cells repeat another, and share its weight."""
 
 
 def multiplied(source: Source, weighting: Weighting, how: Any) -> tuple[Source, Weighting]:
@@ -60,8 +76,7 @@ def on_new_cells(old: Source, new: Source, weighting: Weighting) -> Weighting:
 
 def weighting_name(source: Source, weighting: Weighting) -> str:
     """With what "auto" comes to on this grid, as in "coslat x custom"."""
-    factors = _factors(Geometry(source), weighting)
-    return " x ".join(f if isinstance(f, str) else "custom" for f in factors) or "none"
+    return " x ".join(_names(Geometry(source), weighting)) or "none"
 
 
 def level_note(sources: Iterable[Source], weightings: Iterable[Weighting]) -> str:
@@ -79,10 +94,14 @@ def level_note(sources: Iterable[Source], weightings: Iterable[Weighting]) -> st
 
 def cell_weights(source: Source, weighting: Weighting) -> np.ndarray | None:
     """A weight for each selected cell; None for no weights."""
+    return weighed(source, weighting).values
+
+
+def weighed(source: Source, weighting: Weighting) -> Weighed:
     grid = Geometry(source)
-    factors = _factors(grid, weighting)
+    factors, explanation = _factors(grid, weighting), _explanation(grid, weighting)
     if not factors:
-        return None
+        return Weighed(None, explanation)
     repeats = find_repeats(grid) if any(isinstance(factor, str) for factor in factors) else None
     weights = np.ones(source.cell_count)
     for factor in factors:
@@ -94,7 +113,7 @@ def cell_weights(source: Source, weighting: Weighting) -> np.ndarray | None:
             weights *= np.sqrt(_relative_sizes(source, _sizes(grid, factor), repeats))
     if repeats:
         weights *= np.sqrt(source.flat(repeats.shares))
-    return weights
+    return Weighed(weights, explanation, repeats.copies if repeats else 0)
 
 
 def _factors(grid: Geometry, weighting: Weighting) -> list[Factor]:
@@ -108,6 +127,10 @@ def _factors(grid: Geometry, weighting: Weighting) -> list[Factor]:
     return factors
 
 
+def _names(grid: Geometry, weighting: Weighting) -> list[str]:
+    return [factor if isinstance(factor, str) else "custom" for factor in _factors(grid, weighting)]
+
+
 def _automatic(grid: Geometry) -> str:
     if grid.measure is not None and is_external(grid.measure):
         return "area"
@@ -115,6 +138,27 @@ def _automatic(grid: Geometry) -> str:
     if grid.is_even or grid.source.lat_doubt:
         return "coslat"
     return "area" if has_areas(grid) else "none"
+
+
+def _explanation(grid: Geometry, weighting: Weighting) -> str:
+    names = _names(grid, weighting)
+    meaning = " times ".join(MEANINGS[name] for name in names) or "all cells count equally"
+    asked = (weighting,) if isinstance(weighting, str) else weighting
+    automatic = len(asked) == 1 and isinstance(asked[0], str) and asked[0] == "auto"
+    return f"{' x '.join(names) or 'none'}: {meaning}, {_reason(grid) if automatic else 'as asked'}"
+
+
+def _reason(grid: Geometry) -> str:
+    """For the automatic choice."""
+    choice = _automatic(grid)
+    if choice == "coslat":
+        has_axes = grid.lat_lon_axes and grid.lon is not None
+        return "since the grid is evenly spaced" if has_axes else "since only latitudes are given"
+    if choice == "area" and grid.measure is not None:
+        return "since the input states its areas"
+    if choice == "area":
+        return "since the grid is not even in latitude and longitude"
+    return "since the input gives no grid or areas"
 
 
 def _cosines(grid: Geometry) -> xr.Variable:

@@ -13,9 +13,13 @@ from gpupca.engine.matrix import Matrix
 from gpupca.output import PathLike, atomic, writes_csv
 from gpupca.results import checksum
 from gpupca.results.archive import FORMAT, LAYOUT, Reader, Writer
+from gpupca.results.assumptions import about_field
 from gpupca.results.netcdf import with_chunk_checksums, write_netcdf
 from gpupca.results.text import as_text
 from gpupca.version import __version__
+
+DETAILS = ("assumed", "phases")
+"""Saved apart, since version 0.2.0 wrote none of them, and refuses a run that has them."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,10 @@ class Run:
     steps: tuple[str, ...] = ()
     counts: dict[str, Any] = field(default_factory=dict)
     """What was masked, missing or constant. Only what occurred is listed."""
+    assumed: dict[str, str] = field(default_factory=dict)
+    """In words: the samples, how their dates were read, and which weights were taken and why."""
     phases: dict[str, float] = field(default_factory=dict)
-    """The seconds spent reading, preparing, solving and finishing. Version 0.2.0 saved none."""
+    """The seconds spent reading, preparing, solving and finishing."""
     paths: tuple[str, ...] = field(default=(), compare=False)
     """The input files, which `save` will not overwrite. They are not saved."""
 
@@ -45,12 +51,14 @@ class Run:
         survey, source, usage = matrix.surveyed(), matrix.field, matrix.usage
         phases.begin(phases.FINISHING)
         limited = survey.missing_fraction and any(s.has_valid_range for s in source.sources)
+        assumed, left_out = about_field(source, matrix.center)
         counts = {
             "masked_cells": len(survey.cells) - survey.shape[1],
             "constant_cells": int(np.count_nonzero(survey.cell_variances == 0)),
             "empty_samples": len(survey.samples) - survey.shape[0],
             "missing_fraction": survey.missing_fraction,
             "note": limited and "values outside the file's valid range count as missing",
+            **left_out,
             "levels": source.level_note,
             "unused_values": survey.lost,
             "resumed_passes": usage.resumed_passes,
@@ -68,11 +76,14 @@ class Run:
             history=f"{now}: gpupca {__version__}",
             steps=tuple(source.describe_steps()),
             counts={name: count for name, count in (counts | more).items() if count},
+            assumed=assumed,
             paths=source.paths,
         )
 
     def write(self, writer: Writer) -> None:
-        writer.value("run", {name: v for name, v in asdict(self).items() if name != "paths"})
+        saved = {name: value for name, value in asdict(self).items() if name != "paths"}
+        writer.value("run details", {name: saved.pop(name) for name in DETAILS})
+        writer.value("run", saved)
         if not writer.prefix:
             writer.attrs |= {name: getattr(self, name) for name in ("solver", "weights", "history")}
             writer.attrs |= {
@@ -84,6 +95,8 @@ class Run:
     @classmethod
     def read(cls, reader: Reader) -> "Run":
         stored = reader.value("run")
+        if reader.has("run details"):
+            stored = stored | reader.value("run details")
         return cls(**stored | {"steps": tuple(stored["steps"])})
 
     @property
@@ -97,7 +110,7 @@ class Run:
         cost["seconds"] = round(self.seconds, 3)
         if self.phases:
             cost["phases"] = {name: round(seconds, 3) for name, seconds in self.phases.items()}
-        return {"input": self.input, **steps, **self.counts, **how, **cost}
+        return {"input": self.input, **steps, **self.assumed, **self.counts, **how, **cost}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

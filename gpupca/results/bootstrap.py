@@ -72,7 +72,7 @@ class BootstrapResult(Result):
         how = {"draws": len(self.replicates), "block": self.block, "level": self.level}
         table = {"eigenvalues": self.variances.tolist(), "lower": lower, "upper": upper}
         table["congruence"] = self.congruence.data.tolist()
-        return {"input": self.run.input, **how, **table}
+        return {**self.run.summary(), **how, **table}
 
     def write(self, writer: Writer) -> None:
         self.run.write(writer)

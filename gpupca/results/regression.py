@@ -124,7 +124,8 @@ class RegressionResult(Result):
         if self.target.size == 1:
             found["correlation"] = float(self.maps[2, 0])
         curve = {"skill_with_that_many": self.curve[1:].tolist()}
-        return {"predictor": self.run.input, **self.facts, **found, **curve}
+        how = self.run.summary()
+        return {"predictor": how.pop("input"), **self.facts, **how, **found, **curve}
 
     def write(self, writer: Writer) -> None:
         self.run.write(writer)

@@ -86,9 +86,8 @@ class RotatedResult(ModeMaps):
 
     def summary(self) -> dict[str, Any]:
         return {
-            "input": self.run.input,
+            **self.run.summary(),
             "method": self.method,
-            "device": self.run.device,
             "modes": self.modes,
             "joint_variance_fraction": float(self.unrotated.variances.sum() / self.total),
             "explained_variance": self.variances.tolist(),

@@ -48,10 +48,11 @@ def with_samples(
         sample_dims = hidden = (axes.promote_scalar_times(),)
         dims = [*hidden, *dims]
     time, leads = sample_dims[0], [dim for dim in sample_dims[1:] if roles[dim] == "lead"]
+    records = part.reader.shape[dims.index(time)]
     part = axes.without_undated_end(label, part, dims, time)
     sizes = dict(zip(dims, part.reader.shape, strict=True))
     axes = axes.up_to(time, sizes[time])
-    clock = axes.date(catalog, extras, time, sizes[time], leads)
+    clock, dating = axes.date(catalog, extras, time, sizes[time], leads)
     source = Source(
         name=variable.short_name,
         origin=catalog.origin,
@@ -64,6 +65,8 @@ def with_samples(
         stored_coords=axes.with_durations(sample_dims),
         stored_extras=_without_dimensions(extras, sample_dims),
         stored_clock=clock,
+        dating=dating,
+        undated=records - sizes[time],
         dropped_dims=frozenset(hidden),
     )
     if hidden and "time" in axes.coords:
@@ -108,19 +111,19 @@ class _Axes:
 
     def date(
         self, catalog: Catalog, extras: Coords, dim: str, length: int, leads: list[str]
-    ) -> Clock:
-        """The times along `dim`. `leads` are the dimensions of any leads that add to them."""
+    ) -> tuple[Clock, str]:
+        """The times along `dim`, to which the dimensions `leads` add, and how they were read."""
         if not leads:
             forecasts.add_valid_time(self.coords, dim)
         name = time_coordinate(self.coords, dim)
         if name is None or not time_axis.is_dated(name, self.coords[name]):
             name = self._add_unlisted_dates(catalog, dim, length) or name
-        clock = Clock(np.arange(length, dtype=float))
+        clock, dating = Clock(np.arange(length, dtype=float)), f"none; {dim} is taken in its order"
         if name is not None:
-            clock = self._clock(catalog, extras, name)
+            clock, dating = self._clock(catalog, extras, name)
         if leads:
             clock = forecasts.date_by_lead(self.coords, clock, dim, leads[0])
-        return clock
+        return clock, dating
 
     def with_durations(self, sample_dims: tuple[str, ...]) -> Coords:
         """Undo xarray's way to store durations, so that cells match those of the data it opens.
@@ -154,15 +157,19 @@ class _Axes:
             return "time"
         return None
 
-    def _clock(self, catalog: Catalog, extras: Coords, name: str) -> Clock:
-        raw = self.stored.get(name, self.coords[name])
+    def _clock(self, catalog: Catalog, extras: Coords, name: str) -> tuple[Clock, str]:
+        raw = stamped = self.stored.get(name, self.coords[name])
         bounds = extras.get(raw.attrs.get("bounds", ""))
         if bounds is None:
             bounds = _unnamed_bounds(catalog, str(raw.dims[0]))
         if bounds is not None and (moved := time_axis.centred(raw, bounds)) is not raw:
             raw, self.coords[name] = moved, time_axis.decoded(name, moved)
         self.coords[name].attrs.pop("bounds", None)
-        return time_axis.clock_of(name, self.coords[name], raw)
+        clock = time_axis.clock_of(name, self.coords[name], raw)
+        dating = time_axis.how_read(name, raw, clock)
+        if raw is not stamped:
+            dating += "; each is moved from the end of its period to the middle"
+        return clock, dating
 
 
 def _sample_dimensions(

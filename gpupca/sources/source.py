@@ -51,6 +51,10 @@ class Source:
     stored_extras: dict[str, xr.Variable]
     """Bounds, cell areas and the grid mapping."""
     stored_clock: Clock
+    dating: str = ""
+    """For summaries: how the dates were read."""
+    undated: int = 0
+    """How many records were left out at the ends of its files, since they have no date."""
     lat: str | None = None
     lon: str | None = None
     lat_doubt: str | None = None

@@ -19,6 +19,7 @@ from gpupca.engine.operators.panels import PanelOperator
 from gpupca.errors import BudgetError, InputError
 from gpupca.field.field import Field
 from gpupca.field.opening import open_field
+from gpupca.results.assumptions import about_field
 from gpupca.results.filled import FillResult, Uncertainty
 from gpupca.results.footprint import RENDERED
 from gpupca.results.rendering import one_time_bytes
@@ -98,8 +99,9 @@ def _filled(field: Field, request: Request, rank: int | None) -> FillResult:
         count = rank or len(fitted.amplitudes)
         request = Request.of(count, "als", None, seed, penalty)
         model = result_with_gaps(matrix, request, gaps)
+        steps = tuple(field.describe_steps())
         return FillResult(
-            run=model.run,
+            run=replace(model.run, steps=steps, assumed=about_field(field, center=True)[0]),
             field=matrix.field,
             model=model,
             result=model,

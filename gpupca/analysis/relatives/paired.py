@@ -96,6 +96,7 @@ def joint_run(left: Run, right: Run, seconds: float, counts: dict[str, int]) -> 
         seconds=seconds,
         steps=tuple(f"{side}: {step}" for side, run in runs.items() for step in run.steps),
         counts={f"{s}_{k}": v for s, run in runs.items() for k, v in run.counts.items()} | counts,
+        assumed={f"{s}_{k}": v for s, run in runs.items() for k, v in run.assumed.items()},
         paths=left.paths + right.paths,
     )
 

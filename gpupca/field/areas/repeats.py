@@ -25,12 +25,14 @@ TRIED_MAPS = 16
 
 @dataclass(frozen=True)
 class Repeats:
-    """Both on some of the selected dimensions."""
+    """The arrays are on some of the selected dimensions."""
 
     shares: xr.Variable
     """Of its area, what each cell counts with."""
     counted: xr.Variable
     """False for a copy that is masked or empty, and leaves the area to the others."""
+    copies: int
+    """How many of the selected cells repeat another."""
 
 
 def find_repeats(grid: Geometry) -> Repeats | None:
@@ -40,7 +42,8 @@ def find_repeats(grid: Geometry) -> Repeats | None:
         return None
     places = source.selected(places)
     labels = places.values.reshape(-1)
-    if np.bincount(labels).max() == 1:
+    copies = len(labels) - int(np.count_nonzero(np.bincount(labels)))
+    if not copies:
         return None
     # Models often leave their halo empty, and then the copy with the data must count in full.
     fitness = _unmasked(source, places) * (1 + _evidence_of_data(source, places))
@@ -48,7 +51,8 @@ def find_repeats(grid: Geometry) -> Repeats | None:
     np.maximum.at(best, labels, fitness)
     counted = fitness == best[labels]
     shares = 1 / np.bincount(labels, counted)[labels]
-    return Repeats(*(places.copy(data=own.reshape(places.shape)) for own in (shares, counted)))
+    on_places = [places.copy(data=own.reshape(places.shape)) for own in (shares, counted)]
+    return Repeats(on_places[0], on_places[1], copies * source.cell_count // places.size)
 
 
 def _places(grid: Geometry) -> xr.Variable | None:

@@ -142,6 +142,10 @@ class Step(ABC):
         """With what it came to on this record."""
         return str(self)
 
+    def left_out(self, clock: Clock) -> dict[str, int]:
+        """What it drops of this record without being asked to, by the summary's name for it."""
+        return {}
+
     def for_part_of_record(self) -> Self:
         """Itself, to be fitted again on the training times of a cross-validation."""
         return self

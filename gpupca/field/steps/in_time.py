@@ -67,6 +67,9 @@ class PeriodMeans(Step):
         incomplete = self.groups(clock).incomplete
         return f"{self} ({incomplete} incomplete left out)" if incomplete else str(self)
 
+    def left_out(self, clock: Clock) -> dict[str, int]:
+        return {"incomplete_periods": self.groups(clock).incomplete}
+
     def removed_terms(self, earlier: np.ndarray, samples: Samples) -> np.ndarray:
         """The means of a climatology or a trend are again one, and so among the terms already."""
         return earlier

@@ -45,6 +45,9 @@ class Windowed(Step):
     def kept_times(self, clock: Clock) -> np.ndarray:
         return np.flatnonzero(self._unbroken(clock)) + self.dated_by
 
+    def left_out(self, clock: Clock) -> dict[str, int]:
+        return {"uncovered_times": len(clock) - len(self.kept_times(clock))}
+
     def _unbroken(self, clock: Clock) -> np.ndarray:
         """For each place where a window could start, whether its times follow each other."""
         steps, unbroken = np.diff(clock.values), np.zeros(0, bool)

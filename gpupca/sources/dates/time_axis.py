@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from gpupca.sources.clock import DAY, Clock, decode_time, holds_dates
-from gpupca.sources.dates.time_units import are_years, calendar_of
+from gpupca.sources.clock import DAY, GREGORIAN, Clock, decode_time, holds_dates
+from gpupca.sources.dates.time_units import MONTHS, are_years, calendar_of, split_units
 from gpupca.sources.dates.written import read_dates
 from gpupca.sources.roles import role_of
 from gpupca.sources.sample_roles import is_start
@@ -79,6 +79,23 @@ def clock_of(name: str, times: xr.Variable, stored: xr.Variable) -> Clock:
     if written is not None:
         return written
     return Clock.of_decoded(times, stored)
+
+
+def how_read(name: str, stored: xr.Variable, clock: Clock) -> str:
+    """For summaries, as in "from time, in days since 1950-01-01, on the noleap calendar"."""
+    units = str(stored.attrs.get("units") or "").strip()
+    if clock.calendar is None:
+        return f"none; {name} is taken for plain numbers" + (f" in {units}" if units else "")
+    # The clock counts all of NumPy's dates in the proleptic calendar, whatever the file says.
+    calendar = clock.calendar
+    if calendar in GREGORIAN and calendar_of(stored.encoding | stored.attrs) == "standard":
+        calendar = "standard"
+    if not units and stored.dtype.kind in "iuf":
+        units = "digits such as YYYYMMDD"
+    units = re.sub(r"[ T]0?0:0?0(:0?0(\.0*)?)?$", "", units)
+    if (split_units(units) or ("",))[0] in MONTHS:
+        units = f"calendar {units}"
+    return f"from {name}{f', in {units}' if units else ''}, on the {calendar} calendar"
 
 
 def centred(stored: xr.Variable, bounds: xr.Variable) -> xr.Variable:

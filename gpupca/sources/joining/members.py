@@ -205,6 +205,7 @@ class Ensemble:
             index=first.index | {time: np.arange(len(clock)), dim: np.arange(len(members))},
             stored_coords=coords | timed | self._coordinates(),
             stored_clock=clock,
+            undated=sum(record.undated for record in set(self.records)),
             dropped_dims=first.dropped_dims if len(clock) == 1 else frozenset(),
             paths=tuple(self.paths),
             repeats=None,
@@ -273,6 +274,7 @@ def with_members_as_samples(ensemble: Source) -> Source:
     """Each member is one sample, whose cells are its whole record."""
     dim, *others = ensemble.dims
     clock = Clock(np.arange(ensemble.stored_sizes[dim], dtype=float))
+    ensemble = replace(ensemble, dating=f"none; each {dim} is one sample")
     return replace(ensemble, sample_dims=(dim,), space_dims=tuple(others), stored_clock=clock)
 
 

@@ -42,11 +42,25 @@ def without_repeats(source: Source, slack: float = 0.0) -> Source:
 
 def check_repeats(source: Source) -> None:
     """Refuse a selected time whose maps differ in the selected cells."""
+    for record, pairs in _selected_repeats(source):
+        _compare(record, pairs)
+
+
+def count_repeats(source: Source) -> int:
+    """How many maps of the selected times are left out."""
+    return sum(len(pairs) for _, pairs in _selected_repeats(source))
+
+
+def _selected_repeats(source: Source) -> Iterator[tuple[Source, np.ndarray]]:
+    """Each record that has repeats, with those pairs whose time is selected."""
     for member in source.members_with_repeats:
-        _check_member(source, member)
-    if source.repeats is None:
-        return
-    pairs = source.repeats[np.isin(source.repeats[:, 0], source.index[source.time_dim])]
+        if member.number in source.index[source.dims[0]]:
+            yield from _selected_repeats(_selected_record(source, member))
+    if source.repeats is not None:
+        yield source, source.repeats[np.isin(source.repeats[:, 0], source.index[source.time_dim])]
+
+
+def _compare(source: Source, pairs: np.ndarray) -> None:
     for run in _runs(source, pairs):
         differing = _differing(source, run)
         if differing.any():
@@ -59,14 +73,12 @@ def check_repeats(source: Source) -> None:
             )
 
 
-def _check_member(ensemble: Source, member: MemberRecord) -> None:
+def _selected_record(ensemble: Source, member: MemberRecord) -> Source:
     record, members_dim = member.record, ensemble.dims[0]
-    if member.number not in ensemble.index[members_dim]:
-        return
     shared = set(record.dims) - {record.time_dim, members_dim}
     record = replace(record, index=record.index | {dim: ensemble.index[dim] for dim in shared})
     selected = np.isin(member.places, ensemble.index[record.time_dim])
-    check_repeats(record.take(record.time_dim, np.flatnonzero(selected)))
+    return record.take(record.time_dim, np.flatnonzero(selected))
 
 
 def _other_labels(source: Source) -> Iterator[np.ndarray]:

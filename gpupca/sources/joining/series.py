@@ -65,6 +65,7 @@ def join(sources: list[Source]) -> Source:
         index=first.index | {first.time_dim: np.arange(len(values))},
         stored_coords=coords,
         stored_clock=Clock(values, sources[0].stored_clock.calendar),
+        undated=sum(source.undated for source in sources),
         dropped_dims=frozenset(),
         repeats=None,
     )
