@@ -94,7 +94,7 @@ def test_one_missing_value_hardly_matters(split, device):
     holed = field.copy()
     holed[7, 5, 5] = np.nan
     result = gpupca.eof(holed)
-    assert result.run.solver == "als" and "missing fraction" in repr(result)
+    assert result.run.solver == "als" and "under 0.1% of the values" in repr(result)
     np.testing.assert_allclose(result.variances, gpupca.eof(field).variances, rtol=2e-3)
     with pytest.raises(GpupcaError, match=r"has gaps.* use 'auto' or 'als'"):
         gpupca.eof(holed, solver="exact")

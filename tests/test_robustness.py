@@ -47,7 +47,8 @@ def test_bootstrap_command(cli, tmp_path):
     assert cli("bootstrap", tmp_path / "r.nc", "-o", tmp_path / "b.nc", "--draws", 50)[0] == 0
     loaded, expected = gpupca.load(tmp_path / "b.nc"), gpupca.bootstrap(fit, draws=50)
     xr.testing.assert_allclose(loaded.eof_interval, expected.eof_interval)
-    assert loaded.summary() == expected.summary()
+    untimed = {"seconds": None, "phases": None}
+    assert loaded.summary() | untimed == expected.summary() | untimed
     assert loaded.eof_error.isnull().equals(fit.eofs.isnull())
     lower, upper = loaded.eigenvalue_interval
     assert ((lower < fit.eigenvalues) & (fit.eigenvalues < upper)).all()
