@@ -33,9 +33,11 @@ def _import_array_libraries_on_demand() -> None:
 
     No array can be one until something else has imported the library, so the test can wait.
     """
-    from xarray.namedarray import pycompat
+    from xarray.namedarray import pycompat, utils
 
-    # This is private to xarray. Should it go, commands only start more slowly.
+    # These are private to xarray. Should they go, commands only start more slowly.
+    if is_dask := getattr(utils, "is_dask_collection", None):
+        vars(utils)["is_dask_collection"] = lambda x: "dask" in sys.modules and is_dask(x)
     known: dict[Any, Any] = getattr(pycompat, "_cached_duck_array_modules", {})
 
     class Postponed:

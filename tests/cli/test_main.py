@@ -11,7 +11,7 @@ import sys, gpupca.__main__
 try:
     gpupca.__main__.run()
 except SystemExit as end:
-    assert not end.code and not {"dask.array", "cupy", "sparse"} & sys.modules.keys()
+    assert not end.code and not {"dask", "cupy", "sparse"} & sys.modules.keys()
 """
 PROBE = """
 import dask.array, numpy as np, xarray as xr
@@ -23,7 +23,7 @@ print(np.isnan(labelled.a.values).tolist(), "dask.array<chunksize=(2,)" in repr(
 
 def test_xarray_knows_a_dask_array_that_comes_after_the_command_began(tmp_path):
     data = write_netcdf(tmp_path / "in.nc", climate(24, 3, 4))
-    words = ["eof", data, "-o", tmp_path / "x.nc", "--device", "cpu"]
+    words = ["eof", data, "-o", tmp_path / "x.nc", "--device", "cpu", "--threads", "1"]
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM + PROBE, *words], capture_output=True, text=True
     )
