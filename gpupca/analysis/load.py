@@ -5,8 +5,8 @@ from typing import Any
 from gpupca.errors import InputError
 from gpupca.output import PathLike
 from gpupca.registry import saved_kinds
-from gpupca.results.archive import read_archive
 from gpupca.results.indices import local_path
+from gpupca.results.opening import read_archive
 
 
 def load(path: PathLike) -> Any:
