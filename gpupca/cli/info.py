@@ -16,9 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any] | None:
     from gpupca.results.assumptions import about_field
+    from gpupca.sources.opening import Access, files_and_fields
     from gpupca.sources.variables import listing
 
-    count, fields = _files_and_fields(args)
+    access = Access(**arguments.access_options(args), variables=args.var or ())
+    count, fields = files_and_fields(args.inputs, access, members=bool(args.concat))
     summary: dict[str, Any] = {"files": count, "variables": listing(fields, len(fields))}
     if len(fields) > 1 and not args.var:
         return summary | {"plan": "name a variable with --var to see it"}
@@ -36,23 +38,6 @@ def run(args: argparse.Namespace) -> dict[str, Any] | None:
     summary |= {name: axes.pop(name) for name in ("variable", "stored_as", "chunks")}
     print(as_list(summary), as_text(axes), as_list(plan), sep="\n\n")
     return None
-
-
-def _files_and_fields(args: argparse.Namespace) -> tuple[int, list[Any]]:
-    """How many files there are, and the fields in the first that holds more than cell areas."""
-    from gpupca.sources.external import holds_only_areas
-    from gpupca.sources.formats.catalogs import Access, catalog_of
-    from gpupca.sources.opening import expand
-    from gpupca.sources.variables import fields_in
-
-    access = Access(**arguments.access_options(args), variables=args.var or ())
-    files = expand(args.inputs, access, members=bool(args.concat))
-    for file in files:
-        with catalog_of(file, access) as catalog:
-            fields = fields_in(catalog)
-            if not holds_only_areas(catalog):
-                break
-    return len(files), fields
 
 
 def _axes(field: Any) -> dict[str, Any]:

@@ -3,9 +3,8 @@
 import argparse
 from typing import Any
 
-from gpupca.cli import arguments, choices
+from gpupca.cli import arguments, choices, step_arguments
 from gpupca.errors import InputError
-from gpupca.output import atomic
 
 Maps = dict[str, Any]
 
@@ -59,6 +58,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _run_on(result: Any, args: argparse.Namespace) -> dict[str, Any]:
+    from gpupca.results.map_file import save_maps
+
     eofs, pcs = result.scaled(args.scaling, args.modes, pcs=args.pcs)
     with arguments.running(args), arguments.season_options("eof --season", "--index-season"):
         if args.inputs:
@@ -68,7 +69,7 @@ def _run_on(result: Any, args: argparse.Namespace) -> dict[str, Any]:
             maps = {"eofs": eofs, **maps}
     for name, found in tested.items():
         maps |= {name: found.values, f"{name}_p_value": found.p_value, f"{name}_limit": found.limit}
-    _write(args.output, result, pcs, space, maps)
+    save_maps(args.output, result.samples, pcs, space, maps, f"{result.run.history}, maps")
     summary = {"output": args.output, "modes": pcs.sizes["mode"], "variables": ["pcs", *maps]}
     if any("mode" in getattr(own.field_p_value, "dims", ()) for own in tested.values()):
         summary["mode_numbers"] = pcs["mode"].values.tolist()
@@ -124,40 +125,9 @@ def _of_data(result: Any, args: argparse.Namespace) -> tuple[Any, Maps, Maps]:
 
 
 def _index(args: argparse.Namespace) -> Any:
-    from gpupca.results.indices import open_series
-
-    index = open_series(*choices.file_and_variable(args.index))
+    index = step_arguments.series_in(args.index)
     return index.season(args.index_season) if args.index_season else index
 
 
 def _plain(p_value: Any) -> Any:
     return p_value if isinstance(p_value, float) else p_value.values.tolist()
-
-
-def _write(path: str, result: Any, pcs: Any, space: Any, maps: Maps) -> None:
-    from gpupca.results.archive import Writer
-    from gpupca.results.netcdf import write_netcdf
-
-    writer, scores = Writer(), pcs.values.reshape(-1, pcs.sizes["mode"])
-    writer.samples("samples", result.samples, with_clock=False)
-    writer.space("space", space)
-    writer.array("pcs", scores, [result.samples, "mode"], **pcs.attrs)
-    for name, labelled in maps.items():
-        _add_map(writer, space, name, labelled)
-    writer.attrs["history"] = f"{result.run.history}, maps"
-    dataset = writer.dataset()
-    numbers = dataset["mode"].variable.copy(data=pcs["mode"].values)
-    with atomic(path) as temporary:
-        write_netcdf(dataset.assign_coords(mode=numbers), temporary)
-
-
-def _add_map(writer: Any, space: Any, name: str, labelled: Any) -> None:
-    """Through the writer, which keeps the grids' bounds and mappings."""
-    import numpy as np
-
-    arrays = [labelled[grid.name] for grid in space.grids] if space.grids[1:] else [labelled]
-    modes = [arrays[0].sizes["mode"]] if "mode" in arrays[0].dims else []
-    values = np.concatenate([array.values.reshape(*modes, -1) for array in arrays], axis=-1)
-    writer.array(name, values, [*["mode"] * len(modes), space])
-    for stored, array in zip(writer.layout[f"array {name}"], arrays, strict=True):
-        writer.variables[stored].attrs.update(array.attrs)

@@ -18,9 +18,9 @@ from gpupca.sources.formats.fetching import each_at_once
 from gpupca.sources.formats.remote import Remote, is_url, public_name
 from gpupca.sources.joining import series
 from gpupca.sources.joining.members import Ensemble, with_members_as_samples
-from gpupca.sources.reader import Catalog, require_room_for_labels
+from gpupca.sources.reader import Catalog, Stored, require_room_for_labels
 from gpupca.sources.source import Source
-from gpupca.sources.variables import choose_variable, find_variable
+from gpupca.sources.variables import choose_variable, fields_in, find_variable
 
 
 def open_sources(
@@ -64,6 +64,19 @@ def expand(inputs: Sequence[Any], access: Access, members: bool = False) -> list
 def expand_paths(inputs: Sequence[str | os.PathLike[str]], members: bool = False) -> list[str]:
     """Those on this machine, without a request to any other."""
     return expand([item for item in inputs if not _is_remote(item)], Access(), members)
+
+
+def files_and_fields(
+    inputs: Sequence[Any], access: Access, members: bool
+) -> tuple[int, list[Stored]]:
+    """How many files there are, and the fields in the first that holds more than cell areas."""
+    files = expand(inputs, access, members)
+    for file in files:
+        with catalog_of(file, access) as catalog:
+            fields = fields_in(catalog)
+            if not holds_only_areas(catalog):
+                break
+    return len(files), fields
 
 
 @dataclass
