@@ -49,6 +49,13 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
     return target
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"cannot make the folder {folder}: {error.strerror}") from error
+
+
 @contextmanager
 def atomic(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` only if the block succeeds."""

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import gpupca
 from gpupca.cli import step_arguments
-from gpupca.cli.step_arguments import WEIGHTS, map_in, wanted
-from gpupca.cli.step_arguments import file_and_variable as file_and_variable
+from gpupca.cli.step_arguments import WEIGHTS, file_and_variable, map_in, wanted
 from gpupca.errors import InputError
 from gpupca.output import check_output, writes_csv
 
@@ -129,6 +128,11 @@ def _settings(text: str) -> dict[str, Any]:
     raise argparse.ArgumentTypeError("give KEY=VALUE or a JSON object")
 
 
+def given(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
+    """Those of some options that were not left out."""
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
 def access_options(args: argparse.Namespace) -> dict[str, Any]:
     """`storage_options` and `backend_kwargs`."""
 
@@ -171,11 +175,11 @@ def check_paths(args: argparse.Namespace, *inputs: str) -> None:
     """Refuse, before any work, an output that cannot be written or that is an input."""
     from gpupca.sources.opening import expand_paths
 
-    given = [*(getattr(args, "weights", None) or ()), getattr(args, "mask", None) or ""]
-    given += step_arguments.inputs_of(getattr(args, "then", None))
-    named = [file_and_variable(text)[0] for text in given]
+    texts = [*(getattr(args, "weights", None) or ()), getattr(args, "mask", None) or ""]
+    texts += step_arguments.inputs_of(getattr(args, "then", None))
+    named = [file_and_variable(text)[0] for text in texts if step_arguments.names_a_file(text)]
     files = expand_paths(inputs, members=bool(getattr(args, "concat", None)))
-    check_output(args.output, [*files, *filter(None, named)])
+    check_output(args.output, [*files, *named])
     if args.command != "plot":
         writes_csv(args.output, is_table=args.command in TABLE_COMMANDS)
 

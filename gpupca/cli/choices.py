@@ -5,6 +5,7 @@ from typing import Any
 
 import gpupca
 from gpupca.cli import arguments
+from gpupca.cli.step_arguments import file_and_variable
 from gpupca.errors import InputError
 
 
@@ -39,11 +40,6 @@ def point(text: str) -> dict[str, str]:
     if not all(name.strip() and value.strip() for name, _, value in pairs):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE or a list of those")
     return {name.strip(): value.strip() for name, _, value in pairs}
-
-
-def file_and_variable(text: str) -> tuple[str, str | None]:
-    path, name = arguments.file_and_variable(text)
-    return path or text, name
 
 
 def load_result(args: argparse.Namespace, *more: str | None) -> Any:

@@ -6,8 +6,7 @@ from typing import Any
 
 import gpupca
 from gpupca.cli import arguments
-from gpupca.errors import OutputError
-from gpupca.output import atomic
+from gpupca.output import atomic, make_folder
 
 TITLE = "gpupca's synthetic sample field"
 
@@ -23,10 +22,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
     folder = Path(args.folder).expanduser()
     data, output, figure = (folder / f"demo_{name}" for name in ("sst.nc", "eofs.nc", "eofs.png"))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OutputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    make_folder(folder)
     with atomic(data) as temporary:
         write_netcdf(sample_field(), temporary)
     with arguments.running(args):

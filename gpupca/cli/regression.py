@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import gpupca
-from gpupca.cli import apply, arguments, choices, step_arguments
+from gpupca.cli import apply, arguments, step_arguments
 from gpupca.errors import InputError
 from gpupca.output import writes_csv
 
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from gpupca.results.indices import open_series
 
-    path, variable = choices.file_and_variable(args.target or args.model)
+    path, variable = step_arguments.file_and_variable(args.target or args.model)
     arguments.check_paths(args, *args.inputs, path)
     with arguments.running(args), arguments.season_options("--season", "--target-season"):
         if args.model:
@@ -63,13 +63,15 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         target = target.detrend() if args.target_detrend else target
         target = target.season(args.target_season) if args.target_season else target
         target = step_arguments.with_steps(target, args.target_then)
-        model = gpupca.pc_regression(arguments.field_from(args), target, **_given(args, SETTINGS))
+        model = gpupca.pc_regression(
+            arguments.field_from(args), target, **arguments.given(args, SETTINGS)
+        )
     model.save(args.output)
     return {"output": args.output, **model.summary()}
 
 
 def _predict(args: argparse.Namespace) -> dict[str, Any]:
-    for name, value in _given(args, (*SETTINGS, *STEPS)).items():
+    for name, value in arguments.given(args, (*SETTINGS, *STEPS)).items():
         if value is not False and value != []:
             raise InputError(
                 f"--{name.replace('_', '-')} is for fitting: --model repeats what was fitted"
@@ -82,7 +84,3 @@ def _predict(args: argparse.Namespace) -> dict[str, Any]:
     prediction.save(args.output, f"{model.run.history}, predicted")
     summary = apply.assumed(field, prediction.samples.size, args.steps or "fitted")
     return {"output": args.output, **summary}
-
-
-def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(args, name)) is not None}

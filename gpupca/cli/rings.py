@@ -2,13 +2,14 @@
 
 import argparse
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gpupca
+from gpupca.cli import arguments
 from gpupca.errors import GpupcaError, InputError, OutputError
 from gpupca.output import atomic, check_output
 from gpupca.results.text import as_text
@@ -103,7 +104,7 @@ def run(args: argparse.Namespace) -> dict[str, Any] | None:
 def _check_options(args: argparse.Namespace) -> None:
     from gpupca.rings.chronologies import Settings
 
-    for_one_method = _given(args, ("wavelength", "penalty", "fits", *CHRONOLOGY_OPTIONS))
+    for_one_method = arguments.given(args, ("wavelength", "penalty", "fits", *CHRONOLOGY_OPTIONS))
     if args.compare and for_one_method:
         options = " or ".join(f"--{name.replace('_', '-')}" for name in for_one_method)
         raise InputError(f"--compare runs every method at its defaults: no {options}")
@@ -111,11 +112,7 @@ def _check_options(args: argparse.Namespace) -> None:
         raise InputError("--segment is for --crossdate")
     if args.tree_prefix is not None and not re.fullmatch(r"auto|[1-9]\d*", args.tree_prefix):
         raise InputError("--tree-prefix is a number of characters, 1 or more, or 'auto'")
-    Settings(**_given(args, CHRONOLOGY_OPTIONS))
-
-
-def _given(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(args, name)) is not None}
+    Settings(**arguments.given(args, CHRONOLOGY_OPTIONS))
 
 
 def _trees(args: argparse.Namespace) -> Any:
@@ -241,8 +238,10 @@ def _inputs(args: argparse.Namespace, path: str) -> dict[str, Any]:
 def _detrend(args: argparse.Namespace, common: dict[str, Any], site: str) -> _Analysis:
     from gpupca.rings.files.writing import as_crn, as_csv
 
-    result = gpupca.rings.detrend(**common, **_given(args, ("method", "wavelength", "penalty")))
-    trees, settings = _trees(args), _given(args, CHRONOLOGY_OPTIONS)
+    result = gpupca.rings.detrend(
+        **common, **arguments.given(args, ("method", "wavelength", "penalty"))
+    )
+    trees, settings = _trees(args), arguments.given(args, CHRONOLOGY_OPTIONS)
     chronology = result.chronology_with(trees=trees, **settings)
     summary, index = result.summary(trees, args.correlation) | settings, chronology["index"]
     if args.min_depth or args.min_sss:
@@ -279,7 +278,7 @@ def _compare(args: argparse.Namespace, common: dict[str, Any]) -> _Analysis:
 def _add_crossdating(analysis: _Analysis, args: argparse.Namespace, widths: Any) -> None:
     from gpupca.rings.files.writing import as_csv
 
-    dating = gpupca.rings.crossdate(widths, **_given(args, ["segment"]))
+    dating = gpupca.rings.crossdate(widths, **arguments.given(args, ["segment"]))
     analysis.texts.extend([as_csv(dating.series), as_csv(dating.segments.set_index("series"))])
     analysis.summary.update(dating.summary())
 

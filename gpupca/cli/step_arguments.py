@@ -65,7 +65,7 @@ def _reader(step: str, argument: str) -> Callable[[str], Any]:
     readers: dict[str, Callable[[str], Any]] = {
         **dict.fromkeys(("harmonics", "order", "window", "last"), int),
         **dict.fromkeys(("base", "over"), wanted),
-        **{"periods": _periods, "keep": map_in, "how": weights, "series": _series, "like": _grid},
+        **{"periods": _periods, "keep": map_in, "how": weights, "series": series_in, "like": _grid},
     }
     return readers.get(argument, str)
 
@@ -78,20 +78,19 @@ def _periods(text: str) -> tuple[float | None, ...]:
     return tuple(float(end) if end else None for end in text.split(":"))
 
 
-def _series(text: str) -> "Field":
+def series_in(text: str) -> "Field":
     from gpupca.results.indices import open_series
 
-    path, variable = file_and_variable(text)
-    return open_series(path or text, variable)
+    return open_series(*file_and_variable(text))
 
 
 def _grid(text: str) -> Any:
     """A saved result, or any field."""
     path, variable = file_and_variable(text)
-    if path and not variable:
+    if not variable and names_a_file(text):
         with suppress(InputError):
             return gpupca.load(path)
-    return gpupca.open_field(path or text, variable)
+    return gpupca.open_field(path, variable)
 
 
 def wanted(text: str) -> Any:
@@ -103,18 +102,23 @@ def wanted(text: str) -> Any:
 
 
 def file_and_variable(text: str) -> tuple[str, str | None]:
-    path, colon, name = text.rpartition(":")
+    path, _, name = text.rpartition(":")
     if "://" in text:
         return (path, name) if name.isidentifier() else (text, None)
-    if colon and not Path(text).exists():
+    if path and not Path(text).exists():
         return path, name
-    return (text if Path(text).is_file() else ""), None
+    return text, None
+
+
+def names_a_file(text: str) -> bool:
+    """Rather than being a word, such as the name of some weights."""
+    return file_and_variable(text)[1] is not None or "://" in text or Path(text).is_file()
 
 
 def map_in(text: str) -> Any:
     from gpupca.engine.rows import read_map
 
     path, name = file_and_variable(text)
-    if not path:
+    if not names_a_file(text):
         raise InputError(f"{text!r} is not a file, nor one of the weights {', '.join(WEIGHTS)}")
     return read_map(path, name)

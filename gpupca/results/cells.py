@@ -10,6 +10,7 @@ from gpupca.engine.rows import read_times
 from gpupca.errors import InputError
 from gpupca.field.labels import Grid, Space
 from gpupca.field.opening import open_field
+from gpupca.sources.positions import degrees as in_degrees
 from gpupca.sources.roles import role_of
 
 
@@ -19,10 +20,7 @@ def has_places(grid: Grid) -> bool:
 
 
 def degrees(grid: Grid, name: str | None) -> xr.Variable:
-    coordinate = grid.coords[str(name)]
-    values = np.asarray(coordinate.values, float)
-    in_radians = "rad" in str(coordinate.attrs.get("units", ""))
-    return xr.Variable(coordinate.dims, np.degrees(values) if in_radians else values)
+    return in_degrees(grid.coords[str(name)])
 
 
 def on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:

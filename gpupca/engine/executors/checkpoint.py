@@ -17,9 +17,9 @@ import numpy as np
 
 from gpupca.backend import CPU
 from gpupca.engine.merge import Outputs
-from gpupca.errors import InputError, OutputError
+from gpupca.errors import InputError
 from gpupca.field.field import Field
-from gpupca.output import atomic, check_output
+from gpupca.output import atomic, check_output, make_folder
 from gpupca.version import __version__
 
 
@@ -30,10 +30,7 @@ class Indistinct(Exception):
 class Checkpoint:
     def __init__(self, folder: Path, field: Field, *settings: Any) -> None:
         self.folder = folder
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OutputError(f"cannot make the folder {folder}: {error.strerror}") from error
+        make_folder(folder)
         check_output(folder / "pass.npz")
         inputs = []
         for source in field.sources:
