@@ -37,7 +37,7 @@ from gpupca.solvers.scaling import Scaled
 ALL_DIGITS = 1e-13
 """The tolerance that asks for the vectors, too, to be as exact as round-off allows."""
 NARROW = 16
-"""SciPy multiplies a sparse matrix with this many vectors almost as fast as with four."""
+"""In single precision, a product with this many vectors is almost as fast as one with four."""
 VECTORS_FOR_A_MODE, FURTHER_STEPS = 5, 8
 """What convergence usually takes, where the last modes lie in the noise."""
 SPARE_BLOCKS = 2
@@ -48,21 +48,37 @@ ROUND_OFF = 4
 """A residual is not expected to fall below this many rounding errors of a product."""
 MARGIN = 1e4
 """An eigenvalue that is not this far above the round-off is left to the next stage."""
+VISIBLE = 10
+"""If it is this far above, its Ritz vector is a better start for that stage than a random one."""
 LEAST_STAGE = 1e-2
 """Even so a stage settles those down to this share, so that the stages come to an end."""
+DOMINANT = 0.8
+"""An eigenvalue with this share of the total is at least four times the next."""
+FAR = 3000
+"""A squared relative residual of this many times the target takes at least two more steps."""
 REPEATED = 0.999
 """Eigenvalues within this ratio may be one that is repeated."""
 PATIENCE, MOST_STEPS = 30, 1000
 """Residuals that do not halve in the first number of steps have reached the round-off."""
 
 
-def solve(operator: Operator, problem: Problem, solver: str = "auto") -> Factors:
-    """The leading factors of an operator without gaps, where "auto" may take a narrow block."""
+def solve(
+    operator: Operator,
+    problem: Problem,
+    solver: str = "auto",
+    narrow: int = NARROW,
+    peel: bool = False,
+) -> Factors:
+    """The leading factors of an operator without gaps, where "auto" may take a `narrow` block.
+
+    `peel` looks first for one mode that dwarfs the others, as the mean does in uncentred data.
+    That takes a few products with one vector, and saves the first stage.
+    """
     problem = replace(problem, modes=max(1, min(problem.modes, operator.rank_limit)))
     if solver == "auto" and problem.fraction is None:
-        demand = operator.adopt(partial(_demands, problem))
+        demand = operator.adopt(partial(_demands, problem, narrow))
         if demand.solver != "exact":
-            return _in_stages(Scaled(operator, problem.seed), problem, demand)
+            return _in_stages(Scaled(operator, problem.seed), problem, demand, peel=peel)
         solver = "exact"
     return refined(
         operator, problem, auto.solve_complete(operator, before_refining(problem), solver)
@@ -98,15 +114,17 @@ def refined(operator: Operator, problem: Problem, found: Factors) -> Factors:
     )
 
 
-def _demands(problem: Problem, shape: Shape) -> list[Demand]:
-    narrow = max(NARROW, rounded_up(problem.modes / 4))
+def _demands(problem: Problem, narrow: int, shape: Shape) -> list[Demand]:
+    narrow = max(narrow, rounded_up(problem.modes / 4))
     widths = sorted({narrow, max(narrow, padded(problem.modes) + NARROW)})
     return [*exact_demands(problem, shape), *(_demand(problem, shape, w) for w in widths)]
 
 
 def _demand(problem: Problem, shape: Shape, width: int) -> Demand:
     modes, width = problem.modes, min(width, shape.whole)
-    vectors = min(shape.whole, VECTORS_FOR_A_MODE * modes + FURTHER_STEPS * width)
+    vectors: float = min(shape.whole, VECTORS_FOR_A_MODE * modes + FURTHER_STEPS * width)
+    # Each further digit takes about as many steps.
+    vectors *= max(1, math.log(problem.tolerance) / math.log(DEFAULT_TOLERANCE))
     depth = 2 * (math.ceil(padded(modes) / width) + SPARE_BLOCKS)
     basis = min(depth * width, shape.whole)
     return Demand(
@@ -123,22 +141,38 @@ def _demand(problem: Problem, shape: Shape, width: int) -> Demand:
 
 
 def _in_stages(
-    matrix: Scaled, problem: Problem, demand: Demand, start: Array | None = None
+    matrix: Scaled, problem: Problem, demand: Demand, start: Array | None = None, peel: bool = False
 ) -> Factors:
     """`start` holds vectors that are near the leading ones."""
-    settled: list[Array] = []
-    first, left = 0.0, problem.modes
+    settled, first = _dominant(matrix) if peel else ([], 0.0)
+    left = problem.modes - len(settled)
     while left:
         stage = _Stage(matrix, replace(problem, modes=left), settled, first)
         vectors = stage.vectors(demand.block, demand.depth, start)
         if vectors is None:
             break
         settled.append(orthonormalize(matrix.device, vectors, settled, matrix.draw))
-        first, left, start = stage.first, left - vectors.shape[1], None
+        first, left, start = stage.first, left - vectors.shape[1], stage.following
     if len(settled) == 1:
         # `finish` measures the residuals too, which are known here.
         return finish(matrix, problem, settled[0], 0.0, "lanczos").factors
     return _graded_factors(matrix, matrix.device.xp.concatenate(settled, axis=1))
+
+
+def _dominant(matrix: Scaled) -> tuple[list[Array], float]:
+    """By power iteration, the first eigenvector and its value; nothing unless it is dominant."""
+    xp, eps = matrix.device.xp, float(np.finfo(matrix.dtype).eps)
+    start = matrix.device.put(matrix.draw(1) / math.sqrt(matrix.size), matrix.dtype)
+    image = matrix.normal(start).image
+    for _ in range(math.ceil(math.log(eps) / math.log(1 / DOMINANT - 1))):
+        vector = image / xp.linalg.norm(image)
+        image = matrix.normal(vector).image
+        value = float(xp.vdot(vector, image).real)
+        if not value > DOMINANT * matrix.squared_norm:
+            return [], 0.0
+        if xp.linalg.norm(image / value - vector) <= ROUND_OFF * eps:
+            break
+    return [image / xp.linalg.norm(image)], value
 
 
 class _Stage:
@@ -149,6 +183,8 @@ class _Stage:
     ) -> None:
         """`first` is the matrix's largest eigenvalue, or 0 if this stage is to find it."""
         self.matrix, self.problem, self.settled, self.first = matrix, problem, settled, first
+        self.following: Array | None = None
+        """A start for the next stage, if this one has seen all the modes that are left."""
 
     def vectors(self, width: int, depth: int, start: Array | None) -> Array | None:
         """The leading eigenvectors, of any length. None if all that is left is round-off."""
@@ -163,11 +199,25 @@ class _Stage:
             return None
         if _may_hide_repeats(lanczos.values[:count], lanczos.width):
             return self.vectors(padded(count), 2 * (1 + SPARE_BLOCKS), None)
-        if count == self.problem.modes and not self.settled:
+        if count == self.problem.modes:
             return lanczos.vectors(count)
+        self.following = self._seen_beyond(lanczos, count)
         # Each Ritz vector has the round-off of the stage's first. What that leaves of its mode
         # would pass for a small one in a later stage, and a product of its own clears it.
         return self._normal(lanczos.vectors(count))
+
+    def _seen_beyond(self, lanczos: Lanczos, count: int) -> Array | None:
+        """A block of the Ritz vectors after the first `count`, if they are not round-off."""
+        modes, values = self.problem.modes, lanczos.values
+        fits = padded(modes - count) <= lanczos.width <= len(values) - count
+        if not fits or values[modes - 1] < VISIBLE * self._round_off(values):
+            return None
+        return lanczos.vectors(count + lanczos.width)[:, count:]
+
+    def _round_off(self, values: np.ndarray) -> float:
+        """Of a residual."""
+        eps = float(np.finfo(self.matrix.dtype).eps)
+        return ROUND_OFF * eps * math.sqrt(self.first * values[0])
 
     def _normal(self, block: Array) -> Array:
         if self.settled:
@@ -193,6 +243,9 @@ class _Stage:
                 return count
             if self.settled and stalled > PATIENCE:
                 return 0
+            if self._is_far(lanczos, excess, count):
+                # The Ritz pairs of a deep basis can cost more than a product.
+                lanczos.extend()
         raise ConvergenceError(
             f"the iteration did not converge in {MOST_STEPS} steps; raise tol, "
             "or use the solver 'exact'"
@@ -205,10 +258,17 @@ class _Stage:
             self.first = values[0]
         elif lanczos.steps > 1 and values[0] + residuals[0] < NOISE[number.bits] ** 2 * self.first:
             return 0, residuals
-        floor = ROUND_OFF * float(number.eps) * math.sqrt(self.first * values[0])
+        floor = self._round_off(values)
         lowest = max(STAGE * values[0], min(MARGIN * floor, LEAST_STAGE * values[0]))
         count = int(np.count_nonzero(values[: self.problem.modes] >= lowest))
         return count, (residuals - floor).clip(0)
+
+    def _is_far(self, lanczos: Lanczos, excess: np.ndarray, count: int) -> bool:
+        """Whether one more step cannot be the last."""
+        if lanczos.steps < TELLING_STEPS or len(lanczos.values) + lanczos.width >= lanczos.size:
+            return False
+        target = max(self.problem.target, DEFAULT_TOLERANCE / 2)
+        return bool((excess[count - 1] / lanczos.values[count - 1]) ** 2 > FAR * target)
 
     def _is_enough(self, lanczos: Lanczos, excess: np.ndarray, count: int, stalled: bool) -> bool:
         """Whether residuals that are above the round-off meet the tolerance."""
@@ -221,7 +281,10 @@ class _Stage:
             target = min(target, DEFAULT_TOLERANCE / 2)
         last = min(padded(count), len(excess) - 1)
         values, excess = lanczos.values[: last + 1], excess[: last + 1]
-        beyond = values[last] + excess[last]
+        # Of a cluster, a block first sees only as many as it has vectors. So a pair's residual may
+        # belong to a hidden eigenvalue that is as near as the last of a block that starts with it.
+        ends = np.minimum(np.arange(last + 1) + lanczos.width - 1, len(lanczos.values) - 1)
+        beyond = np.maximum(values[last] + excess[last], lanczos.values[ends])
         errors = accuracy.estimated_errors(values, excess, beyond, count)
         # The Ritz vectors get a power step for free, which is two products with A.
         errors *= accuracy.half_step_factor(values, beyond)[:count] ** 2

@@ -130,6 +130,7 @@ def test_sparse_products_run_on_the_gpu_though_it_cannot_hold_the_matrix(cupy, m
 
     monkeypatch.setattr("gpupca.backend.sparse.put", put)
     monkeypatch.setattr("gpupca.engine.operators.sparse.CACHE_SHARE", 0)
+    monkeypatch.setattr("gpupca.engine.operators.sparse.FEW_BYTES", 0)
     values = counts(400, 300)
     found = gpupca.svd(scipy.sparse.csr_array(values), 3)[1]
     np.testing.assert_allclose(found, singular_values(values, False)[:3], 5e-6)

@@ -18,6 +18,8 @@ WORTH_A_GPU = 1e7
 """Stored values whose products outweigh starting a GPU."""
 SINGLE_RANGE = 1e-4
 """Single precision finds the eigenvalues down to this share of the first and the mean's."""
+NARROW_IN_DOUBLE = 8
+"""From this many vectors on, SciPy's products in double precision cost the same for each."""
 LONGEST_SINGLE_ROW = 1 << 14
 """A sum of more stored values in single precision would cost the fifth digit."""
 
@@ -80,7 +82,9 @@ def _blocks(rows: SparseRows, dtype: np.dtype, once: bool = False) -> Blocks:
 
 
 def _solved(blocks: Blocks, request: Request, mean: np.ndarray, squares: float) -> Modes:
+    is_double = blocks.dtype.itemsize > 4 and not blocks.device.is_gpu
+    narrow = NARROW_IN_DOUBLE if is_double else restarted.NARROW
     with blocks.device.active():
         operator = SparseOperator(blocks, mean if mean.any() else None, squares)
-        found = restarted.solve(operator, request.problem, request.solver)
+        found = restarted.solve(operator, request.problem, request.solver, narrow)
         return Modes.on_host(found, mean, squares)

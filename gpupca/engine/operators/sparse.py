@@ -24,10 +24,14 @@ PRODUCT_COST, PAIR_COST, READ_COST = 10, 200, 1500
 product, and reading one from a file."""
 MOMENT_VALUES = 1 << 17
 """Moments are taken of this many stored values at a time, since they need double precision."""
+LEAST_VARYING = 0.1
+"""With less of the squares about the mean, taking the mean's off the total would cost digits."""
 DENSE_VALUES = 1 << 19
 """A piece that is made dense for a Gram product has this many values, or is square."""
 CACHE_SHARE = 0.5
 """Of the free memory, for blocks. The rest is for the solver, and for what its price overlooks."""
+FEW_BYTES = 16 << 20
+"""Less memory than this is not worth any time."""
 READ_COPIES = 4
 """A lane takes this many times a block's bytes while it reads and converts one."""
 MERGED_AT_ONCE = 4
@@ -74,11 +78,11 @@ class Blocks:
 
         def share(numbers: slice) -> Output:
             runs = list(enumerate(self.source.runs))[numbers]
-            return _merged(function(self._block(n), by_row[run], *arguments) for n, run in runs)
+            return merged(function(self._block(n), by_row[run], *arguments) for n, run in runs)
 
         if self._tasks:
             return self._on_cluster(function, by_row, arguments)
-        return _merged(self.device.in_shares(share, len(self.source.runs), self._work))
+        return merged(self.device.in_shares(share, len(self.source.runs), self._work))
 
     def moments(self, center: bool) -> tuple[np.ndarray, float]:
         """Each cell's mean, or zeros, and the sum of squares about it. On the host."""
@@ -90,7 +94,11 @@ class Blocks:
         unused = np.empty(samples, bool)
         if not center:
             return mean, float(self._on_host(_squares, unused).sums[0])
-        mean = self._on_host(_column_sums, unused).sums[0] / samples
+        sums, about_zero = self._on_host(_column_sums, unused).sums
+        mean = sums / samples
+        squares = float(about_zero - samples * np.vdot(mean, mean).real)
+        if squares > LEAST_VARYING * about_zero:
+            return mean, squares
         counts, squares = self._on_host(_column_squares, unused, mean).sums
         return mean, float(squares + (samples - counts) @ abs(mean) ** 2)
 
@@ -117,17 +125,12 @@ class Blocks:
     def _on_cluster(self, function: Callable[..., Output], by_row: Array, arguments: Any) -> Output:
         from dask import delayed
 
-        from gpupca.engine.executors.watch import computed
-
         shared = delayed(arguments, traverse=False)
         outputs = [
             delayed(_on_worker)(function, rows, self.dtype, by_row[run], shared)
             for rows, run in zip(self._tasks or (), self.source.runs, strict=True)
         ]
-        while len(outputs) > 1:
-            firsts = range(0, len(outputs), MERGED_AT_ONCE)
-            outputs = [delayed(_merged)(outputs[i : i + MERGED_AT_ONCE], True) for i in firsts]
-        return computed(self._client, outputs[0])
+        return merged_on_cluster(self._client, outputs)
 
 
 class SparseOperator(UnplannedOperator):
@@ -211,13 +214,13 @@ class SparseOperator(UnplannedOperator):
                 vectors += self.size
                 sweeps += 2 * math.ceil(self.size / UNIT_VECTORS)
             operations += 4 * vectors * PRODUCT_COST * stored
-            if demand.shared_bytes > self._blocks.nbytes:
+            if demand.shared_bytes > max(self._blocks.nbytes, FEW_BYTES):
                 # To take more memory than the matrix itself, it must be twice as fast.
                 operations *= 2
         return operations + self._blocks.read_again * sweeps * READ_COST * stored
 
 
-def _merged(outputs: Iterable[Output], copy: bool = False) -> Output:
+def merged(outputs: Iterable[Output], copy: bool = False) -> Output:
     """Without `copy`, the first output's sums are overwritten."""
     sums: list[Array] = []
     rows: list[Array] = []
@@ -229,6 +232,18 @@ def _merged(outputs: Iterable[Output], copy: bool = False) -> Output:
         for position, own in enumerate(output.sums):
             sums[position] += own
     return Output(tuple(sums), tuple(rows))
+
+
+def merged_on_cluster(client: Any, outputs: list[Any]) -> Output:
+    """Compute some delayed outputs, and merge them in a tree."""
+    from dask import delayed
+
+    from gpupca.engine.executors.watch import computed
+
+    while len(outputs) > 1:
+        firsts = range(0, len(outputs), MERGED_AT_ONCE)
+        outputs = [delayed(merged)(outputs[i : i + MERGED_AT_ONCE], True) for i in firsts]
+    return computed(client, outputs[0])
 
 
 def _on_worker(
@@ -272,7 +287,7 @@ def _gram(block: Block, by_row: Array, dtype: np.dtype, device: Device) -> Outpu
         rows[top : top + step].toarray().astype(dtype, copy=False) for top in range(0, height, step)
     )
     grams = (Output((device.gram(piece.T).astype(wide, copy=False),)) for piece in pieces)
-    return Output((*_merged(grams).sums, overlaps))
+    return Output((*merged(grams).sums, overlaps))
 
 
 def _pieces(block: Block) -> Iterable[Any]:
@@ -292,8 +307,12 @@ def _squares(block: Block, unused: Array) -> Output:
 
 
 def _column_sums(block: Block, unused: Array) -> Output:
+    """And the sum of all squares."""
     pieces = (sparse.put(CPU, rows, rows.dtype) for rows in _pieces(block))
-    return Output((sum(transposed @ np.ones(rows.shape[0]) for rows, transposed in pieces),))
+    return merged(
+        Output((transposed @ np.ones(rows.shape[0]), np.vdot(rows.data, rows.data).real))
+        for rows, transposed in pieces
+    )
 
 
 def _column_squares(block: Block, unused: Array, mean: np.ndarray) -> Output:
