@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.sparse.linalg
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +15,10 @@ from gpupca.analysis.plain import planned, routes
 from gpupca.analysis.plain.scores import scores_of, total_variance
 from gpupca.analysis.request import Request
 from gpupca.backend import parallel
+from gpupca.engine.operators.arrays import DenseOperator
 from gpupca.errors import InputError
+from gpupca.solvers import restarted
+from gpupca.solvers.problem import Problem
 from tests.helpers import assert_contract, matrix_with
 
 
@@ -211,3 +215,44 @@ def test_options_that_need_the_engine_get_it(capsys):
     with gpupca.options(progress=True):
         gpupca.svd(np.eye(4), 2)
     assert "exact" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("mean", "count"), [(0.2, 8), (1.3, 8), (3, 1), (3, 20), (30, 8)])
+@pytest.mark.parametrize(("shape", "dtype"), [((800, 700), "f4"), ((700, 800), "c8")])
+def test_uncentred_float32_with_any_mean(shape, dtype, mean, count, no_engine):
+    values = 300 * matrix_with(np.arange(1.0, 61) ** -0.7, *shape, dtype) + mean
+    singular = gpupca.svd(values, count)[1]
+    exact = values.astype(complex if dtype == "c8" else float)
+    expected = scipy.sparse.linalg.svds(exact, count, return_singular_vectors=False)
+    np.testing.assert_allclose(singular**2, np.sort(expected)[::-1] ** 2, 1e-5)
+
+
+def test_a_second_stage_starts_from_what_the_first_has_seen(monkeypatch):
+    products, normal = [], DenseOperator.normal
+    monkeypatch.setattr(DenseOperator, "normal", lambda *a: products.append(1) or normal(*a))
+    gentle = np.arange(1.0, 200) ** -0.6
+    counts = []
+    for first in (2, 30):
+        spectrum = np.append(first, gentle)
+        values = matrix_with(spectrum, 700, 700, "f4")
+        found = restarted.solve(DenseOperator(values), Problem(10))
+        np.testing.assert_allclose(found.singular**2, spectrum[:10] ** 2, 1e-5)
+        counts.append(len(products) - sum(counts))
+    assert counts[1] <= counts[0] + 2
+
+
+@pytest.mark.parametrize("offset", [0, 1, 1e7])
+def test_sparse_variance_keeps_its_digits_under_any_mean(offset):
+    values = np.random.default_rng(0).normal(size=(50, 8)) + offset
+    found = total_variance(scipy.sparse.csr_array(values))
+    assert found == pytest.approx(values.var(axis=0).sum(), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("spread", [0, 1e-4, 1e-3])
+@pytest.mark.parametrize(("cluster", "count"), [(13, 9), (9, 11), (20, 16), (24, 18)])
+def test_a_cluster_that_is_wider_than_the_block(cluster, count, spread, dtype):
+    close, rest = 1 + spread * np.linspace(1, 0, cluster), 0.6 / np.arange(1, 1500) ** 0.8
+    diagonal = np.concatenate([[2.9, 2.6, 2.3, 2], close, rest]).astype(dtype)
+    singular = gpupca.svd(scipy.sparse.diags_array(diagonal), count)[1]
+    np.testing.assert_allclose(singular**2, diagonal[:count] ** 2, 1e-5)

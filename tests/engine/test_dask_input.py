@@ -169,3 +169,54 @@ def test_pca_of_a_tall_array_with_an_empty_column(client):
     model = gpupca.PCA(4).fit(da.from_array(values, (500, -1), asarray=False))
     expected = oracle(values.filled(np.nan))[0][:4]
     np.testing.assert_allclose(model.explained_variance_, expected, rtol=1e-5)
+
+
+def long_matrix(shape, dtype):
+    """Too large for a Gram matrix to pay, with a mean that dwarfs it."""
+    values = 300 * matrix_with(0.7 ** np.arange(12), *shape, np.result_type(dtype, float))
+    return (values + 20_000 + np.arange(shape[1]) % 7).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cut", "dtype", "center"),
+    [
+        ((900, 700), ((1, 0, 299, 200, 200, 200), -1), "f4", True),
+        ((700, 900), (-1, (1, 0, 299, 200, 200, 200)), "f4", True),
+        ((600, 800), (-1, 300), "c16", True),
+        ((800, 600), (300, -1), "c16", True),
+        ((900, 700), (400, -1), "i4", False),
+    ],
+)
+def test_persisted_chunks_are_multiplied_without_a_copy(
+    client, monkeypatch, shape, cut, dtype, center
+):
+    values = long_matrix(shape, dtype)
+    monkeypatch.delattr(cluster, "Cluster")
+    lazy = counted(values, cut).persist()
+    left, singular, right = gpupca.svd(lazy, 3, center=center, solver="randomized")
+    exact = values.astype(np.result_type(dtype, float))
+    exact -= center * exact.mean(axis=0)
+    np.testing.assert_allclose(singular, np.linalg.svd(exact, compute_uv=False)[:3], rtol=5e-6)
+    np.testing.assert_allclose(exact @ right.conj().T / singular, left, atol=1e-5)
+    assert set(COMPUTED.values()) == {1}
+
+
+@pytest.mark.parametrize("shape", [(900, 700), (700, 900)])
+def test_pca_of_persisted_chunks(client, monkeypatch, shape):
+    pytest.importorskip("sklearn")
+    values = long_matrix(shape, "f4")
+    monkeypatch.delattr(cluster, "Cluster")
+    model = gpupca.PCA(2).fit(client.persist(da.from_array(values, (700, 700))))
+    variances = oracle(values)[0]
+    np.testing.assert_allclose(model.explained_variance_, variances[:2], rtol=1e-5)
+    total = values.var(axis=0, ddof=1, dtype=float).sum()
+    np.testing.assert_allclose(model.explained_variance_ratio_, variances[:2] / total, rtol=1e-5)
+    np.testing.assert_allclose(model.mean_, values.mean(axis=0, dtype=float), rtol=1e-7)
+
+
+def test_persisted_chunks_with_an_empty_column_go_to_the_engine(client):
+    values = long_matrix((900, 700), "f4")
+    masked = np.ma.masked_array(values, np.broadcast_to(np.arange(700) == 3, values.shape))
+    lazy = da.from_array(masked, (300, -1), asarray=False).persist()
+    singular = gpupca.svd(lazy, 2, center=True)[1]
+    np.testing.assert_allclose(singular**2 / 899, oracle(masked.filled(np.nan))[0][:2], rtol=1e-5)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpupca import settings
 from gpupca.analysis.plain.blocks import Summed, gram_of_columns
+from gpupca.analysis.plain.inputs import may_skip_engine
 from gpupca.backend import CPU
 from gpupca.errors import in_use
 
@@ -20,16 +21,17 @@ Counted = tuple[int, Summed]
 
 
 def is_on_cluster(matrix: Any) -> bool:
-    """Whether this is a Dask array of whole NumPy rows for a cluster, and no option objects."""
-    arrays, options = in_use("dask.array"), settings.current()
+    """Whether this is a Dask matrix of NumPy chunks for a cluster, and no option objects."""
+    arrays = in_use("dask.array")
     if not (arrays and isinstance(matrix, arrays.Array) and in_use("distributed")):
         return False
     from gpupca.engine.executors.clients import active_client, can_be_sent
 
     is_plain = type(matrix._meta) is np.ndarray and matrix.dtype.kind in "biufc"
-    has_rows = matrix.numblocks[1:] == (1,) and np.isfinite(matrix.shape).all()
-    by_default = options.device in ("auto", "cpu") and not (options.memory or options.checkpoint)
-    return bool(is_plain and has_rows and by_default and active_client() and can_be_sent(matrix))
+    is_matrix = matrix.ndim == 2 and np.isfinite(matrix.shape).all()
+    return bool(
+        is_plain and is_matrix and may_skip_engine() and active_client() and can_be_sent(matrix)
+    )
 
 
 def gram_of_chunks(values: Any, center: bool, dtype: np.dtype) -> Summed:

@@ -44,15 +44,20 @@ def opened(source: Any) -> Any:
 
 def is_on_host(matrix: Any) -> bool:
     """Whether this is a plain 2-D array of numbers, and no option asks for the engine."""
-    options = settings.current()
     return (
         type(matrix) is np.ndarray
         and matrix.ndim == 2
         and matrix.size > 0
         and matrix.dtype.kind in "biufc"
-        and options.device in ("auto", "cpu")
-        and not (options.memory or options.checkpoint or options.progress)
+        and may_skip_engine()
     )
+
+
+def may_skip_engine() -> bool:
+    """Whether no option is set that only the engine honours."""
+    options = settings.current()
+    on_cpu = options.device in ("auto", "cpu")
+    return on_cpu and not (options.memory or options.checkpoint or options.progress)
 
 
 def is_on_disk(array: Any) -> bool:

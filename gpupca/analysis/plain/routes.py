@@ -38,6 +38,8 @@ NARROW = 1000
 """Up to this many cells, one pass for the Gram matrix of a tall array beats iterating."""
 NARROW_WITH_SCORES = 32
 """The same where the scores take a second pass."""
+SMALL_SIDE = 500
+"""Up to this many samples and cells, a Gram matrix beats iterating to all digits."""
 WORTH_A_GPU = 2e10
 """Operations that outweigh sending the array there."""
 
@@ -58,8 +60,8 @@ def leading_modes(matrix: Any, request: Request, center: bool, scores: bool = Tr
         modes = _without_a_plan(sparse_modes, rows, _for_complete(request), center)
     elif is_linear_operator(matrix):
         modes = _without_a_plan(_of_linear_operator, matrix, _for_complete(request), center)
-    elif not scores and is_on_cluster(matrix):
-        modes = _without_a_plan(_of_chunks, matrix, request, center)
+    elif is_on_cluster(matrix):
+        modes = _without_a_plan(_of_chunks, matrix, request, center, scores)
     if modes is not None:
         return modes
     from gpupca.analysis.plain.planned import planned_modes
@@ -102,19 +104,26 @@ def _of_array(values: np.ndarray, request: Request, center: bool, scores: bool) 
         return None
     narrow = cells <= min(samples // 10, NARROW_WITH_SCORES if scores else NARROW)
     most = problem.fraction is None and 4 * problem.modes >= min(samples, cells)
+    # A Gram matrix in double precision has all the digits of single-precision data at once.
+    is_single = np.finfo(float_type(values.dtype)).bits == 32
+    all_digits = problem.tolerance <= restarted.ALL_DIGITS
+    sharp = is_single and all_digits and max(samples, cells) <= SMALL_SIDE
     modes = None
-    if request.solver != "randomized" and (narrow or most):
+    if request.solver != "randomized" and (narrow or most or sharp):
         modes = _in_one_pass(values, request, center, scores, most)
     if modes is None and values.size <= ONE_PANEL_VALUES:
         return _of_small_array(values, request, center)
     return modes
 
 
-def _of_chunks(values: Any, request: Request, center: bool) -> Modes | None:
+def _of_chunks(values: Any, request: Request, center: bool, scores: bool) -> Modes | None:
+    from gpupca.analysis.plain.persisted import persisted_modes
+
     samples, cells = values.shape
-    if request.solver in ("als", "randomized") or cells > min(samples // 10, NARROW):
-        return None
-    return _in_one_pass(values, request, center, scores=False, most=False)
+    narrow = cells <= min(samples // 10, NARROW) and values.numblocks[1] == 1
+    if narrow and not scores and request.solver in ("auto", "exact"):
+        return _in_one_pass(values, request, center, scores=False, most=False)
+    return persisted_modes(values, request, center) if samples > center else None
 
 
 def _is_worth_a_gpu(values: np.ndarray) -> bool:
@@ -163,7 +172,9 @@ def _of_small_array(values: np.ndarray, request: Request, center: bool) -> Modes
         return Modes.of_zeros(values.shape, mean)
     if not in_range(operator.squared_norm(), dtype):
         return None
-    found = restarted.solve(operator, request.problem, request.solver)
+    # In double precision, one stage reaches far enough below the mean.
+    peel = not center and dtype != widened(dtype)
+    found = restarted.solve(operator, request.problem, request.solver, peel=peel)
     return Modes.on_host(found, mean, operator.squared_norm())
 
 
