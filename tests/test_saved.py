@@ -19,6 +19,20 @@ FIELD = climate(48, 3, 4)
 OTHER = climate(48, 2, 3, seed=1)
 GAPPY = FIELD.where(np.random.default_rng(0).random(FIELD.shape) > 0.1)
 ENSEMBLE = xr.concat([FIELD, FIELD[::-1].assign_coords(time=FIELD.time) + 1], "member")
+FORECASTS = xr.concat(
+    [ENSEMBLE, ENSEMBLE.roll(time=5)], xr.DataArray([1, 2], dims="lead", attrs={"units": "months"})
+)
+HOURS = xr.date_range("2000-02-28", periods=48, freq="6h", calendar="360_day", use_cftime=True)
+TWO_VARIABLES = [FIELD.assign_coords(time=HOURS), OTHER.assign_coords(time=HOURS).rename("wind")]
+
+
+def forecasts_per_lead():
+    field = gpupca.open_field(FORECASTS).anomalies(per="lead").detrend(per="member")
+    return field.select(time=(1981, 1983))
+
+
+def part_without_the_mean():
+    return gpupca.open_field(FIELD).standardize().remove_mean().select(lon=FIELD.lon.values[1:])
 
 
 def with_every_kind_of_step(field):
@@ -33,6 +47,9 @@ MAKERS = {
     "eof-gaps": lambda: gpupca.eof(gpupca.open_field(GAPPY).season("JJA"), 2),
     "eof-gap-errors": lambda: gpupca.eof(gpupca.open_field(GAPPY).anomalies().detrend(), 2),
     "eof-steps": lambda: gpupca.eof(with_every_kind_of_step(gpupca.open_field(ENSEMBLE)), 2),
+    "eof-forecasts": lambda: gpupca.eof(forecasts_per_lead(), 2),
+    "eof-removed-mean": lambda: gpupca.eof(part_without_the_mean(), 9),
+    "eof-two-variables": lambda: gpupca.eof(gpupca.open_field(TWO_VARIABLES).anomalies("hour"), 2),
     "rotated": lambda: gpupca.rotate(gpupca.eof(FIELD, 3)),
     "pc_regression": lambda: gpupca.pc_regression(FIELD, FIELD.mean(["lat", "lon"]), 2),
     "bootstrap": lambda: gpupca.bootstrap(gpupca.eof(FIELD, 6), 2),
@@ -69,9 +86,22 @@ def test_a_saved_fit_still_projects_to_its_pcs():
     np.testing.assert_allclose(result.project(result.reconstruct()), result.pcs, atol=1e-3)
 
 
-def test_saved_steps_are_still_repeated():
-    result = gpupca.load(FOLDER / "eof-steps.nc")
-    np.testing.assert_allclose(result.project(ENSEMBLE), result.pcs, atol=1e-4)
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("eof-steps", ENSEMBLE),
+        ("eof-forecasts", FORECASTS.sel(time=slice("1981", "1983"))),
+        ("eof-two-variables", TWO_VARIABLES),
+    ],
+)
+def test_saved_steps_are_still_repeated(name, data):
+    result = gpupca.load(FOLDER / f"{name}.nc")
+    np.testing.assert_allclose(result.project(data), result.pcs, atol=1e-4)
+
+
+def test_a_saved_mean_is_still_put_back():
+    result = gpupca.load(FOLDER / "eof-removed-mean.nc")
+    np.testing.assert_allclose(result.reconstruct(), FIELD[:, :, 1:], atol=1e-3)
 
 
 if __name__ == "__main__":
