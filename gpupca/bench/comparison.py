@@ -1,15 +1,13 @@
 """gpupca and each installed peer, on the user's own files."""
 
 import os
-import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from gpupca import settings
 from gpupca.backend import gpu_count, resources, select_device
@@ -20,7 +18,6 @@ from gpupca.bench.table import shown, table
 from gpupca.bench.task import Opening, Task
 from gpupca.bench.timing import OK, Row
 from gpupca.errors import DeviceError, InputError
-from gpupca.stopping import tidying
 from gpupca.version import __version__
 
 
@@ -144,36 +141,36 @@ def _race(
     task: Task, modes: int, chosen: list[Peer], repeats: int, limits: Limits
 ) -> tuple[list[Row], list[str]]:
     """The rows, and a note if they have no errors."""
-    folder = Path(tempfile.mkdtemp(prefix="gpupca-bench-"))
-    path, rows, notes = folder / "task.npz", [], []
+    rows, notes = [], []
 
     def enter(name: str, package: str, contender: Callable[..., Any], *more: Any) -> Row:
         _announce(f"running {name}")
-        row = {"contender": name, **measure(contender, [path, modes, *more], repeats, limits)}
+        row = {"contender": name, **measure(contender, [file, modes, *more], repeats, limits)}
         with suppress(PackageNotFoundError):
             row["version"] = __version__ if package == "gpupca" else version(package)
         return row
 
     ours = peers.ours, "auto", limits.memory, limits.threads
-    with tidying(lambda: shutil.rmtree(folder, ignore_errors=True)):
-        task.save(path)
+    # A file without a name, since it may hold a URL's credentials and must never be left behind.
+    with tempfile.TemporaryFile() as file:
+        task.write(file)
         if task.shape[1] >= modes:
             rows.append(enter("gpupca", "gpupca", *ours))
             rows += [enter(peer.title, peer.package, peer.contender) for peer in chosen]
-            notes = _score(rows, path, modes, limits)
+            notes = _score(rows, file, modes, limits)
         if task.cells_with_gaps:
             rows.append(enter(WITH_GAPS, "gpupca", *ours, True))
     return [{key: row[key] for key in row if not key.startswith("_")} for row in rows], notes
 
 
-def _score(rows: list[Row], path: Path, modes: int, limits: Limits) -> list[str]:
+def _score(rows: list[Row], file: IO[bytes], modes: int, limits: Limits) -> list[str]:
     """Give each row that finished its error, and its time over gpupca's."""
     finished = [row for row in rows if row["status"] == OK]
     if not finished:
         return []
     _announce("finding the float64 reference")
     patient = replace(limits, seconds=REFERENCE_PATIENCE * limits.seconds)
-    exact = measure(reference.reference, [path, modes, limits.memory], 1, patient)
+    exact = measure(reference.reference, [file, modes, limits.memory], 1, patient)
     for row in finished:
         if rows[0]["status"] == OK:
             row["ratio"] = row["seconds"] / rows[0]["seconds"]

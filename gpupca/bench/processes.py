@@ -1,5 +1,6 @@
 """Runs a contender in a process of its own, under limits on its time and memory."""
 
+import io
 import json
 import os
 import signal
@@ -21,6 +22,8 @@ from gpupca.stopping import tidying
 
 WATCH_SECONDS = 0.02
 """Between looks at a process's memory. A look takes some 50 µs from the contender."""
+SECONDS_TO_DIE = 1
+"""A killed process is gone by then, unless it waits for a stalled file system."""
 THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 """Peers follow these and gpupca does not, so a site's value of 1 would hold back the peers only."""
 SLOW_BLAS_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -47,8 +50,11 @@ def measure(
 ) -> Row:
     """The contender's `status`, with its figures if it finished a call and otherwise a `note`.
 
-    Only JSON passes between the processes. `on_watch` is called at each look at the process.
+    Only JSON passes between the processes, and an open file arrives as a path to it. `on_watch`
+    is called at each look at the process.
     """
+    files = [argument.fileno() for argument in arguments if isinstance(argument, io.IOBase)]
+    arguments = list(map(sendable, arguments))
     order = {"module": contender.__module__, "function": contender.__name__, "calls": calls}
     with tempfile.TemporaryFile() as reports, tempfile.TemporaryFile() as errors:
         order |= {"arguments": arguments, "reports": reports.fileno(), "started": time.monotonic()}
@@ -59,7 +65,7 @@ def measure(
             stdout=subprocess.DEVNULL,
             stderr=errors,
             bufsize=0,
-            pass_fds=[reports.fileno()],
+            pass_fds=[reports.fileno(), *files],
             env=_environment(limits),
             start_new_session=True,
         )
@@ -77,6 +83,10 @@ def measure(
             # A limit that only a repeated call met takes nothing from the calls before it.
             return finished[-1]
         return rows[-1] if rows else breach or _death(process.returncode, errors)
+
+
+def sendable(argument: Any) -> Any:
+    return f"/dev/fd/{argument.fileno()}" if isinstance(argument, io.IOBase) else argument
 
 
 def _environment(limits: Limits) -> dict[str, str]:
@@ -111,6 +121,9 @@ def _end_session(process: subprocess.Popen[bytes]) -> None:
     # macOS refuses to signal a group whose members have all ended.
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
+    # A container may have nothing else that would collect it.
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(SECONDS_TO_DIE)
 
 
 def _over_memory(limits: Limits) -> Row:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from gpupca.backend import resources
 from gpupca.bench.survey import exact_type, pieces, values_of
 from gpupca.bench.task import Task
 from gpupca.bench.timing import Row, Work
@@ -21,6 +22,8 @@ PANEL_VALUES = 2**22
 """32 MB in float64."""
 SHARE_FOR_VALUES = 0.25
 """Of the memory. One piece is read while another is held, with a chunk inflated beside it."""
+PANELS_IN_A_PIECE = 8
+"""At least. Cutting and widening a panel takes some six times its values' stored size."""
 SPARE_VECTORS = 20
 """Beyond the modes, so that close eigenvalues at the edge do not slow the iteration."""
 SETTLED, MOST_PASSES = 1e-10, 100
@@ -36,12 +39,13 @@ def reference(path: str, modes: int, memory: int) -> Work:
     task = Task.load(path)
 
     def work() -> Row:
-        return {"_eigenvalues": eigenvalues(task, modes, memory).tolist()}
+        return {"_eigenvalues": eigenvalues(task, modes, resources.free_bytes(memory)).tolist()}
 
     return work
 
 
 def eigenvalues(task: Task, modes: int, memory: int) -> np.ndarray:
+    """`memory` is the bytes that are free for it."""
     panels, short = _panels(task, memory), min(task.shape)
     if short <= max(LARGEST_GRAM, 4 * modes):
         gram = np.zeros((short, short))
@@ -69,7 +73,7 @@ def _panels(task: Task, memory: int) -> Panels:
     cut = list(pieces(source, dims, room))
     kept = values_of(source) if len(cut) == 1 else None
     column_of = np.cumsum(task.complete) - 1
-    step = max(1, PANEL_VALUES // min(task.shape))
+    step = max(1, min(PANEL_VALUES, room // PANELS_IN_A_PIECE) // min(task.shape))
 
     def panels() -> Iterator[np.ndarray]:
         for piece, rows, cells in cut:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -85,16 +85,23 @@ class Task:
         field = self.opening.field()
         return only_cells(field, self.complete) if self.cells_with_gaps else field
 
-    def save(self, path: Path) -> None:
+    def write(self, file: IO[bytes]) -> None:
         facts = asdict(self)
         arrays = {name: facts.pop(name) for name in ARRAYS}
+        np.savez(file, facts=json.dumps(facts, default=_plain), **arrays)
+        file.flush()
+
+    def save(self, path: Path) -> None:
         with path.open("wb") as file:
-            np.savez(file, facts=json.dumps(facts, default=_plain), **arrays)
+            self.write(file)
 
     @classmethod
     def load(cls, path: str | Path) -> "Task":
-        with np.load(path, allow_pickle=False) as file:
-            facts = json.loads(file["facts"].item()) | {name: file[name] for name in ARRAYS}
+        with Path(path).open("rb") as file:
+            # On macOS, a file that is opened by its descriptor keeps its position.
+            file.seek(0)
+            stored = np.load(file, allow_pickle=False)
+            facts = json.loads(stored["facts"].item()) | {name: stored[name] for name in ARRAYS}
         facts["opening"] = Opening(**facts["opening"])
         facts["parts"] = [StoredPart(**part) for part in facts["parts"]]
         return cls(**facts)

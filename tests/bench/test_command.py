@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca.bench import comparison, timing
+from gpupca.bench import comparison, processes, timing
 from gpupca.errors import InputError
 from tests.bench.test_matrix import made
 from tests.test_docs import run_page
@@ -18,6 +18,7 @@ def in_this_process(monkeypatch):
     """Spares each contender the seconds of its imports."""
 
     def measure(contender, arguments, calls, limits):
+        arguments = list(map(processes.sendable, arguments))
         order = {"module": contender.__module__, "function": contender.__name__, "started": 0}
         return list(timing.timed_calls(order | {"arguments": arguments, "calls": calls}))[-1]
 

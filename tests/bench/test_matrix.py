@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -185,3 +186,19 @@ def test_real_files(name, variable, library, real_data, tmp_path, monkeypatch):
     monkeypatch.undo()
     task = saved_task(tmp_path, real_data / "grid" / name, variable=variable)
     check(task, reference.eigenvalues(task, MODES, 10**9), library)
+
+
+def test_no_other_array_of_a_zarr_store_is_decoded(tmp_path):
+    made().to_dataset().to_zarr(path := tmp_path / "a.zarr", zarr_format=2, consolidated=False)
+    opened, decode = [], zarr.Array.__getitem__
+    task = saved_task(tmp_path, path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(zarr.Array, "__getitem__", lambda *a: opened.append(a[0]) or decode(*a))
+        loader.load(task)
+    assert {array.shape for array in opened} == {made().shape}
+
+
+def test_a_task_is_never_unpickled(tmp_path):
+    np.savez(tmp_path / "task.npz", facts=np.array([{}], object))
+    with pytest.raises(ValueError, match="allow_pickle"):
+        loader.prepared(tmp_path / "task.npz")
