@@ -26,13 +26,14 @@ DEMO_FILES = {}
 TOPICS = ("recipes", "gaps", "hpc", "weights", "interpretation", "figures", "moving", "tree-rings")
 # The page on indices is run in test_recipes.py, and the one on dates in sources/.
 TOPICS += ("clusters", "projection", "index", "conventions", "format", "api")
+TOPICS += ("beyond-memory", "gpu")
 PAGES = ["README.md", "docs/input.md", "docs/steps.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_page_runs(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if page == "docs/hpc.md":
+    if page in ("docs/hpc.md", "docs/beyond-memory.md"):
         # Its budgets are for a fresh process on a CPU, and this one has run other tests.
         monkeypatch.setattr(gpupca.settings, "_byte_count", lambda memory: 1 << 40)
     run_page(page, cli, {})
