@@ -81,7 +81,12 @@ class FieldCore:
     @cached_property
     def input_samples(self) -> Samples:
         """Before the steps."""
-        return Samples.of(self.sources[0])
+        source = self.sources[0]
+        samples = Samples.of(source)
+        # What xarray's sel(model="c") leaves still says whose coefficients a step must use.
+        apart = {getattr(step, "per", None) for step in self.steps}
+        single = {name: c for name, c in source.coords.items() if name in apart and not c.dims}
+        return replace(samples, coords=samples.coords | single) if single else samples
 
     @cached_property
     def input_times(self) -> np.ndarray:

@@ -114,6 +114,32 @@ def test_a_packed_file_in_other_units(fit, tmp_path):
     close(fit.project(tmp_path / "c.nc"), fit.pcs, 5e-3)
 
 
+@pytest.mark.parametrize("labels", [["a", "b", "c"], [5, 7, 9]])
+def test_a_scalar_coordinate_says_whose_climatology_to_remove(labels):
+    models = xr.concat([seasonal(seed, land=False) + 3 * seed for seed in range(3)], "model")
+    models = models.assign_coords(model=labels)
+    fit = gpupca.eof(open_field(models).anomalies(per="model").detrend(per="model"), 2)
+    one, expected = models.sel(model=labels[2]), fit.pcs.sel(model=labels[2])
+    assert fit.project(one).model == labels[2]
+    close(fit.project(one), expected)
+    close(fit.project(one, steps="own"), expected)
+    close(fit.project(one[5]), expected[5])
+    with pytest.raises(InputError, match="this data has model other"):
+        fit.project(one.assign_coords(model="other"))
+
+
+@pytest.mark.parametrize("steps", ["fitted", "own"])
+def test_a_coarser_grid_gives_each_cell_the_value_of_the_one_around_it(steps):
+    fine = seasonal(land=False).assign_coords(lat=np.arange(8) * 20.0 - 70)
+    fit, coarse = gpupca.eof(open_field(fine).anomalies(), 3), fine.coarsen(lat=2, lon=2).mean()
+    spread = fine.copy(data=coarse.values.repeat(2, axis=1).repeat(2, axis=2)).astype(float)
+    climatology = (fine if steps == "fitted" else spread).groupby("time.month").mean()
+    weighted = (spread.groupby("time.month") - climatology) * coslat(fine)
+    expected = (weighted * fit.eofs).sum(["lat", "lon"]) / fit.pcs.std("time", ddof=1)
+    found = fit.index(coarse, regrid=True, steps=steps, check=False)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_another_grid(fit):
     lat = (OBSERVED.lat.values[:, None] + np.array([-1, 1]) * 160 / 28).ravel().clip(-89, 89)
     finer = OBSERVED.isel(lat=np.arange(8).repeat(2), lon=np.arange(12).repeat(2))
