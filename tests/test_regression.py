@@ -7,7 +7,7 @@ import xarray as xr
 
 import gpupca
 from gpupca import GpupcaError
-from gpupca.analysis.regression import fit, folds
+from gpupca.analysis.regression import fit, folds, scatters
 from gpupca.backend import budget
 from gpupca.errors import BudgetError
 from tests.helpers import climate, coslat, matrix_with
@@ -42,9 +42,10 @@ def hindcast_by_hand(data, target, modes, gap, terms=None, standardize=False, we
 
 
 @pytest.mark.parametrize("steps", ["none", "anomalies", "detrend", "standardize"])
-@pytest.mark.parametrize("gram", [True, False])
-def test_every_step_is_fitted_again_in_each_fold(field, index, steps, gram, device, monkeypatch):
-    monkeypatch.setattr(folds, "MOST_SAMPLES_FOR_GRAM", 10_000 * gram)
+@pytest.mark.parametrize("way", ["gram", "scatters", "refits"])
+def test_every_step_is_fitted_again_in_each_fold(field, index, steps, way, device, monkeypatch):
+    monkeypatch.setattr(folds, "MOST_SAMPLES_FOR_GRAM", 10_000 * (way == "gram"))
+    monkeypatch.setattr(scatters, "MOST_CELLS", 10_000 * (way == "scatters"))
     opened, cells = gpupca.open_field(field), field[0].notnull().values
     terms = {
         "anomalies": np.eye(12)[field.time.dt.month - 1],
@@ -172,6 +173,29 @@ def test_the_target_counts_only_where_it_is_paired(gram, jump, small_panels, dev
     np.testing.assert_allclose(model.curve, expected, atol=1e-5)
     local = 1 - errors[3].sum(axis=0) / errors[0].sum(axis=0)
     np.testing.assert_allclose(model.local_skill.values.reshape(-1), local, atol=1e-4)
+
+
+@pytest.mark.parametrize("units", [1, 1e-20])
+def test_a_long_record_needs_no_new_fit_for_a_fold(units, small_panels, device, monkeypatch):
+    monkeypatch.setattr(folds, "from_refits", None)
+    data = matrix_with(20 / np.arange(1, 21), 1100, 30).cumsum(axis=0).astype("f4")
+    data[:, 7] = np.nan
+    known = np.delete(data, 7, axis=1).astype(float)
+    target = known[:, :3] + np.random.default_rng(0).normal(size=(1100, 3)) * known.std()
+    data *= units
+    model = gpupca.pc_regression(data, target, 3, lead=2, gap=20)
+    assert_skill_by_hand(model, known[:-2], target[2:], 3, 20)
+
+
+def test_both_kinds_of_sums_choose_the_same_modes(field, index, monkeypatch):
+    """Pairs of folds take the stretches that both train on."""
+    opened = gpupca.open_field(field).anomalies().detrend()
+    expected = gpupca.pc_regression(opened, index, lead=2, gap=3)
+    monkeypatch.setattr(folds, "MOST_SAMPLES_FOR_GRAM", 0)
+    monkeypatch.setattr(folds, "from_refits", None)
+    found = gpupca.pc_regression(opened, index, lead=2, gap=3)
+    np.testing.assert_allclose(found.curve, expected.curve, atol=1e-6)
+    np.testing.assert_allclose(found.hindcast, expected.hindcast, atol=1e-6)
 
 
 def test_a_seasonal_cycle_is_no_skill_in_anomalies(field):

@@ -15,6 +15,7 @@ import pandas as pd
 from gpupca.analysis.eof import budget_for_gaps
 from gpupca.analysis.regression import folds as fold_pcs
 from gpupca.analysis.regression import grams, validation
+from gpupca.analysis.regression.scatters import from_scatters
 from gpupca.analysis.regression.validation import Model, Trial
 from gpupca.backend import Array
 from gpupca.contracts.costs import Pricing
@@ -100,7 +101,6 @@ def pc_regression(
         observed.adopt(sweeps)
         fits = folds + choosing * math.comb(folds, 2)
         gram, target_gram = _grams(matrix, observed, sweeps, fits * (baseline.shape[1] + most))
-        pcs = fold_pcs.from_refits(matrix) if gram is None else fold_pcs.from_gram(matrix, gram)
         if not matrix.usage.passes:
             matrix.adopt(products.thin_products(terms - 1, 3))
         both = matrix.surveyed().samples[left] & observed.surveyed().samples[right]
@@ -108,20 +108,20 @@ def pc_regression(
             _require_budget(matrix, observed, sweeps, terms)
         left, right = left[both], right[both]
         blocks = validation.time_blocks(left // members, folds)
-        trial = Trial(
-            pcs, observed, baseline, left, right, left // members, blocks, gap, target_gram
-        )
+        trial = Trial(observed, baseline, left, right, left // members, blocks, gap, target_gram)
         most = _affordable(trial, matrix, most, choosing)
 
-        models = list(trial.models([[fold] for fold in range(folds)], most))
+        pcs = _pcs_of_folds(trial, matrix, gram, most)
+        models = list(trial.models(pcs, [[fold] for fold in range(folds)], most))
         errors = np.vstack(trial.errors(models))[np.argsort(np.hstack([m.pairs for m in models]))]
         count = validation.fewest_modes(errors, trial.times) if choosing else most
-        counts = validation.nested_choices(trial, most) if choosing else [most] * folds
+        counts = validation.nested_choices(trial, pcs, most) if choosing else [most] * folds
         models = [m.first(baseline.shape[1] + k) for m, k in zip(models, counts, strict=True)]
         sums = trial.by_cell(models)
         if not sums[0].sum() > 0:
             raise InputError(f"{wanted.label} is constant at the times that the predictor has")
 
+        del pcs
         pca = grams.eofs_from(matrix, gram, max(count, 1))
         slopes, offset, series = _fit(trial, pca, count, models)
     dtype, misses = np.result_type(wanted.dtype, np.float32), sums[0] + sums[1] - 2 * sums[2]
@@ -156,8 +156,8 @@ def _is_the_same(predictor: Any, target: Any) -> bool:
 
 @contextmanager
 def _opened(field: Field, wanted: Field) -> Iterator[tuple[Matrix, Matrix]]:
-    """A field that predicts its own future is read and held once."""
-    if wanted is field:
+    """A field that predicts its own future is read and held once, if both roles cut it alike."""
+    if wanted is field and field.shape[0] <= field.shape[1]:
         with open_matrix(field, share=PREDICTOR_SHARE + TARGET_SHARE, complete_for=None) as matrix:
             yield matrix, matrix
         return
@@ -187,6 +187,18 @@ def _grams(
         target_gram = grams.sample_gram(target, 1, sweeps)
     _check_target(target)
     return gram if target is matrix else fold_pcs.gram_for_folds(matrix), target_gram
+
+
+def _pcs_of_folds(
+    trial: Trial, matrix: Matrix, gram: Array | None, modes: int
+) -> fold_pcs.HeldOutPcs:
+    if gram is not None:
+        return fold_pcs.from_gram(matrix, gram)
+    if modes and matrix is not trial.target:
+        folds = [trial.left[trial.training([fold])] for fold in range(trial.blocks.max() + 1)]
+        if pcs := from_scatters(matrix, folds, modes):
+            return pcs
+    return fold_pcs.from_refits(matrix)
 
 
 def _check_target(target: Matrix) -> None:

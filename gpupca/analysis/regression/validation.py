@@ -42,7 +42,6 @@ class Model:
 class Trial:
     """Pairs of a predictor's sample and a target's, cut into blocks of time."""
 
-    pcs: HeldOutPcs
     target: Matrix
     baseline: np.ndarray
     """target samples x terms: its mean, climatology and trend."""
@@ -63,12 +62,14 @@ class Trial:
             free &= (self.times < own.min() - self.gap) | (self.times > own.max() + self.gap)
         return np.flatnonzero(free)
 
-    def models(self, held_out: Sequence[Sequence[int]], modes: int) -> Iterator[Model]:
+    def models(
+        self, pcs: HeldOutPcs, held_out: Sequence[Sequence[int]], modes: int
+    ) -> Iterator[Model]:
         """One for each set of blocks, from a fit that has not seen them."""
         trainings = [self.left[self.training(blocks)] for blocks in held_out]
         no_pcs = [np.zeros((self.left.max() + 1, 0))] * len(held_out)
-        pcs = self.pcs(trainings, modes) if modes else no_pcs
-        for blocks, scores in zip(held_out, pcs, strict=True):
+        found = pcs(trainings, modes) if modes else no_pcs
+        for blocks, scores in zip(held_out, found, strict=True):
             yield self._model(blocks, scores[self.left], modes)
 
     def errors(self, models: Iterable[Model]) -> list[np.ndarray]:
@@ -168,12 +169,12 @@ def time_blocks(times: np.ndarray, folds: int) -> np.ndarray:
     return places * folds // len(distinct)
 
 
-def nested_choices(trial: Trial, modes: int) -> list[int]:
+def nested_choices(trial: Trial, pcs: HeldOutPcs, modes: int) -> list[int]:
     """For each block, the count of modes that a cross-validation of the others would choose."""
     folds = int(trial.blocks.max()) + 1
     couples = list(combinations(range(folds), 2))
     errors = np.zeros((folds, len(trial.blocks), modes + 1))
-    models = trial.models(couples, modes)
+    models = trial.models(pcs, couples, modes)
     for couple, found in zip(couples, trial.errors(models), strict=True):
         errors[np.ix_(np.array(couple), np.isin(trial.blocks, couple))] = found
     others = [trial.training([fold]) for fold in range(folds)]
