@@ -64,15 +64,13 @@ def projecting(args: argparse.Namespace) -> dict[str, Any]:
 
 def assumed(field: "Field", samples: int, steps: str) -> dict[str, Any]:
     """For the summary of a projection, of which that many samples came."""
-    from gpupca.results.assumptions import about_samples, times_left_out
+    from gpupca.results.assumptions import about_input
 
-    words = about_samples(field) | {"weighting": "those of the fit"}
+    summary = about_input(field) | {"samples": samples, "weighting": "those of the fit"}
     if samples != field.samples.size:
-        words["sampling"] = f"{samples}, made from {words['sampling']}"
-    summary = {"input": field.label, "samples": samples, **words, **times_left_out(field)}
-    if field.has_steps:
-        return summary | {"steps": field.describe_steps(), "preparation": "in place of the fit's"}
-    return summary | {"preparation": PREPARATIONS[steps]}
+        summary["sampling"] = f"{samples}, made from {summary['sampling']}"
+    summary["preparation"] = "in place of the fit's" if field.has_steps else PREPARATIONS[steps]
+    return summary
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:

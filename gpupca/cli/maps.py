@@ -58,13 +58,16 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _run_on(result: Any, args: argparse.Namespace) -> dict[str, Any]:
+    from gpupca.results.assumptions import about_input
     from gpupca.results.map_file import save_maps
 
     eofs, pcs = result.scaled(args.scaling, args.modes, pcs=args.pcs)
     with arguments.running(args), arguments.season_options("eof --season", "--index-season"):
         if args.inputs:
-            space, maps, tested = _of_data(result, args)
+            field = arguments.field_like(args, result) if args.index else arguments.field_from(args)
+            (space, maps, tested), assumed = _of_data(result, field, args), about_input(field)
         else:
+            assumed = {"input": args.result}
             space, (maps, tested) = result.space, _of_modes(result, args)
             maps = {"eofs": eofs, **maps}
     for name, found in tested.items():
@@ -73,9 +76,9 @@ def _run_on(result: Any, args: argparse.Namespace) -> dict[str, Any]:
     summary = {"output": args.output, "modes": pcs.sizes["mode"], "variables": ["pcs", *maps]}
     if any("mode" in getattr(own.field_p_value, "dims", ()) for own in tested.values()):
         summary["mode_numbers"] = pcs["mode"].values.tolist()
-    return summary | {
-        f"{name}_field_p_value": _plain(own.field_p_value) for name, own in tested.items()
-    }
+    for name, found in tested.items():
+        summary[f"{name}_field_p_value"] = _plain(found.field_p_value)
+    return summary | assumed
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -109,15 +112,13 @@ def _of_modes(result: Any, args: argparse.Namespace) -> tuple[Maps, Maps]:
     return maps, tested
 
 
-def _of_data(result: Any, args: argparse.Namespace) -> tuple[Any, Maps, Maps]:
+def _of_data(result: Any, field: Any, args: argparse.Namespace) -> tuple[Any, Maps, Maps]:
     """The cells that the maps are on, the plain maps, and the tested ones."""
     from gpupca.results.regressed import against_index, against_pcs
 
     if args.index:
-        field = arguments.field_like(args, result)
         found = against_index(result, field, _index(args), args.draws, args.seed)
         return found["correlation"].space, {}, {f"index_{k}": own for k, own in found.items()}
-    field = arguments.field_from(args)
     found = against_pcs(result, field, args.modes, args.significance, args.draws, args.seed)
     if args.significance:
         return field.space, {}, found

@@ -96,7 +96,7 @@ def run(args: argparse.Namespace) -> dict[str, Any] | None:
     result, summary = _site(args, args.input[0], args.output, args.input)
     if args.compare and not args.json:
         facts = {key: value for key, value in summary.items() if not isinstance(value, dict)}
-        print(as_text(facts), result.text(_trees(args), args.correlation), sep="\n\n")
+        print(result.text(_trees(args), args.correlation), as_text(facts), sep="\n\n")
         return None
     return summary
 

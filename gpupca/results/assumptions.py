@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,10 @@ CALENDAR_SLACK = 0.09
 """By how much a step may differ from a whole number of those: February is 8% short."""
 
 
-def about_samples(field: Field) -> dict[str, str]:
-    dates = _distinct(source.dating for source in field.sources)
-    if field.input_samples.clock.leads:
-        dates += "; a forecast is dated by its start plus its lead"
-    return {"sampling": _sampling(field.samples), "dates": dates}
+def about_input(field: Field) -> dict[str, Any]:
+    """The summary's keys for other data that a result is applied to."""
+    steps = {"steps": field.describe_steps()} if field.has_steps else {}
+    return {"input": field.label, **_about_samples(field), **steps, **_times_left_out(field)}
 
 
 def about_field(field: Field, center: bool) -> tuple[dict[str, str], dict[str, int]]:
@@ -27,16 +27,23 @@ def about_field(field: Field, center: bool) -> tuple[dict[str, str], dict[str, i
     weighting = _distinct(own.explanation for own in field.weighed)
     if field.balance and field.sources[1:]:
         weighting += "; each variable is then scaled to a total variance of 1"
-    assumed = about_samples(field) | {"weighting": weighting}
+    assumed = _about_samples(field) | {"weighting": weighting}
     if not center:
         assumed["preparation"] = "each cell keeps its mean"
     elif not field.has_steps:
         assumed["preparation"] = "each cell's mean is removed, but no seasonal cycle or trend"
     copies = sum(own.copies for own in field.weighed)
-    return assumed, times_left_out(field) | {"repeated_cells": copies}
+    return assumed, _times_left_out(field) | {"repeated_cells": copies}
 
 
-def times_left_out(field: Field) -> dict[str, int]:
+def _about_samples(field: Field) -> dict[str, str]:
+    dates = _distinct(source.dating for source in field.sources)
+    if field.input_samples.clock.leads:
+        dates += "; a forecast is dated by its start plus its lead"
+    return {"sampling": _sampling(field.samples), "dates": dates}
+
+
+def _times_left_out(field: Field) -> dict[str, int]:
     first, record = field.sources[0], field.record()
     counts = Counter(repeated_times=count_repeats(first), undated_records=first.undated)
     for step in field.steps:

@@ -63,6 +63,10 @@ def _explaining(count: int, share: float, what: str = "variance") -> str:
     return f"{counted(count, 'mode|modes explains|explain')} {percent(share)} of the {what}."
 
 
+def _named(modes: list[int]) -> str:
+    return f"{'modes' if modes[1:] else 'mode'} {', '.join(map(str, modes))}"
+
+
 FINDINGS: dict[str, Callable[[Any], str]] = {
     "cumulative_fraction": lambda s: _explaining(s.modes, s.cumulative_fraction[-1]),
     "joint_variance_fraction": lambda s: _explaining(s.modes, s.joint_variance_fraction),
@@ -70,9 +74,7 @@ FINDINGS: dict[str, Callable[[Any], str]] = {
         s.modes, sum(s.squared_covariance_fraction), "squared covariance"
     ),
     "redundancy": lambda s: _explaining(s.modes, sum(s.redundancy), "target's variance"),
-    "undetermined_modes": lambda s: (
-        f"The gaps leave {counted(len(s.undetermined_modes), 'mode|modes')} undetermined."
-    ),
+    "undetermined_modes": lambda s: f"The gaps leave {_named(s.undetermined_modes)} undetermined.",
     "skill": lambda s: (
         f"With {counted(s.modes, 'mode|modes')}, the skill out of sample is {s.skill:.3f}: "
         "1 is perfect, and 0 is that of the mean."
@@ -87,7 +89,7 @@ FINDINGS: dict[str, Callable[[Any], str]] = {
     "damping_times": lambda s: "So are damping times.",
     "decorrelation_times": lambda s: "Decorrelation times are counted in time steps.",
     "eps": lambda s: (
-        f"The chronology runs from {s.first_year} to {s.last_year}, on {s.series} series."
+        f"The chronology rests on {s.series} series, which span {s.first_year} to {s.last_year}."
     ),
 }
 """A sentence for a summary that has the key: what was found, or how to read its table."""
