@@ -2,6 +2,10 @@
 
 Both sides run with their defaults, since the promise is about changing one import. `error` is the
 largest relative error of the ten leading squared singular values, against float64.
+
+Where scikit-learn's default is not clearly slower but misses our accuracy, two more rows compare
+like with like: `gpupca-rough` is `svd` with a `tol` that makes it no less accurate than that
+default, and `scikit-learn-precise` has the setting that makes it as accurate as ours.
 """
 
 import tracemalloc
@@ -14,19 +18,22 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, Row
 
 MODES = 10
 Work = Callable[[], dict[str, Any]]
 CELL_MODES = 50
 """scanpy's default."""
-ROUGH = 0.3
-"""The `tol` at which noise comes out about as wrong as by scikit-learn's default."""
+PROMISED = 1e-5
+CLEARLY_SLOWER = 1.25
+TOLERANCES = 10, 7, 5, 3, 1
+"""To try, as multiples of the error to match, since the error is mostly far below `tol`."""
 
 # Rows, columns, type, and the power by which the singular values fall; 0 is pure noise.
 SMALL, SQUARE = (100, 5000, "f8", 0.6), (1000, 1000, "f4", 0.6)
 NARROW, TALL, WIDE = (200_000, 50, "f4", 0.6), (50_000, 500, "f4", 0.6), (500, 50_000, "f4", 0.6)
 LARGE, NOISE = (1000, 100_000, "f4", 0.6), (1000, 1000, "f4", 0.0)
+TINY, DOUBLE = (400, 300, "f4", 0.6), (2000, 600, "f8", 0.5)
 CORPUS = (100_000, 30_000, 100)
 """Documents, words, and words in a document."""
 CELLS = [(30_000, 2000, 250), (8000, 12_000, 900)]
@@ -35,7 +42,12 @@ CELLS = [(30_000, 2000, 250), (8000, 12_000, 900)]
 
 def run(bench: Bench) -> None:
     jobs = [
-        ("PCA", "scikit-learn", pca, [SMALL, SQUARE, NARROW, TALL, WIDE, LARGE]),
+        (
+            "PCA",
+            "scikit-learn",
+            pca,
+            [TINY, SMALL, SQUARE, DOUBLE, NOISE, NARROW, TALL, WIDE, LARGE],
+        ),
         ("PCA.fit_transform", "scikit-learn", pca_scores, [TALL]),
         ("PCA.all", "scikit-learn", pca_all, [SQUARE, NARROW, TALL]),
         ("IncrementalPCA", "scikit-learn", batches, [NARROW, WIDE]),
@@ -46,46 +58,49 @@ def run(bench: Bench) -> None:
     for job, peer, contender, arrays in jobs:
         for array in arrays:
             if bench.wants(case := _name(job, *array)):
-                path = dense_file(bench.folder, *array)
-                _add(bench, case, "gpupca", contender, path)
-                _add(bench, case, peer, contender, path)
-    if bench.wants(case := _name("PCA.all", *TALL)):
-        _add(bench, case, "scikit-learn-float64", all_in_double, dense_file(bench.folder, *TALL))
-    _noise(bench)
+                _compare(bench, case, peer, contender, dense_file(bench.folder, *array))
     _sparse(bench)
 
 
-def _noise(bench: Bench) -> None:
-    """At our accuracy, and at that of scikit-learn's default."""
-    for suffix, ours, theirs in (("", pca, pca_arpack), ("-rough", rough, pca)):
-        if bench.wants(case := _name("PCA", *NOISE) + suffix):
-            path = dense_file(bench.folder, *NOISE)
-            _add(bench, case, "gpupca", ours, path)
-            _add(bench, case, "scikit-learn" + "-arpack" * (theirs is pca_arpack), theirs, path)
+def _compare(bench: Bench, case: str, peer: str, contender: Any, path: Path) -> None:
+    ours = _add(bench, case, "gpupca", contender, path, True)
+    theirs = _add(bench, case, peer, contender, path, False)
+    if "error" not in ours or theirs.get("error", 0) <= PROMISED or peer != "scikit-learn":
+        return
+    if theirs["seconds"] > CLEARLY_SLOWER * ours["seconds"]:
+        return
+    if contender in (pca, truncated):
+        _add(bench, case, "gpupca-rough", rough, path, theirs["error"], contender is pca)
+    if contender is not batches:
+        _add(bench, case, "scikit-learn-precise", precise, path, contender.__name__)
 
 
 def _sparse(bench: Bench) -> None:
     if bench.wants(case := "TruncatedSVD-{}x{}-sparse".format(*CORPUS)):
-        path = sparse_file(bench.folder, *CORPUS)
-        _add(bench, case, "gpupca", truncated, path)
-        _add(bench, case, "scikit-learn", truncated, path)
-        _add(bench, case, "scikit-learn-arpack", arpack, path)
+        _compare(bench, case, "scikit-learn", truncated, sparse_file(bench.folder, *CORPUS))
     for cells in CELLS:
         if bench.wants(case := "PCA-{}x{}-sparse".format(*cells)):
             path = cell_file(bench.folder, *cells)
-            _add(bench, case, "gpupca", single_cell, path, runs=1)
-            _add(bench, case, "scanpy", single_cell, path, runs=1)
+            _add(bench, case, "gpupca", single_cell, path, True, runs=1)
+            _add(bench, case, "scanpy", single_cell, path, False, runs=1)
 
 
 def _name(job: str, rows: int, columns: int, dtype: str, decay: float) -> str:
     return f"{job}-{rows}x{columns}-{dtype}" + "-noise" * (not decay)
 
 
-def _add(bench: Bench, case: str, name: str, contender: Any, path: Path, runs: int = 0) -> None:
-    row = bench.measure(case, name, contender, name == "gpupca", path, runs=runs)
-    if row and "_squares" in row:
-        truth = np.load(_truth_file(path))[-1 if contender not in (truncated, arpack) else 0]
-        row["error"] = float(abs(np.array(row["_squares"]) / truth - 1).max())
+def _add(
+    bench: Bench, case: str, name: str, contender: Any, path: Path, *arguments: Any, runs: int = 0
+) -> Row:
+    row = bench.measure(case, name, contender, path, *arguments, runs=runs) or {}
+    if "_squares" in row:
+        row["error"] = _error(row["_squares"], path, center=not case.startswith("TruncatedSVD"))
+    return row
+
+
+def _error(squares: Any, path: Path, center: bool) -> float:
+    truth = np.load(_truth_file(path))[-1 if center else 0]
+    return float(abs(np.array(squares) / truth - 1).max())
 
 
 def dense_file(folder: Path, rows: int, columns: int, dtype: str, decay: float) -> Path:
@@ -157,11 +172,15 @@ def _truth_file(path: Path) -> Path:
     return path.with_suffix(".truth.npy")
 
 
+def _load(path: str) -> Any:
+    return scipy.sparse.load_npz(path) if path.endswith(".npz") else np.load(path)
+
+
 def _estimator(
     ours: bool, name: str, path: str, fit: Any, *arguments: Any, **settings: Any
 ) -> Work:
     make = getattr(import_module("gpupca" if ours else "sklearn.decomposition"), name)
-    values = scipy.sparse.load_npz(path) if path.endswith(".npz") else np.load(path)
+    values = _load(path)
 
     def work() -> dict[str, Any]:
         fit(model := make(*arguments, **settings), values)
@@ -170,30 +189,40 @@ def _estimator(
     return work
 
 
-def pca(ours: bool, path: str) -> Work:
+def pca(path: str, ours: bool) -> Work:
     return _estimator(ours, "PCA", path, lambda model, X: model.fit(X), MODES)
 
 
-def pca_arpack(ours: bool, path: str) -> Work:
-    return _estimator(ours, "PCA", path, lambda model, X: model.fit(X), MODES, svd_solver="arpack")
-
-
-def rough(ours: bool, path: str) -> Work:
-    svd, values = import_module("gpupca").svd, np.load(path)
+def rough(path: str, error: float, center: bool) -> Work:
+    svd, values = import_module("gpupca").svd, _load(path)
 
     def work() -> dict[str, Any]:
-        singular = svd(values, MODES, center=True, tol=ROUGH)[1]
-        return {"_squares": (singular.astype(float) ** 2).tolist()}
+        singular = svd(values, MODES, center=center, tol=tol)[1]
+        return {"_squares": (singular.astype(float) ** 2).tolist(), "tol": tol}
 
+    for factor in TOLERANCES:
+        tol = min(factor * error, 0.5)
+        if _error(work()["_squares"], Path(path), center) <= error:
+            break
     return work
 
 
-def all_in_double(ours: bool, path: str) -> Work:
-    """What scikit-learn needs to get the weak components of float32 data right."""
-    return _estimator(ours, "PCA", path, lambda model, X: model.fit(X.astype(float)))
+def precise(path: str, job: str) -> Work:
+    """ARPACK in place of a fixed number of iterations, and float64 in place of a float32 Gram."""
+    if job == "truncated":
+        return truncated(path, False, algorithm="arpack")
+    rows, columns = np.load(path, mmap_mode="r").shape
+    method = "fit_transform" if job == "pca_scores" else "fit"
+    iterates = job != "pca_all" and rows < 10 * columns
+
+    def fit(model: Any, values: np.ndarray) -> None:
+        getattr(model, method)(values if iterates else values.astype(float))
+
+    modes, solver = None if job == "pca_all" else MODES, "arpack" if iterates else "auto"
+    return _estimator(False, "PCA", path, fit, modes, svd_solver=solver)
 
 
-def single_cell(ours: bool, path: str) -> Work:
+def single_cell(path: str, ours: bool) -> Work:
     """`extra_MB` is the most that the call allocates, without the libraries and the matrix."""
     matrix = scipy.sparse.load_npz(path)
     if ours:
@@ -222,15 +251,15 @@ def single_cell(ours: bool, path: str) -> Work:
     return work
 
 
-def pca_scores(ours: bool, path: str) -> Work:
+def pca_scores(path: str, ours: bool) -> Work:
     return _estimator(ours, "PCA", path, lambda model, X: model.fit_transform(X), MODES)
 
 
-def pca_all(ours: bool, path: str) -> Work:
+def pca_all(path: str, ours: bool) -> Work:
     return _estimator(ours, "PCA", path, lambda model, X: model.fit(X))
 
 
-def batches(ours: bool, path: str) -> Work:
+def batches(path: str, ours: bool) -> Work:
     def fit(model: Any, values: np.ndarray) -> None:
         for batch in np.array_split(values, 10):
             model.partial_fit(batch)
@@ -238,18 +267,13 @@ def batches(ours: bool, path: str) -> Work:
     return _estimator(ours, "IncrementalPCA", path, fit, MODES)
 
 
-def truncated(ours: bool, path: str, **settings: Any) -> Work:
+def truncated(path: str, ours: bool, **settings: Any) -> Work:
     return _estimator(
         ours, "TruncatedSVD", path, lambda model, X: model.fit_transform(X), MODES, **settings
     )
 
 
-def arpack(ours: bool, path: str) -> Work:
-    """scikit-learn's setting that is as accurate."""
-    return truncated(ours, path, algorithm="arpack")
-
-
-def eofs(ours: bool, path: str) -> Work:
+def eofs(path: str, ours: bool) -> Work:
     make = import_module("gpupca.compat.eofs" if ours else "eofs.standard").Eof
     values = np.load(path)
 
@@ -261,7 +285,7 @@ def eofs(ours: bool, path: str) -> Work:
     return work
 
 
-def xeofs(ours: bool, path: str) -> Work:
+def xeofs(path: str, ours: bool) -> Work:
     import xarray as xr
 
     warnings.simplefilter("ignore")
