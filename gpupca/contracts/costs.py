@@ -20,6 +20,8 @@ class Shape(NamedTuple):
     on_gpu: bool = False
     may_copy: bool = False
     """Whether the data does not fit, so that a coarse copy of it may be worth keeping."""
+    lanes: int = 1
+    """At most, on all workers together."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Demand:
     depth: int = 0
     """How many blocks of vectors the memory holds."""
     sketch: int = 0
-    """The width of a random sketch to start from, if any."""
+    """The width of a random sketch that stands in for the matrix between passes, if any."""
     rough: bool = False
     """Whether the passes before the last use `Device.rough_products`."""
     coarse: bool = False

@@ -31,6 +31,9 @@ class Checked(NamedTuple):
     error: float
     """An estimate of the eigenvalues' largest relative error."""
 
+    def within(self, target: float) -> Factors | None:
+        return self.factors if self.error <= target else None
+
 
 def finish(
     matrix: Scaled,

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpupca.solvers import accuracy
 from gpupca.solvers.lanczos import Lanczos
-from gpupca.solvers.problem import Problem, padded
+from gpupca.solvers.problem import Problem, padded, rounded_up
 from gpupca.solvers.sketch import Sketch
 
 CROWDED = 0.995
@@ -28,6 +28,13 @@ NOISE_RATIO = 0.98
 """Of the eigenvalues of noise across a block. A sketch spreads them out much more."""
 RATIO_RANGE = 1e-9, 0.999
 """Away from 0 and 1, where the rate of convergence would be infinite or 0."""
+SHARP = 0.05
+"""Of `Sketch.error`. A pass of plain Lanczos leaves a like share of the error, or less."""
+RIVAL, CLOSEST_OUTSIDER = 0.5, 0.6
+"""A sketch may understate a mode that lies in one panel. So the block takes all that it shows with
+the first share of the last wanted eigenvalue, and must at least hold those above the second."""
+STEERED_SHARES = {True: 0.12, False: 0.5}
+"""Of the sketch's ε, with and without the last half step: measured on the suite `realistic`."""
 SKETCH_HEAD_START = 0.8
 """The share of the wanted digits that a start from the sketch still lacks."""
 
@@ -65,11 +72,29 @@ def passes_left(expected: float, target: float, rate: float) -> int:
     return math.ceil(math.log(target / expected) / math.log(rate))
 
 
-def passes_after(sketch: Sketch, count: int, problem: Problem) -> int:
-    """How many the iteration will take from this sketch."""
-    width = sketch.vectors.shape[1]
-    last_wanted = sketch.values[min(count, width) - 1]
-    ratio = sketch.values[width - 1] / (last_wanted or 1)
+def is_sharp(sketch: Sketch, lanczos: Lanczos, count: int) -> bool:
+    """Whether the sketch tells the wanted modes from the rest, and gains more than Lanczos does."""
+    values = lanczos.values[: lanczos.width]
+    if padded(count) > len(values) or lanczos.beyond > CLOSEST_OUTSIDER * values[count - 1]:
+        return False
+    return sketch.error(values, count) < SHARP
+
+
+def steered_width(lanczos: Lanczos, count: int) -> int:
+    """How many of the sketch's vectors to multiply: those that may yet prove to be wanted."""
+    rivals = int((lanczos.values > RIVAL * lanczos.values[count - 1]).sum())
+    return min(lanczos.width, max(padded(count), rounded_up(rivals + 1)))
+
+
+def steered_factor(sketch_error: float, half_step: bool) -> float:
+    """The share of a pass's error that steps on the sketch and the last pass will leave."""
+    return sketch_error * STEERED_SHARES[half_step]
+
+
+def passes_after(sketch: Sketch, lanczos: Lanczos, count: int, problem: Problem) -> int:
+    """How many plain Lanczos will take, after these steps on the sketch."""
+    last_wanted = lanczos.values[min(count, lanczos.width) - 1]
+    ratio = lanczos.values[lanczos.width - 1] / (last_wanted or 1)
     if sketch.roughness < SMOOTH and last_wanted < sketch.noise:
         ratio = NOISE_RATIO
     ratio = float(np.clip(ratio, *RATIO_RANGE))

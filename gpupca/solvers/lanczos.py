@@ -50,7 +50,7 @@ class Lanczos:
         self.size, self.width = start.shape
         self.basis: list[Array] = []
         self.steps = 0
-        self._remainder = start
+        self.remainder = start
         self._projected = np.zeros((0, 0), widened(start.dtype))
         self.values = self.residuals = np.zeros(0)
         self._coefficients = self._projected
@@ -79,7 +79,7 @@ class Lanczos:
 
     def extend(self) -> None:
         """One product. The Ritz pairs are out of date until `solve` is called."""
-        device, block = self.device, self._remainder
+        device, block = self.device, self.remainder
         must_restart = len(self.basis) >= self.depth
         must_restart &= len(self._projected) + 2 * self.width <= self.size
         if must_restart and not len(self.values):
@@ -92,8 +92,8 @@ class Lanczos:
         if must_restart:
             self._restart()
         self.basis.append(block)
-        self._remainder = self.apply(block).astype(block.dtype, copy=False)
-        column = device.get(device.xp.concatenate(project_out(device, self._remainder, self.basis)))
+        self.remainder = self.apply(block).astype(block.dtype, copy=False)
+        column = device.get(device.xp.concatenate(project_out(device, self.remainder, self.basis)))
         self._projected = np.pad(self._projected, (0, block.shape[1]))
         self._projected[:, -block.shape[1] :] = column
         self.steps += 1
@@ -103,8 +103,8 @@ class Lanczos:
         """Find the Ritz values, largest first, and the lengths of their residuals."""
         values, vectors = np.linalg.eigh(self._projected, "U")
         self.values, self._coefficients = values[::-1].clip(0), vectors[:, ::-1]
-        last = self._coefficients[-self._remainder.shape[1] :]
-        squares = last.conj() * (inner_products(self.device, self._remainder) @ last)
+        last = self._coefficients[-self.remainder.shape[1] :]
+        squares = last.conj() * (inner_products(self.device, self.remainder) @ last)
         self.residuals = np.sqrt(squares.sum(axis=0).real.clip(0)) * (not self.exhausted)
 
     def vectors(self, count: int) -> Array:
@@ -114,8 +114,8 @@ class Lanczos:
         if not self.exhausted:
             sound = values > np.maximum(residuals / LONGEST_STEP, ROUND_OFF * values[0])
             step = np.divide(1, values, np.zeros(len(values)), where=sound)
-            last = self._coefficients[-self._remainder.shape[1] :, :count] * step
-            self.device.add_product(vectors, self._remainder, self.device.put(last, vectors.dtype))
+            last = self._coefficients[-self.remainder.shape[1] :, :count] * step
+            self.device.add_product(vectors, self.remainder, self.device.put(last, vectors.dtype))
         return orthonormalize(self.device, vectors, (), self.draw)
 
     def parts(self, vectors: Array) -> np.ndarray:

@@ -41,12 +41,17 @@ SHALLOW_BLOCKS, RESTART_STEPS = 4, 0.1
 ROUGH_SPEEDUP, FREE_ROUGH_WIDTH = 4, 16
 """TF32 products are this much faster, and up to that width bound by memory alone."""
 
-SKETCH_COLUMNS, SKETCH_VALUES = 2048, 2**24
-"""The largest sketch, whose own eigenvectors still cost little beside a pass."""
-SKETCH_COMPRESSION, SKETCH_COLUMNS_PER_PANEL = 16, 24
+SKETCH_COLUMNS, SKETCH_VALUES = 8192, 2**24
+"""The largest sketch. A wider one would seldom save another pass."""
+SKETCH_COMPRESSION = 20
+"""The matrix is at least this many times wider, so that all steps on a sketch cost half a pass."""
+ALL_SKETCHES, COLUMNS_FOR_ANY_LANE = 8, 2048
+"""Each lane adds up a sketch of its own. Together they are that many times narrower than the
+matrix, unless this leaves each fewer columns than that."""
 SKETCH_OVERSAMPLING = 8
 """A sketch that is not this many times wider than the block saves less than its pass costs."""
-SKETCH_FLOPS = 24
+SKETCH_FLOPS, SKETCH_STEPS, STEPS_SAVED = 12, 7, 3
+"""For each value, to make it. Then the steps taken on it, and the passes that those save."""
 
 FINEST_FOR_A_COPY = 1e-6
 """A finer tolerance takes so many reads after the copy that it saves none."""
@@ -111,8 +116,9 @@ def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
     sketch, demands = _sketch_width(shape, narrow), []
     for block in blocks:
         width = min(block.width, shape.whole)
-        # A sketch stands for one step, and the whole space is never exceeded.
-        steps = min(block.steps - bool(sketch), math.ceil(shape.whole / width))
+        steps = max(1, block.steps - STEPS_SAVED) if sketch else block.steps
+        # The whole space is never exceeded.
+        steps = min(steps, math.ceil(shape.whole / width))
         deep = max(FEWEST_BLOCKS, min(MOST_BLOCKS, BASIS_VECTORS // width))
         # A variance fraction may take as many modes as the block holds.
         kept = width if problem.fraction else modes
@@ -141,10 +147,10 @@ def _sketch_width(shape: Shape, block: int) -> int:
         SKETCH_COLUMNS,
         SKETCH_VALUES // shape.whole,
         shape.split // SKETCH_COMPRESSION,
-        SKETCH_COLUMNS_PER_PANEL * shape.panels,
+        max(COLUMNS_FOR_ANY_LANE, shape.split // (ALL_SKETCHES * shape.lanes)),
     )
     too_narrow = min(width, shape.whole) < SKETCH_OVERSAMPLING * block
-    if too_narrow or shape.whole > shape.split:
+    if too_narrow or shape.whole > shape.split or shape.panels == 1:
         return 0
     return width
 
@@ -154,6 +160,7 @@ def _krylov(shape: Shape, modes: int, block: Block, depth: int, sketch: int, rou
     last_width = min(shape.whole, padded(modes))
     paid_width = max(width / ROUGH_SPEEDUP, FREE_ROUGH_WIDTH) if rough else width
     paid_steps = steps + RESTART_STEPS if depth == SHALLOW_BLOCKS else steps
+    paid_steps += SKETCH_STEPS * sketch / shape.split
     # The basis is in double precision unless it lies on the long side.
     item = shape.itemsize if shape.whole > shape.split else max(8, shape.itemsize)
     entries = width * shape.whole

@@ -6,23 +6,26 @@ needs about the square root of the passes of power iteration. Once the residuals
 tolerance, `finish` makes the factors and checks them.
 
 Data beyond memory is iterated on as a coarse copy, and `coarse` has the last pass for that.
-`pricing` chooses the block's width, `sketch` may improve the start, and `forecast` has the guesses.
+`pricing` chooses the block's width, `sketch` may stand in for most passes, and `forecast` has
+the guesses.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from gpupca.backend import Array
 from gpupca.backend.cpu import widened
 from gpupca.contracts.costs import Demand
 from gpupca.solvers import forecast
 from gpupca.solvers.coarse import finish_after_copy
-from gpupca.solvers.finish import finish
+from gpupca.solvers.finish import Checked, finish
 from gpupca.solvers.lanczos import Lanczos
 from gpupca.solvers.problem import Factors, Gaps, Problem, Unfinished, padded
 from gpupca.solvers.scaling import Scaled
-from gpupca.solvers.sketch import sketched
+from gpupca.solvers.sketch import Sketch, sketched
 
 MOST_PASSES = 200
 """Far more than any spectrum takes, so that a job ends whatever its round-off does."""
@@ -42,6 +45,10 @@ LEAST_GAIN, HOPELESS = 10, 0.1
 """Unless a read shrinks the error that much, and below this, Lanczos on the data does better."""
 FEW_PASSES = 2
 """Up to this many more are never worth a change of solver."""
+MOST_SKETCH_STEPS = 6
+"""Of Lanczos on the sketch between two passes. Together they cost a third of a pass."""
+SKETCH_STEP_SLACK = 3
+"""The free power step at their end shrinks the error by much more than this."""
 GROWTH = 2
 """How many times more modes to try, where those in sight fall short of a variance fraction."""
 
@@ -61,11 +68,15 @@ class Iteration:
     failed_checks: int = 0
 
     def solve(self) -> Outcome:
-        start = self._start()
-        if isinstance(start, Gaps | Unfinished):
-            return start
-        self._begin(start, self.demand.rough, self.demand.coarse)
-        if self.matrix.operator.has_gaps:
+        matrix, demand = self.matrix, self.demand
+        width = min(demand.block, matrix.size)
+        dtype = widened(matrix.dtype) if matrix.size * width <= WIDE_BASIS_ENTRIES else matrix.dtype
+        start = matrix.device.put(matrix.draw(width), dtype)
+        if not demand.sketch:
+            self._begin(start, demand.rough, demand.coarse)
+        elif outcome := self._begin_with_sketch(start):
+            return outcome
+        if matrix.operator.has_gaps:
             return Gaps()
         # Rough passes are so fast that looking at the first ones costs more than it could save.
         while self.rough and self.lanczos.steps < TELLING_STEPS and self.lanczos.has_room:
@@ -76,25 +87,62 @@ class Iteration:
                 return outcome
         return Unfinished(self.problem.modes, self.error)
 
-    def _start(self) -> Array | Gaps | Unfinished:
-        matrix, problem, demand = self.matrix, self.problem, self.demand
-        width = min(demand.block, matrix.size)
-        dtype = widened(matrix.dtype) if matrix.size * width <= WIDE_BASIS_ENTRIES else matrix.dtype
-        start = matrix.device.put(matrix.draw(width), dtype)
-        if not demand.sketch:
-            return start
-        sketch = sketched(matrix, start, demand, problem.seed)
+    def _begin_with_sketch(self, start: Array) -> Outcome | None:
+        """A sharp sketch usually ends the job. Otherwise it leaves a Krylov space begun."""
+        matrix, problem, demand, width = self.matrix, self.problem, self.demand, start.shape[1]
+        sketch = sketched(matrix, demand, problem.seed)
         if isinstance(sketch, Gaps):
             return sketch
-        count = self._count(sketch.values)
-        if problem.fraction:
+        self.lanczos = Lanczos(sketch.normal, matrix.device, start, matrix.draw, demand.depth)
+        while self.lanczos.steps < TELLING_STEPS and not self.lanczos.exhausted:
+            self.lanczos.extend()
+        self.lanczos.solve()
+        count = self._count(self.lanczos.values)
+        if problem.fraction and padded(count) > width:
+            return Unfinished(min(count, GROWTH * width), math.inf)
+        if forecast.is_sharp(sketch, self.lanczos, count):
+            return self._steer_by(sketch, count)
+        needed = forecast.passes_after(sketch, self.lanczos, count, problem)
+        if not problem.fraction and needed >= demand.passes and not self.worthwhile(needed):
+            return Unfinished(problem.modes, math.inf)
+        self._begin(self.lanczos.vectors(width), coarse=demand.coarse)
+        return None
+
+    def _steer_by(self, sketch: Sketch, count: int) -> Outcome | None:
+        """Follow each pass with steps on the sketch, for as long as that gains much."""
+        matrix, target, coarse = self.matrix, self.problem.target, self.demand.coarse
+        full_width, width = self.lanczos.width, forecast.steered_width(self.lanczos, count)
+        sketch_error = sketch.error(self.lanczos.values[:full_width], count)
+        self._step_on_sketch(count, sketch_error)
+        error = math.inf
+        while True:
+            self._begin(self.lanczos.vectors(width), coarse=coarse)
+            self.lanczos.solve()
+            count = self._count(self.lanczos.values)
             if padded(count) > width:
-                return Unfinished(min(count, GROWTH * width), math.inf)
-        else:
-            needed = forecast.passes_after(sketch, count, problem)
-            if needed >= demand.passes and not self.worthwhile(needed):
-                return Unfinished(problem.modes, math.inf)
-        return sketch.vectors.astype(dtype, copy=False)
+                break
+            previous, error = error, forecast.error_now(self.lanczos, count)
+            if not error < previous / LEAST_GAIN:
+                break
+            expected = error * forecast.steered_factor(sketch_error, matrix.cells_are_split)
+            sketch.take_over(self.lanczos)
+            self._step_on_sketch(count, max(expected, target))
+            if expected <= target and coarse:
+                return self._check_after_copy(count)
+            if expected <= target and (factors := self._finish(count).within(target)):
+                return factors
+        more = matrix.draw(full_width - width).astype(self.lanczos.basis[0].dtype)
+        self._begin(np.hstack([self.lanczos.vectors(width), more]), coarse=coarse)
+        return None
+
+    def _step_on_sketch(self, count: int, error: float) -> None:
+        """Until what the steps leave is small beside that error. A restart would lose the pass."""
+        lanczos = self.lanczos
+        while lanczos.steps < min(MOST_SKETCH_STEPS, lanczos.depth) and lanczos.has_room:
+            if forecast.error_now(lanczos, count) <= SKETCH_STEP_SLACK * error:
+                break
+            lanczos.extend()
+            lanczos.solve()
 
     def _begin(self, start: Array, rough: bool = False, coarse: bool = False) -> None:
         """A new Krylov space, and its first pass."""
@@ -143,12 +191,11 @@ class Iteration:
 
     def _check(self, count: int, expected: float) -> Outcome | None:
         """Make the last pass. If it finds the error too large, get ready to try again."""
-        lanczos, beyond = self.lanczos, forecast.beyond(self.lanczos, count)
-        vectors = lanczos.vectors(padded(count))
-        factors, error = finish(self.matrix, self.problem, vectors, beyond, "randomized", lanczos)
+        lanczos = self.lanczos
+        factors, error = self._finish(count)
         if error <= self.problem.target:
             return factors
-        del factors, vectors
+        del factors
         self.failed_checks += 1
         if self.failed_checks > MOST_FAILED_CHECKS:
             return Unfinished(count, error)
@@ -162,6 +209,10 @@ class Iteration:
         else:
             lanczos.extend()
         return None
+
+    def _finish(self, count: int) -> Checked:
+        vectors, beyond = self.lanczos.vectors(padded(count)), forecast.beyond(self.lanczos, count)
+        return finish(self.matrix, self.problem, vectors, beyond, "randomized", self.lanczos)
 
     def _check_after_copy(self, count: int) -> Factors | None:
         """Read the data. If the copy proves too coarse, the iteration goes on without it."""

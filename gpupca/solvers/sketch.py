@@ -1,13 +1,19 @@
-"""Vectors to start from, found in a random sketch of the matrix.
+"""A random sketch of the matrix, which stands in for it between passes.
 
-The sketch is A Ω, where the sparse Ω has a few random combinations of each panel's columns and
-E[Ω Ωᴴ] = I (Martinsson and Tropp, Acta Numerica 29, 2020, section 9). It takes one cheap pass, and
-its leading eigenvectors save more than a full one. Every column enters it, so no mode is absent.
+The sketch is S = A Ω. Each column of A is added, with a random sign, to one of the m columns of S,
+so E[Ω Ωᴴ] = I (CountSketch: Martinsson and Tropp, Acta Numerica 29, 2020, section 9). That takes
+one cheap pass, and every column enters it, so no mode is absent.
+
+Its leading eigenvectors Q are a start whose eigenvalues are off by about ε = (variance beyond Q) /
+(m λ). A true pass then gives A Aᴴ Q. Lanczos can go on from there without passes, taking A Aᴴ
+wherever it is known and S Sᴴ on the rest of the space (the subspace projected approximate matrix:
+Shepard, Wagner, Tilson and Minkoff, Journal of Computational Physics 172, 2001). The sketch's error
+now touches only the small correction to Q, so each true pass shrinks the error by about ε again.
 """
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,76 +26,106 @@ from gpupca.solvers.lanczos import Lanczos
 from gpupca.solvers.problem import Gaps
 from gpupca.solvers.scaling import Scaled
 
-COMBINATIONS = 16
-"""Of each half of a panel's columns."""
+FEWEST_SUMS = 64
+"""Of each panel's columns. A mode that lies in one panel keeps its variance to within a fifth."""
 OFFSETS, SCRAMBLER = 32_749, 2_654_435_761
-"""Two primes, by which panels take their random numbers from different places in one sequence."""
+"""Two primes, by which panels take their random signs from different places in one sequence."""
 PROBED_ROWS = 8
 """Of each panel, on which neighbouring columns are compared."""
-STEPS = 3
-"""Of Lanczos on the sketch, after which its error is small beside the sketch's own."""
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """The leading eigenpairs of a sketch, and what its pass saw of the matrix."""
+    """On the host."""
 
-    vectors: np.ndarray
-    values: np.ndarray
-    """Some more than the vectors, of which the last are too low."""
+    rows: np.ndarray
+    """Sᵀ."""
+    squared_norm: float
+    """Of the matrix itself."""
     roughness: float
     """The share of the variance that neighbouring columns do not have in common."""
-    noise: float
-    """The largest eigenvalue that the sketch would show for that share alone, if it is white."""
+
+    @property
+    def noise(self) -> float:
+        """The largest eigenvalue that the sketch would show for the rough share, if it is white."""
+        width, size = self.rows.shape
+        # The upper edge of the Marchenko-Pastur law.
+        return self.roughness * self.squared_norm / size * (1 + math.sqrt(size / width)) ** 2
+
+    def error(self, eigenvalues: np.ndarray, count: int) -> float:
+        """ε for the last of `count` modes, in a block with these eigenvalues."""
+        beyond, last = max(0.0, self._total - eigenvalues.sum()), eigenvalues[count - 1]
+        return beyond / (len(self.rows) * last) if last else math.inf
+
+    @cached_property
+    def _total(self) -> float:
+        """Its own sum of squares, which is a few percent off the matrix's."""
+        return float(CPU.column_squares(self.rows).sum())
+
+    def normal(self, block: np.ndarray) -> np.ndarray:
+        """S Sᴴ block, in pieces that stay in cache between their two products."""
+        left = adjoint(block).astype(self.rows.dtype)
+        step = max(1, CPU.panel_bytes // self.rows[0].nbytes)
+
+        def share(run: slice) -> np.ndarray:
+            own, total = self.rows[run], np.zeros(block.shape, widened(block.dtype))
+            for start in range(0, len(own), step):
+                piece = own[start : start + step].T
+                total += thin.product(piece, adjoint(thin.left_product(left, piece)))
+            return total
+
+        return np.sum(CPU.in_shares(share, len(self.rows), self.rows.nbytes), axis=0)
+
+    def take_over(self, lanczos: Lanczos) -> None:
+        """Have the further steps of an iteration, which has taken one true step, use the sketch."""
+        (known,), remainder = lanczos.basis, lanczos.remainder.copy()
+
+        def normal(block: np.ndarray) -> np.ndarray:
+            # Later blocks are orthogonal to the known one, so this is their true coupling to it.
+            coupling = adjoint(remainder) @ block
+            image = self.normal(block)
+            return image + known @ (coupling - adjoint(known) @ image)
+
+        lanczos.apply = normal
 
 
-def sketched(matrix: Scaled, start: np.ndarray, demand: Demand, seed: int) -> Sketch | Gaps:
-    """On the host."""
-    operator, width = matrix.source(demand.coarse), demand.sketch
+def sketched(matrix: Scaled, demand: Demand, seed: int) -> Sketch | Gaps:
+    operator = matrix.source(demand.coarse)
     length = operator.split_length
-    rows, (differences, squares) = operator.sweep(_sketch_of_panel, width, length, seed)
+    rows, (differences, squares) = operator.sweep(_sketch_of_panel, demand.sketch, length, seed)
     if operator.has_gaps:
         return Gaps()
     matrix.measure(demand.coarse)
-    rows *= matrix.gain
-
-    def normal(block: np.ndarray) -> np.ndarray:
-        def share(run: slice) -> np.ndarray:
-            return rows[run].T @ adjoint(adjoint(block) @ rows[run].T)
-
-        return np.sum(CPU.in_shares(share, len(rows), rows.nbytes), axis=0)
-
-    lanczos = Lanczos(normal, CPU, start.astype(matrix.dtype), matrix.draw, STEPS)
-    while lanczos.steps < STEPS and not lanczos.exhausted:
-        lanczos.extend()
-    lanczos.solve()
-    size, count = start.shape
-    roughness = float(differences / squares) if squares else 1.0
-    # The upper edge of the Marchenko-Pastur law.
-    noise = roughness * matrix.squared_norm / size * (1 + math.sqrt(size / len(rows))) ** 2
-    return Sketch(lanczos.vectors(count), lanczos.values, roughness, noise)
+    if matrix.gain != 1:
+        rows *= matrix.gain
+    return Sketch(rows, matrix.squared_norm, float(differences / squares) if squares else 1.0)
 
 
 def _sketch_of_panel(panel: Panel, width: int, length: int, seed: int) -> tuple[Any, ...]:
-    """Random combinations of the panel's columns, and how much neighbouring columns differ."""
-    values, first = panel.values, int(panel.cells[0])
-    middle, mixed = values.shape[1] // 2, []
-    for start, half in ((first, values[:, :middle]), (first + middle, values[:, middle:])):
-        size, offset = half.shape[1] * COMBINATIONS, start * SCRAMBLER % OFFSETS
-        mixing = _random(seed, 1 << (OFFSETS + size).bit_length())[offset : offset + size]
-        mixing = (mixing * COMBINATIONS**-0.5).astype(values.dtype, copy=False)
-        mixed.append(thin.product(half, mixing.reshape(-1, COMBINATIONS)))
-    places = width * first // length + np.arange(2 * COMBINATIONS)
+    """Signed sums of the panel's columns, and how much neighbouring columns differ.
+
+    Neighbours go to different sums, so a mode that lies in a few cells keeps its variance exactly.
+    """
+    values, first, last = panel.values, int(panel.cells[0]), int(panel.cells[-1])
+    columns, start = values.shape[1], width * first // length
+    count = min(columns, max(FEWEST_SUMS, width * (last + 1) // length - start))
+    offset = first * SCRAMBLER % OFFSETS
+    signs = _signs(seed, 1 << (OFFSETS + columns).bit_length())[offset : offset + columns]
+    signs = signs.astype(values.dtype, copy=False)
+    even = columns // count * count
+    groups = values[:, :even].reshape(len(values), -1, count)
+    sums = np.einsum("rgc,gc->cr", groups, signs[:even].reshape(-1, count))
+    sums[: columns - even] += (values[:, even:] * signs[even:]).T
 
     stride = math.ceil(len(values) / PROBED_ROWS)
     probed = values[first % PROBED_ROWS * stride // PROBED_ROWS :: stride]
     probed = probed.astype(widened(values.dtype))
     steps = np.diff(probed, axis=1)
     texture = np.array([np.vdot(steps, steps).real / 2, np.vdot(probed, probed).real])
-    return Into(width + 2 * COMBINATIONS, places, np.hstack(mixed).T), texture
+    return Into(width + FEWEST_SUMS, start + np.arange(count), sums), texture
 
 
 @lru_cache(maxsize=2)
-def _random(seed: int, length: int) -> np.ndarray:
-    """Uniform, of unit variance. A longer sequence begins with a shorter one."""
-    return (np.random.default_rng(seed).random(length, np.float32) - 0.5) * 12**0.5
+def _signs(seed: int, length: int) -> np.ndarray:
+    """A longer sequence begins with a shorter one."""
+    return np.copysign(1, np.random.default_rng(seed).random(length, np.float32) - 0.5)

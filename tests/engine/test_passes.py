@@ -75,8 +75,8 @@ def test_fields_with_gaps(field, steps, passes, reads):
     [
         ((1, 40, 60), "1GB", ("19 of 128 cells", 3, 6, 1)),
         ((1, 40, 60), "2.5MB", ("200 of 2 samples", 3, 8, 2)),
-        ((400, 2, 6), "2.5MB", ("100 of 24 cells", 3, 7, 2.7)),
-        ((30, 7, 9), "2.5MB", ("39 of 63 cells", 3, 7, 2.7)),
+        ((400, 2, 6), "2.5MB", ("40 of 60 cells", 3, 7, 2)),
+        ((30, 7, 9), "2.5MB", ("39 of 63 cells", 3, 7, 2)),
     ],
 )
 def test_the_plan_follows_the_chunks_and_the_budget(chunks, memory, plan, cli, tmp_path):

@@ -1,12 +1,15 @@
-"""The start from a sketch, which fields of many panels get on a CPU."""
+"""The sketch that stands in for most passes over fields of many panels, on a CPU."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.fft import idct
 
 import gpupca
+from gpupca.engine.planning.capacity import adjusting
 from gpupca.solvers import pricing, randomized
 from tests.helpers import assert_contract, matrix_with, oracle, write_hdf5
 
@@ -110,3 +113,37 @@ def test_modes_in_the_noise_go_to_the_exact_solver_after_the_sketch(sketches, mo
     result = gpupca.eof(values, 10)
     assert_contract(result, values)
     assert (result.run.solver, result.run.passes) == ("exact", 3)
+
+
+@pytest.fixture
+def wide_panels(sketches):
+    """Of some 300 columns, so that the sketch sums several of them into each of its own."""
+    with adjusting(lambda capacity: replace(capacity, panel_bytes=1 << 18, batch_bytes=1 << 19)):
+        yield sketches
+
+
+@pytest.mark.parametrize("tall", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_a_falling_spectrum_takes_one_pass_between_the_sketch_and_the_check(
+    tall, dtype, wide_panels
+):
+    values = matrix_with(np.arange(1, 101) ** -1.0, TIMES, 30_000, dtype)
+    values = np.ascontiguousarray(values.T) if tall else values
+    result = fit(values, 5, center=False)
+    assert_contract(result, values, center=False)
+    assert result.run.passes == 3
+
+
+@settings(max_examples=12)
+@given(st.floats(0, 1.5), st.integers(1, 20), st.integers(1, 900), st.integers(0, 99))
+def test_modes_of_small_regions_apart_from_all_others_are_found(
+    wide_panels, decay, modes, cells, seed
+):
+    """Each is just stronger than a wanted mode, and no residual of the others shows it."""
+    spectrum, generator = np.arange(1, 101) ** -decay, np.random.default_rng(seed)
+    values = np.pad(matrix_with(spectrum, TIMES, 8000, "f4", seed), ((0, 3), (0, 3000)))
+    for number in range(3):
+        pattern = generator.normal(size=cells)
+        pattern *= (1.02 + number / 50) * spectrum[modes - 1] / np.linalg.norm(pattern)
+        values[TIMES + number, 8000 + 1000 * number :][:cells] = pattern
+    assert_contract(fit(values, modes, center=False, seed=seed), values, center=False)

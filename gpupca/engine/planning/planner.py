@@ -100,8 +100,8 @@ def _shape(work: Workload, capacity: Capacity, cells_are_split: bool) -> Shape:
     fits_easily = 2 * work.data_bytes / capacity.workers < min(room, capacity.cache_limit)
     at_hand = work.in_memory and work.on_gpu == capacity.on_gpu
     may_copy = not (fits_easily or at_hand or capacity.has_scratch)
-    item = work.dtype.itemsize
-    return Shape(whole, split, item, cells_are_split, panels, capacity.on_gpu, may_copy)
+    item, lanes = work.dtype.itemsize, capacity.threads * capacity.workers
+    return Shape(whole, split, item, cells_are_split, panels, capacity.on_gpu, may_copy, lanes)
 
 
 def _plans(
