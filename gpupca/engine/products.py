@@ -42,14 +42,25 @@ def sample_gram(matrix: Matrix, dtype: np.dtype) -> Array:
 def series_of(matrix: Matrix, width: int) -> Iterator[Array]:
     """The series of the cells that hold data: `width` of them in each pass."""
     cells = matrix.surveyed().cells
-    for picks in identity_columns(len(cells), np.flatnonzero(cells), width):
-        yield times(matrix, picks)
+    present = np.flatnonzero(cells)
+    for start in range(0, len(present), width):
+        chosen = present[start : start + width]
+        if matrix.passes.plan.cells_are_split:
+            yield times(matrix, next(identity_columns(len(cells), chosen, width)))
+        else:
+            order = matrix.passes.panel_cells()
+            ranks = np.argsort(order)
+            yield matrix.sweep(_columns, ranks[np.searchsorted(order, chosen, sorter=ranks)])[0]
 
 
 def identity_columns(length: int, chosen: np.ndarray, width: int) -> Iterator[np.ndarray]:
     """Some columns of an identity matrix, `width` at a time."""
     for start in range(0, len(chosen), width):
         yield (np.arange(length)[:, None] == chosen[start : start + width]).astype(np.float32)
+
+
+def _columns(panel: Panel, places: Array) -> tuple[Any, ...]:
+    return (BySample(panel.values.take(places, axis=1)),)
 
 
 def _times(panel: Panel, by_cell: Array) -> tuple[Any, ...]:

@@ -41,7 +41,7 @@ COSTS = {
     "extended_eof": [("exact", 3, 1), ("randomized", 11, 1)],
     "hilbert_eof": [("randomized", 4, 1), ("randomized", 10, 1)],
     "ssa": [("exact", 2, 1), ("randomized", 10, 1)],
-    "mca": [("exact", 8, 1), ("randomized", 24, 1)],
+    "mca": [("exact", 8, 1), ("randomized", 11, 1)],
 }
 """For the wide field and the tall one."""
 

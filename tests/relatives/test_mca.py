@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpupca
+from gpupca.analysis.relatives import cross
 from gpupca.errors import InputError
 from tests.helpers import climate, matrix_with
 from tests.relatives import oracles
@@ -36,6 +37,17 @@ def test_matches_the_svd_of_the_cross_covariance(
     assert_maps(result, left, right)
     patterns = np.nan_to_num(oracles.flat(result.left_patterns))
     assert (patterns.max(axis=1) > -patterns.min(axis=1)).all()
+
+
+@pytest.mark.parametrize("size", [1, 1e25, 1e-25])
+def test_a_cross_product_that_does_not_fit_is_streamed(device, small_panels, size, monkeypatch):
+    left, right = climate(200, 12, 9) * size, climate(200, 10, 5, seed=1) * size
+    formed = gpupca.mca(left, right, 6)
+    monkeypatch.setattr(cross, "BUDGET_PARTS", 2**60)
+    streamed = gpupca.mca(left, right, 6)
+    assert formed.run.passes < streamed.run.passes
+    oracles.assert_mca(formed, left, right)
+    oracles.assert_mca(streamed, left, right)
 
 
 @given(st.integers(3, 30), st.integers(1, 40), st.integers(1, 40))

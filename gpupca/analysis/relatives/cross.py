@@ -1,8 +1,8 @@
-"""The cross-product Xᵀ Y of two fields, as a filter in time on Y. It is never formed."""
+"""The cross-product Xᵀ Y of two fields, as a filter in time on Y. Only a small one is formed."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gpupca.analysis.eof import require_variance
 from gpupca.analysis.relatives.paired import require_filled
 from gpupca.backend import Array
 from gpupca.contracts.costs import Pricing
+from gpupca.contracts.operator import Normal
 from gpupca.engine import products
 from gpupca.engine.derived.filtered import Filter, Filtered
 from gpupca.engine.matrix import Matrix
@@ -23,6 +24,8 @@ SINGLE_JITTER = 1e-6
 """The same for products in single precision, as a share of the mean eigenvalue."""
 USUAL_PASSES = 12
 """Over X, while the iteration runs: two for each of its steps."""
+BUDGET_PARTS = 16
+"""The cross-product is formed if it fits in one such part of the budget."""
 
 
 def cross_filter(other: Matrix, matrix: Matrix, problem: Problem) -> "Cross":
@@ -35,6 +38,8 @@ def cross_filter(other: Matrix, matrix: Matrix, problem: Problem) -> "Cross":
     ways: list[Cross] = [Streamed(other, problem)]
     if samples <= cells:
         ways.insert(0, Root(other, problem))
+    elif (formed := Formed(other, problem, matrix)).fits(matrix):
+        ways.insert(0, formed)
     # Ways that fit have the least budget 0, and the first of them is the fastest.
     budgets = [way.least_budget(matrix) for way in ways]
     cross = ways[budgets.index(min(budgets))]
@@ -66,6 +71,10 @@ class Cross(Filter):
         """Make the passes that must come before the first product."""
         raise NotImplementedError
 
+    def operator(self, matrix: Matrix) -> Filtered:
+        """T Y."""
+        return Filtered(matrix, self, partial(check_side, matrix))
+
     def sharpened(self, matrix: Matrix, seen: np.ndarray, true: np.ndarray, total: float) -> bool:
         """Whether the filter proved too coarse, and is finer now.
 
@@ -74,9 +83,8 @@ class Cross(Filter):
         """
         return False
 
-    def _solving_budget(self, matrix: Matrix) -> int:
-        price = pricing(self.problem, self.solver)
-        return Filtered(matrix, self, lambda: None).least_budget(price)
+    def _solving_budget(self, matrix: Matrix, held: int = 0) -> int:
+        return self.operator(matrix).least_budget(pricing(self.problem, self.solver), held)
 
     @cached_property
     def norm(self) -> float:
@@ -164,10 +172,11 @@ class Streamed(Cross):
         self.rows = other.field.shape[1]
         self._price = products.thin_products(2 * padded(problem.modes), USUAL_PASSES)
 
-    def least_budget(self, matrix: Matrix) -> int:
+    def least_budget(self, matrix: Matrix, held: int = 0) -> int:
         measuring = self._measuring(widest=min(self.other.field.shape))
-        budgets = [own.least_budget(measuring) for own in (matrix, self.other)]
-        return max(*budgets, self.other.least_budget(self._price), self._solving_budget(matrix))
+        budgets = [own.least_budget(measuring, held) for own in (matrix, self.other)]
+        budgets.append(self.other.least_budget(self._price, held))
+        return max(*budgets, self._solving_budget(matrix, held))
 
     def prepare(self, matrix: Matrix) -> None:
         self._measure(matrix)
@@ -186,14 +195,19 @@ class Streamed(Cross):
         samples, cells = self.other.field.shape
         return sample_normals(samples, min(samples, cells), widest)
 
+    def _block_width(self, matrix: Matrix) -> int:
+        """Plan and survey both fields for products with as many columns as fit."""
+        width = min(self.other.field.shape)
+        for own in (self.other, matrix):
+            width = own.adopt(self._measuring(width)).block
+        check_side(self.other)
+        check_side(matrix)
+        return width
+
     def _measure(self, matrix: Matrix) -> None:
         """trace(X Xᵀ Y Yᵀ) / |X|², by blocks of columns: of X, or of X Xᵀ if that has fewer."""
         other, (samples, cells) = self.other, self.other.field.shape
-        width = min(samples, cells)
-        for own in (other, matrix):
-            width = own.adopt(self._measuring(width)).block
-        check_side(other)
-        check_side(matrix)
+        width = self._block_width(matrix)
         if cells <= samples:
             columns = (series / self.norm for series in products.series_of(other, width))
             pairs = ((block, block) for block in columns)
@@ -207,6 +221,46 @@ class Streamed(Cross):
         """The factor goes in at size 1, since its size times X's may be beyond float32."""
         size = float(abs(factor).max()) or 1.0
         return product(self.other, factor / size).astype(float) * (size / self.norm)
+
+
+class Formed(Streamed):
+    """Xᵀ, for an X of few cells. The total takes all of Xᵀ Y, so the iteration uses it too."""
+
+    def __init__(self, other: Matrix, problem: Problem, matrix: Matrix) -> None:
+        super().__init__(other, problem)
+        self.bytes = 2 * 8 * self.rows * matrix.field.shape[1]
+        """Of the product in double precision, and of its pieces on their way."""
+        self._product: Array = None
+
+    def fits(self, matrix: Matrix) -> bool:
+        is_small = self.bytes <= matrix.budget // BUDGET_PARTS
+        return is_small and not self.least_budget(matrix, self.bytes)
+
+    def prepare(self, matrix: Matrix) -> None:
+        other, device = self.other, matrix.device
+        for own in (other, matrix):
+            own.hold(self.bytes)
+        width, present = self._block_width(matrix), np.flatnonzero(other.surveyed().cells)
+        self._product = device.xp.zeros((self.rows, matrix.field.shape[1]))
+        for number, series in enumerate(products.series_of(other, width)):
+            rows = device.put(present[number * width : (number + 1) * width])
+            self._product[rows] = products.transposed_times(matrix, series / self.norm).T
+        self._total = float(device.column_squares(self._product).sum())
+
+    def operator(self, matrix: Matrix) -> Filtered:
+        """It takes over the product."""
+        product, self._product = self._product, None
+        return _FormedProduct(matrix, self, product)
+
+
+class _FormedProduct(Filtered):
+    def __init__(self, matrix: Matrix, filter: Filter, product: Array) -> None:
+        super().__init__(matrix, filter, lambda: None)
+        self._product = product
+
+    def normal(self, block: Array, keep: bool = False, rough: bool = False) -> Normal:
+        halfway = (block.T @ self._product).T
+        return Normal(self._product @ halfway, halfway.astype(self.dtype) if keep else None)
 
 
 def _unit_normal(matrix: Matrix, block: Array) -> Array:

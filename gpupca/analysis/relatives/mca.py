@@ -12,7 +12,7 @@ from gpupca.analysis.decompose import derived_modes
 from gpupca.analysis.eof import result_of
 from gpupca.analysis.relatives.checks import request_for
 from gpupca.analysis.relatives.combination import Combination, rotation_of, to_rotate
-from gpupca.analysis.relatives.cross import check_side, cross_filter
+from gpupca.analysis.relatives.cross import cross_filter
 from gpupca.analysis.relatives.paired import (
     SIDES,
     PairedResult,
@@ -24,7 +24,6 @@ from gpupca.backend import CPU
 from gpupca.backend.budget import require_memory
 from gpupca.contracts.costs import Demand, Pricing, Shape
 from gpupca.engine import products
-from gpupca.engine.derived.filtered import Filtered
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
 from gpupca.field.field import Field
@@ -177,7 +176,7 @@ def mca(
     tol: float | None = None,
     seed: int = 0,
 ) -> McaResult:
-    """The pairs of patterns whose series covary most. No cells x cells matrix is formed.
+    """The pairs of patterns whose series covary most. No large cells x cells matrix is formed.
 
     Args:
         left, right: each a Field, or anything that `open_field` takes, without gaps. They are
@@ -222,10 +221,12 @@ def _fit(request: Request, fields: list[Field]) -> tuple[list[Side], np.ndarray,
         narrow.foresee(later, max(own.least_budget(finishing) for own in matrices))
         cross = cross_filter(narrow, wide, request.problem)
         while True:
-            product = Filtered(wide, cross, partial(check_side, wide))
+            product = cross.operator(wide)
             found = derived_modes(product, replace(request, solver=cross.solver), wide.field)
             squares = product.squared_norm()
+            del product
             for matrix in matrices:
+                matrix.hold(0)
                 matrix.adopt(_finishing(len(found.singular)))
             patterns, wide_series, singular = _paired_patterns(narrow, wide, found, request.insists)
             if not cross.sharpened(wide, found.singular, singular / cross.norm, squares):

@@ -83,8 +83,8 @@ class Filtered:
     def adopt(self, price: Pricing) -> Demand:
         return self.matrix.adopt(self._for_field(price))
 
-    def least_budget(self, price: Pricing) -> int:
-        return self.matrix.least_budget(self._for_field(price))
+    def least_budget(self, price: Pricing, held: int = 0) -> int:
+        return self.matrix.least_budget(self._for_field(price), held)
 
     def squared_norm(self) -> float:
         if self._squares is None:
