@@ -1,6 +1,5 @@
 """A prepared field as a matrix of samples x cells, in true units, that can be swept."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -56,7 +55,6 @@ class Usage(NamedTuple):
     passes: int
     resumed_passes: int
     reads: float
-    seconds: float
 
 
 @dataclass(frozen=True)
@@ -109,8 +107,7 @@ class Matrix:
     def usage(self) -> Usage:
         passes, work = self.passes, self.passes.work
         reads = passes.executor.values_read / (work.rows * work.cells)
-        seconds = time.perf_counter() - passes.started
-        return Usage(passes.capacity.description, passes.count, passes.resumed, reads, seconds)
+        return Usage(passes.capacity.description, passes.count, passes.resumed, reads)
 
     def cheapest(self, price: Pricing) -> Demand | None:
         """The fastest of some ways to go on; None if none fits in memory."""

@@ -1,6 +1,5 @@
 """The passes over one field: under which plan they run, and what they have found out so far."""
 
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -63,7 +62,7 @@ class Passes:
         self.field, self.center, self.options = field, center, settings.current()
         self._gaps_move = False
         self.executor = executor_for(field, self.options, stack)
-        self.device, self.started = self.executor.device, time.perf_counter()
+        self.device = self.executor.device
         capacity = replace(self.executor.capacity, has_scratch=bool(self.options.scratch))
         self.capacity, self._share = adjusted(capacity), share
         self._plan: Plan | None = None

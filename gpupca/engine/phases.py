@@ -71,6 +71,12 @@ def stopwatch() -> Iterator[Stopwatch]:
         _running.reset(token)
 
 
+def so_far() -> dict[str, float]:
+    """The seconds of the analysis that is running; none if there is no such."""
+    watch = _running.get()
+    return dict(zip(NAMES, watch.lap().tolist(), strict=True)) if watch else {}
+
+
 def begin(phase: int, thread_seconds: np.ndarray | None = None) -> None:
     """End the phase that is under way, or the pass whose `thread_seconds` are given."""
     if watch := _running.get():

@@ -50,6 +50,7 @@ class Run:
     def of(cls, matrix: Matrix, solver: str, seed: int, **more: Any) -> "Run":
         survey, source, usage = matrix.surveyed(), matrix.field, matrix.usage
         phases.begin(phases.FINISHING)
+        spent = phases.so_far()
         limited = survey.missing_fraction and any(s.has_valid_range for s in source.sources)
         assumed, left_out = about_field(source, matrix.center)
         counts = {
@@ -72,11 +73,12 @@ class Run:
             passes=usage.passes,
             reads=round(usage.reads, 3),
             seed=seed,
-            seconds=usage.seconds,
+            seconds=sum(spent.values()),
             history=f"{now}: gpupca {__version__}",
             steps=tuple(source.describe_steps()),
             counts={name: count for name, count in (counts | more).items() if count},
             assumed=assumed,
+            phases=spent,
             paths=source.paths,
         )
 

@@ -20,11 +20,11 @@ def timed(analysis: Callable[Arguments, Made]) -> Callable[Arguments, Made]:
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Made:
         fits = [given for given in (*args, *kwargs.values()) if isinstance(given, Result)]
         with phases.stopwatch() as watch:
-            before = watch.lap()
+            before = phases.so_far()
             # An analysis of data starts by opening it.
             watch.phase = phases.SOLVING if fits else phases.READING
             result = analysis(*args, **kwargs)
-            spent = dict(zip(phases.NAMES, (watch.lap() - before).tolist(), strict=True))
+            spent = {name: until - before[name] for name, until in phases.so_far().items()}
             # An analysis that called this one goes on to solve its own problem.
             watch.phase = phases.SOLVING
         seconds = sum(spent.values()) + sum(fit.run.seconds for fit in fits)

@@ -81,6 +81,12 @@ def test_a_rotation_adds_to_the_time_of_its_fit(taking):
     assert rotated.run.phases["solving"] == fit.run.phases["solving"] + 1
 
 
+def test_a_fit_within_a_result_has_its_phases_too(taking):
+    reads = taking(Loader, "_read")
+    with gpupca.options(threads=1):
+        assert gpupca.fill(GAPPY, 2).result.run.phases["reading"] == len(reads)
+
+
 def test_phases_are_printed_and_saved(cli, tmp_path):
     path, out = write_netcdf(tmp_path / "sst.nc", FIELD), tmp_path / "eof.nc"
     printed = json.loads(cli("eof", path, "-o", out, "--json")[1])["phases"]
