@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,10 @@ from gpupca.engine.merge import IN_PANEL_ORDER, compact
 from gpupca.engine.passes import Passes
 from gpupca.engine.survey import Survey
 from gpupca.errors import InputError
+from gpupca.field.cells.fitting import maps_with_means
 from gpupca.field.field import Field
 from gpupca.field.preparation import Preparation
+from gpupca.sources.source import Source
 
 
 @contextmanager
@@ -198,7 +200,13 @@ class Matrix:
     def preparation(self) -> Preparation:
         survey = self.surveyed()
         scale = np.where(survey.cells, survey.scale, np.nan)
-        return Preparation.of(self.field, self.center, survey.fitted, scale)
+        preparation = Preparation.of(self.field, self.center, survey.fitted, scale)
+        maps = tuple(maps_with_means(source, self.first_map) for source in self.field.sources)
+        return replace(preparation, cell_maps=maps)
+
+    def first_map(self, source: Source) -> np.ndarray:
+        """Of a source beneath the field, with NaN where it is missing or masked."""
+        return self.passes.executor.read_maps([source], np.arange(1), source.dtype)[0]
 
     def edited(self, edit: Edit) -> "Matrix":
         """Another matrix, which shares this one's panels, plan and count of passes."""

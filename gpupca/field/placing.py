@@ -91,7 +91,7 @@ def _on_grid(source: Source, grid: Grid, fitted: Sequence[CellMap], placing: Pla
 
 def _maps_to_repeat(source: Source, maps: Sequence[CellMap], steps: str) -> list[CellMap]:
     if steps == "fitted" and not _is_prepared(source):
-        return list(maps)
+        return [how.on_covered_cells() for how in maps]
     if steps == "own" and not _is_prepared(source):
         return [replace(how, standardizing=None) for how in maps]
     # Data that are prepared already only need the maps that bring them to the fit's cells.

@@ -11,7 +11,6 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from gpupca.errors import naming
-from gpupca.field.cells.fitting import maps_with_means
 from gpupca.field.cells.maps import CellMap
 from gpupca.field.field import Field
 from gpupca.field.labels import Samples, Space
@@ -44,10 +43,10 @@ class Preparation:
 
     @classmethod
     def of(cls, field: Field, center: bool, fitted: Fitted, scale: np.ndarray) -> "Preparation":
+        """Without any maps of the cells, of which only a job knows enough."""
         samples = field.input_samples
         record = samples.clock, samples.members
-        maps = tuple(map(maps_with_means, field.sources))
-        return cls(field.steps, center, *record, fitted, scale, maps, field.record().labels)
+        return cls(field.steps, center, *record, fitted, scale, (), field.record().labels)
 
     @property
     def cells(self) -> np.ndarray:

@@ -126,6 +126,8 @@ class Writer:
             self.array("means", how.means, dims, long_name=str(how), units=units)
         if how.cells is not None:
             self.array("cells", how.cells.astype(np.int32), [f"{self.prefix}cell"])
+        if how.covered is not None:
+            self.array("covered", how.covered.astype(np.int8), [space])
 
     def expand(self, dims: Sequence[Any], lengths: Sequence[int]) -> tuple[list[str], list[int]]:
         """The file's dimensions and their lengths."""
@@ -334,8 +336,9 @@ class Reader:
         steps = tuple(map(Step.from_json, earlier))
         means = self.array("means", ["sample", "series"]) if self.has("means") else None
         cells = self.array("cells", ["cell"]) if self.has("cells") else None
-        grid = space.grids[0]
-        return CellMap(kind, grid, tuple(over), weights, steps, standardizing, means, cells)
+        covered = self.array("covered", [space]).astype(bool) if self.has("covered") else None
+        fitted = standardizing, means, cells, covered
+        return CellMap(kind, space.grids[0], tuple(over), weights, steps, *fitted)
 
     def _axes(self, stored: dict[str, Any]) -> Axes:
         renamed = stored["renamed"]

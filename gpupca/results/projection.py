@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.engine.matrix import open_matrix
+from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.errors import InputError
+from gpupca.field.cells.fitting import covered_cells
 from gpupca.field.field import Field
 from gpupca.field.operations.base import Operation
 from gpupca.field.operations.fitted import GroupMeans
@@ -222,6 +223,8 @@ def _swept(
         else:
             matrix.adopt(with_room_for_maps(price_of_scores(modes, 2), modes))
         found = scores_of(matrix, patterns, cells, gap_model)
+        if given:
+            found = replace(found, lacking=_lacking(matrix, given))
         if series_first.serves(found, fitted=given is not None):
             matrix.release()
             values = series_first.scores_before_steps(field, given, patterns, cells)
@@ -232,6 +235,16 @@ def _swept(
             return found
         _require_coverage(found, matrix.pipeline.needs_whole_series)
         return replace(found, slopes=moments_of(matrix, regress_on(found.values)).slopes)
+
+
+def _lacking(matrix: Matrix, preparation: Preparation) -> float:
+    """See `Scores.lacking`. The field's last maps of the cells are the fit's."""
+    shares = [0.0]
+    for source, maps in zip(matrix.field.sources, preparation.cell_maps, strict=False):
+        theirs = covered_cells(source, matrix.first_map) if maps else []
+        pairs = zip(reversed(maps), reversed(theirs), strict=False)
+        shares += [how.lacking(covered) for how, covered in pairs if covered is not None]
+    return max(shares)
 
 
 def _require_coverage(found: Scores, has_window: bool) -> None:

@@ -30,6 +30,8 @@ class Scores:
     """The share of the samples that a cell with any data has, on average; 1 unless gaps move."""
     slopes: np.ndarray | None = None
     """modes x cells, if asked for: each cell's regression on each mode's series."""
+    lacking: float = 0
+    """Of the area behind a mean over cells in the fit, the share that this field lacks."""
 
     @property
     def filled(self) -> np.ndarray:

@@ -22,6 +22,8 @@ SUSPECT = 2.5
 """The same, where the dates or the steps already suggest that a seasonal cycle is left over."""
 LEAST_SAMPLES_FOR_A_MEAN = 12
 """Fewer can average to zero by chance, as a dry spell does."""
+MOST_LACKING = 1e-3
+"""Of a mean's area. If that part is 10 K colder, a PDO index is 0.03 standard deviations off."""
 
 
 class Unsuited(InputError):
@@ -55,6 +57,11 @@ def check_trend(clock: Clock, preparation: Preparation) -> None:
 
 def check_values(found: Scores, preparation: Preparation, fitted: bool) -> None:
     """Refuse what was left of the data after the `fitted` steps, or after steps of its own."""
+    if found.lacking > MOST_LACKING and preparation.pipeline.regressions:
+        raise Unsuited(
+            f"it lacks {found.lacking:.1%} of the area behind the fit's mean over cells, so the "
+            "fit's mean and climatology do not apply to its own"
+        )
     variances = preparation.fitted[VARIANCE][0] * preparation.scale**2
     used = np.flatnonzero((variances > 0) & ~np.isnan(found.means))
     if not len(used):

@@ -296,3 +296,23 @@ def test_observations_evaluate_as_perfect(fit):
         found = result.evaluate(OBSERVED)
         close([found.pattern_correlation, found.amplitude_ratio], 1, 1e-4)
         close(found.variance_fraction, result.variance_fraction, 1e-5)
+
+
+@pytest.mark.parametrize("clouds", [False, True])
+@pytest.mark.parametrize("step", ["remove_mean", "mean"])
+def test_a_mean_over_other_cells_never_meets_the_fits_climatology(step, clouds, tmp_path):
+    whole = seasonal(land=False) + 25 * coslat(OBSERVED).astype("f4") ** 2
+    whole = whole.rename("sst").assign_attrs(units="K")
+    ocean = whole.where((whole.lat > whole.lat.min()) | (whole.lon > 100))
+    cloudy = ocean.where(np.random.default_rng(0).random(ocean.shape) > 0.02)
+    field = open_field(cloudy if clouds else ocean).anomalies()
+    field = field.mean("lat") if step == "mean" else field.remove_mean().select(lat=(0, 90))
+    gpupca.eof(field, 2).save(tmp_path / "fit.nc")
+    fit = gpupca.load(tmp_path / "fit.nc")
+
+    np.testing.assert_allclose(fit.index(ocean), fit.index(), atol=0.3 if clouds else 1e-3)
+    close(fit.index(whole), fit.index(ocean))
+    less = ocean.where(ocean.lat > ocean.lat.min())
+    with pytest.raises(InputError, match=r"lacks .*% of the area.*'own'"):
+        fit.index(less)
+    assert abs(fit.index(less, steps="own").mean()) < 1e-3

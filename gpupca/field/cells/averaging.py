@@ -65,6 +65,11 @@ class Baseline:
     pipeline: Pipeline
     fitted: Fitted
 
+    @property
+    def mean(self) -> np.ndarray:
+        """NaN for cells that never hold data."""
+        return self.fitted["mean"][0]
+
     def at(self, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Both have an axis for each of a box's dimensions."""
         own = {name: values[:, cells.reshape(-1)] for name, values in self.fitted.items()}

@@ -43,6 +43,8 @@ Fitter = Callable[[Field], Fit]
 """Fits a field's steps, and its mean, on the observed values."""
 Modeller = Callable[[Field], Infill | None]
 """Models a field's gaps together with what its steps subtract, if it can."""
+FirstMap = Callable[[Source], np.ndarray]
+"""Reads it, from wherever the data is."""
 
 
 def with_fitted_maps(
@@ -70,9 +72,23 @@ def watching_gaps(source: Source, as_observed: bool) -> Source:
     return watching
 
 
-def maps_with_means(source: Source) -> tuple[CellMap, ...]:
+def covered_cells(source: Source, first_map: FirstMap) -> list[np.ndarray | None]:
+    """For each of a job's maps of the cells that takes a mean, which old cells hold any data."""
+    if not isinstance(source, MappedSource):
+        return []
+    old, baseline = source.averaging.source, source.averaging.baseline
+    earlier = covered_cells(old, first_map)
+    if source.cell_map.kind == "regridded":
+        return [*earlier, None]
+    # A job that got by without a baseline has found the same gaps in every map.
+    covered = ~np.isnan(baseline.mean if baseline else first_map(old)).reshape(-1)
+    return [*earlier, covered if covered.any() else None]
+
+
+def maps_with_means(source: Source, first_map: FirstMap) -> tuple[CellMap, ...]:
     """Its maps of the cells. If the last only removes a mean, it keeps what the job found of it."""
-    maps = maps_of(source)
+    pairs = zip(maps_of(source), covered_cells(source, first_map), strict=True)
+    maps = tuple(replace(how, covered=covered) for how, covered in pairs)
     if not isinstance(source, MappedSource) or maps[-1].kind != "remove_mean":
         return maps
     last = replace(maps[-1], means=_means(source, maps[-1].over))
