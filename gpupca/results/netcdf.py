@@ -90,7 +90,7 @@ def storable(variable: xr.Variable, clock: Clock | None = None) -> xr.Variable:
         return _counted(variable, clock)
     values, attrs = variable.values, dict(variable.attrs)
     encoding: dict[str, Any] = {"_FillValue": None}
-    if cf.is_dated(variable):
+    if holds_dates(variable):
         attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
         encoding |= _date_encoding(variable)
     elif values.dtype.kind == "m":
