@@ -35,9 +35,10 @@ class Bench:
     rows: list[Row] = field(default_factory=list)
     tasks: dict[Path, Path] = field(default_factory=dict)
 
-    def wants(self, case: str) -> bool:
-        """Whether it is worth making the data for a case."""
-        return bool(re.search(self.only.partition(" ")[0], case))
+    def wants(self, case: str, name: str | None = None) -> bool:
+        """Whether it is worth making the data for a case, or for one contender in it."""
+        cases, _, names = self.only.partition(" ")
+        return bool(re.search(cases, case) and (name is None or re.search(names, name)))
 
     def cache_only(self, path: Path) -> None:
         """Put a file or folder in the page cache, alone: a full cache makes new memory slow."""
@@ -75,7 +76,7 @@ class Bench:
         Keys of the row that start with "_" are for the suite, and are not reported. `storage` is
         a file to keep out of the page cache, and the bytes a second that reading is held to.
         """
-        if not self.wants(case) or not re.search(self.only.partition(" ")[2], name):
+        if not self.wants(case, name):
             return None
         limits = processes.Limits(self.timeout, self.device, psutil.virtual_memory().total)
         watch = [SlowStorage(*storage)] if storage else []
@@ -88,18 +89,24 @@ class Bench:
 
     def score(self, case: str, path: Path, modes: int) -> None:
         """Add each contender's largest relative error against float64."""
-        from gpupca.bench.reference import largest_error, reference
+        from gpupca.bench.reference import largest_error
+
+        for row in self.rows:
+            if row["case"] == case and "_eigenvalues" in row:
+                row["error"] = largest_error(row["_eigenvalues"], self.reference(path, modes))
+
+    def reference(self, path: Path, modes: int) -> list[float]:
+        """The eigenvalues in float64, which are kept beside the data."""
+        from gpupca.bench.reference import reference
 
         cached = self.folder / f"{path.name}.{modes}.json"
-        rows = [row for row in self.rows if row["case"] == case and "_eigenvalues" in row]
-        if rows and not (cached.exists() and cached.stat().st_mtime > path.stat().st_mtime):
+        if not (cached.exists() and cached.stat().st_mtime > path.stat().st_mtime):
             limits = processes.Limits(REFERENCE_SECONDS)
             exact = processes.measure(reference, [self.task(path), modes, limits.memory], 1, limits)
             if exact["status"] != timing.OK:
-                raise RuntimeError(f"{case}: the reference: {exact['status']}: {exact['note']}")
+                raise RuntimeError(f"{path}: the reference: {exact['status']}: {exact['note']}")
             cached.write_text(json.dumps(exact["_eigenvalues"]))
-        for row in rows:
-            row["error"] = largest_error(row["_eigenvalues"], json.loads(cached.read_text()))
+        return json.loads(cached.read_text())
 
     def add(self, case: str, name: str, **values: Any) -> Row:
         self.rows.append({"case": case, "contender": name, **values})

@@ -4,6 +4,7 @@ from benchmarks import machine
 from benchmarks.fields import Spec
 from benchmarks.harness import Bench
 from benchmarks.on_card import on_card
+from benchmarks.tuning import measure_tuned
 from gpupca.bench import gpu_peers, peers
 from gpupca.bench.timing import Row
 
@@ -44,8 +45,7 @@ def run(bench: Bench) -> None:
             bench.measure(case, "Dask + CuPy", gpu_peers.dask_compressed, task, MODES, runs=2)
             bench.measure(case, "cuML", gpu_peers.cuml_truncated, task, MODES, runs=2)
         else:
-            bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, task, MODES)
-            bench.measure(case, "SciPy svds", peers.scipy_svds, task, MODES, runs=2)
+            measure_tuned(bench, case, path, MODES)
             bench.measure(case, "scikit-learn", peers.scikit_learn, task, MODES, runs=2)
             bench.measure(case, "NumPy Gram script", peers.numpy_gram, task, MODES, runs=2)
             bench.measure(case, "Dask svd_compressed", peers.dask_compressed, task, MODES, runs=1)
@@ -68,10 +68,10 @@ def floor(spec: Spec, modes: int, file_bytes: int, limits: Row, weight: float = 
 
     That is the Gram matrix, or five passes of two products with 12 more vectors than modes.
     Where the modes reach into the noise, five passes leave errors of 10%, so only the first counts.
-    `weight` is the matrix's size over that of float32 with a quarter of land.
+    `weight` is the matrix's size over that of float32 with the field's land.
     """
     values = spec.times * spec.lats * spec.lons
-    valid = 0.75 * values * weight
+    valid = (1 - spec.climate.land) * values * weight
     gram = min(spec.times, valid / spec.times) + 2 * modes
     operations = valid * (gram if spec.decay >= 2 else min(20 * (modes + 12), gram))
     seconds = file_bytes / limits["read_GB/s"] + operations / limits["GFLOP/s"]

@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.climates import CLIMATES
 from benchmarks.fields import Spec
 from benchmarks.harness import Bench
+from benchmarks.tuning import measure_tuned
 from gpupca.bench import peers
 
 SEED, CASES = 2027, 12
@@ -38,6 +39,5 @@ def run(bench: Bench) -> None:
         bench.cache_only(path := spec.path(bench.folder))
         task = bench.task(path)
         bench.measure(case, "gpupca", peers.ours, task, modes)
-        bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, task, modes, runs=2)
-        bench.measure(case, "SciPy svds", peers.scipy_svds, task, modes, runs=2)
+        measure_tuned(bench, case, path, modes)
         bench.score(case, path, modes)

@@ -76,7 +76,7 @@ def run(bench: Bench) -> None:
             ours = bench.measure(case, "gpupca", peers.ours, task, 20, runs=runs + 1)
             if ours and "seconds" in ours:
                 stored = sum(file.stat().st_size for file in (*path.rglob("*"), path))
-                weight = {"float64": 2, "no-land": 4 / 3}.get(name, 1)
+                weight = {"float64": 2, "no-land": 1 / (1 - wide.climate.land)}.get(name, 1)
                 spec = replace(wide, compressed=name == "zarr")
                 ours["over_floor"] = ours["seconds"] / floor(spec, 20, stored, limits, weight)
             bench.measure(case, "torch.svd_lowrank", peers.torch_lowrank, task, 20, runs=runs)

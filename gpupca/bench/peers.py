@@ -55,39 +55,43 @@ def ours(
     return work
 
 
-def torch_lowrank(path: str, modes: int) -> Work:
+def torch_lowrank(path: str, modes: int, iterations: int = TORCH_ITERATIONS) -> Work:
     import torch
 
     task = loader.prepared(path)
 
     def work() -> Row:
-        singular = torch_modes(torch.from_numpy(loader.load(task)), modes)
-        return found(singular, task.shape[0], passes=2 * TORCH_ITERATIONS + 2)
+        singular = torch_modes(torch.from_numpy(loader.load(task)), modes, iterations)
+        return found(singular, task.shape[0], passes=2 * iterations + 2)
 
     return work
 
 
-def torch_modes(values: Any, modes: int) -> np.ndarray:
+def torch_modes(values: Any, modes: int, iterations: int = TORCH_ITERATIONS) -> np.ndarray:
     """The singular values, once all three factors are on the host."""
     import torch
 
     torch.manual_seed(0)
     width = min(max(2 * modes, TORCH_LEAST_WIDTH), *values.shape)
-    factors = torch.svd_lowrank(values, q=width, niter=TORCH_ITERATIONS)
+    factors = torch.svd_lowrank(values, q=width, niter=iterations)
     _, singular, _ = (factor[..., :modes].cpu() for factor in factors)
     return singular.numpy()
 
 
-def scipy_svds(path: str, modes: int) -> Work:
-    from scipy.sparse.linalg import svds
-
+def scipy_svds(path: str, modes: int, tolerance: float = ARPACK_TOLERANCE) -> Work:
+    import_module("scipy.sparse.linalg")
     task = loader.prepared(path)
 
     def work() -> Row:
-        singular = svds(loader.load(task), modes, tol=ARPACK_TOLERANCE, random_state=0)[1]
-        return found(singular, task.shape[0])
+        return found(scipy_modes(loader.load(task), modes, tolerance), task.shape[0])
 
     return work
+
+
+def scipy_modes(values: Any, modes: int, tolerance: float) -> np.ndarray:
+    from scipy.sparse.linalg import svds
+
+    return svds(values, modes, tol=tolerance, random_state=0)[1]
 
 
 def scikit_learn(path: str, modes: int) -> Work:
