@@ -40,6 +40,8 @@ NARROW = 16
 """In single precision, a product with this many vectors is almost as fast as one with four."""
 VECTORS_FOR_A_MODE, FURTHER_STEPS = 5, 8
 """What convergence usually takes, where the last modes lie in the noise."""
+TELLING_VECTORS = 2
+"""With no more for each mode, the last Ritz values are far lower than their residuals show."""
 SPARE_BLOCKS = 2
 """A restart keeps this many blocks besides the modes."""
 STAGE = 1e-6
@@ -117,7 +119,11 @@ def refined(operator: Operator, problem: Problem, found: Factors) -> Factors:
 def _demands(problem: Problem, narrow: int, shape: Shape) -> list[Demand]:
     narrow = max(narrow, rounded_up(problem.modes / 4))
     widths = sorted({narrow, max(narrow, padded(problem.modes) + NARROW)})
-    return [*exact_demands(problem, shape), *(_demand(problem, shape, w) for w in widths)]
+    # The Gram matrix's eigenpairs are found in double precision, at half the speed of single.
+    slower = 2 if shape.itemsize == 4 else 1
+    exact = exact_demands(problem, shape)
+    exact = [replace(each, serial_flops=slower * each.serial_flops) for each in exact]
+    return [*exact, *(_demand(problem, shape, w) for w in widths)]
 
 
 def _demand(problem: Problem, shape: Shape, width: int) -> Demand:
@@ -277,7 +283,7 @@ class _Stage:
             target = max(target, DEFAULT_TOLERANCE / 2)
         elif self.problem.tolerance <= ALL_DIGITS:
             return False
-        elif lanczos.steps <= TELLING_STEPS:
+        elif lanczos.steps <= max(TELLING_STEPS, TELLING_VECTORS * count / lanczos.width):
             target = min(target, DEFAULT_TOLERANCE / 2)
         last = min(padded(count), len(excess) - 1)
         values, excess = lanczos.values[: last + 1], excess[: last + 1]

@@ -256,3 +256,23 @@ def test_a_cluster_that_is_wider_than_the_block(cluster, count, spread, dtype):
     diagonal = np.concatenate([[2.9, 2.6, 2.3, 2], close, rest]).astype(dtype)
     singular = gpupca.svd(scipy.sparse.diags_array(diagonal), count)[1]
     np.testing.assert_allclose(singular**2, diagonal[:count] ** 2, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(700, 500), (500, 700)])
+def test_many_modes_of_a_squarish_array_need_no_plan(shape, no_engine, monkeypatch):
+    monkeypatch.setattr(routes, "ONE_PANEL_VALUES", 1000)
+    values = matrix_with(np.arange(1.0, 201) ** -0.5, *shape, "f4") * 1000 + 288
+    check(values, 30, True)
+
+
+def test_many_modes_of_a_memory_map_are_left_to_the_engine(tmp_path):
+    mapped = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "f4", (3000, 2000))
+    assert not routes._suits_a_narrow_block(np.asarray(mapped), Request.of(30, "auto", None, 0))
+
+
+@pytest.mark.parametrize("tol", [0.3, 0.05])
+@pytest.mark.parametrize("count", [60, 100])
+def test_a_loose_tolerance_holds_for_many_modes(count, tol):
+    diagonal = np.append(np.arange(1, 301) ** -0.3, np.full(2700, 0.012)).astype("f4")
+    singular = gpupca.svd(scipy.sparse.diags_array(diagonal), count, tol=tol)[1]
+    np.testing.assert_allclose(singular**2, diagonal[:count] ** 2, tol)

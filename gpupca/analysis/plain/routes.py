@@ -13,7 +13,7 @@ import numpy as np
 from gpupca import settings
 from gpupca.analysis.plain.blocks import centred
 from gpupca.analysis.plain.chunked import is_on_cluster
-from gpupca.analysis.plain.inputs import is_linear_operator, is_on_host
+from gpupca.analysis.plain.inputs import is_linear_operator, is_on_disk, is_on_host
 from gpupca.analysis.plain.modes import Modes
 from gpupca.analysis.plain.one_pass import from_gram, from_lapack
 from gpupca.analysis.plain.sparse import sparse_modes
@@ -32,6 +32,8 @@ from gpupca.sources.packing import float_type
 from gpupca.sources.sparse import sparse_rows
 
 ONE_PANEL_VALUES = 1 << 21
+MANY_MODES, MIDDLING_VALUES = 25, 1 << 25
+"""From so many modes, narrow blocks beat the engine; beyond so many values, its lanes win again."""
 DOUBLE_VALUES = 100_000
 """Up to this size double precision costs nothing, and round-off has little to average over."""
 NARROW = 1000
@@ -111,9 +113,21 @@ def _of_array(values: np.ndarray, request: Request, center: bool, scores: bool) 
     modes = None
     if request.solver != "randomized" and (narrow or most or sharp):
         modes = _in_one_pass(values, request, center, scores, most)
-    if modes is None and values.size <= ONE_PANEL_VALUES:
+    is_small = values.size <= ONE_PANEL_VALUES
+    if modes is None and (is_small or _suits_a_narrow_block(values, request)):
         return _of_small_array(values, request, center)
     return modes
+
+
+def _suits_a_narrow_block(values: np.ndarray, request: Request) -> bool:
+    """For many modes of a squarish array, the engine's wide blocks or its `eigh` cost far more."""
+    short, long = sorted(values.shape)
+    if request.solver != "auto" or request.problem.modes < MANY_MODES or long > 10 * short:
+        return False
+    if values.size > MIDDLING_VALUES or is_on_disk(values):
+        return False
+    on_cpu = settings.current().device == "cpu" or not gpu_count()
+    return on_cpu and 4 * values.size * float_type(values.dtype).itemsize < _free_bytes()
 
 
 def _of_chunks(values: Any, request: Request, center: bool, scores: bool) -> Modes | None:
