@@ -15,6 +15,18 @@ def fit():
     return gpupca.eof(climate(72), 4)
 
 
+def test_a_series_is_shaded_up_to_where_it_crosses_zero():
+    samples = gpupca.open_field(np.zeros((5, 2))).samples
+    axes = plot.new_figure(4, 3).subplots()
+    plot.draw_series(axes, samples, np.array([1, -3, np.nan, 2, 2]))
+
+    def area(shading):
+        corners = (path.vertices.T for path in shading.get_paths())
+        return sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in corners)
+
+    assert [area(own) for own in axes.collections] == pytest.approx([1 / 8 + 2, 9 / 8])
+
+
 def drawn(template):
     """The axes on which a map is drawn."""
     grid = gpupca.open_field(template.expand_dims(time=2)).space.grids[0]

@@ -39,8 +39,9 @@ def draw_series(
         colour = line.get("color", "0.5")
         axes.plot(times, by_member, color=colour, linewidth=0.3, alpha=0.5, rasterized=many)
     elif not line and not many:
-        for side, colour in ((series > 0, RED), (series < 0, BLUE)):
-            axes.fill_between(times, series, where=side, interpolate=True, color=colour, lw=0)
+        places, heights = _with_crossings(times, series)
+        for side, colour in ((np.maximum, RED), (np.minimum, BLUE)):
+            axes.fill_between(places, side(heights, 0), color=colour, lw=0)
     width = 0.4 if len(times) > 200 else 0.8
     look: dict[str, Any] = {"color": INK, "linewidth": width, "rasterized": many}
     axes.plot(times, series, **look | line)
@@ -77,6 +78,14 @@ def time_axis(axes: Axes, clock: Clock) -> np.ndarray:
         names = [name.removesuffix("-01") for name in names] if days > 90 else names
         axes.set_xticks(first + ticks.years_since(first), names)
     return first + clock.years_since(first)
+
+
+def _with_crossings(times: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With a point wherever the line crosses zero. Matplotlib finds those one by one, slowly."""
+    before = np.flatnonzero(np.sign(series[:-1]) * np.sign(series[1:]) < 0)
+    shares = series[before] / (series[before] - series[before + 1])
+    crossings = times[before] + shares * (times[before + 1] - times[before])
+    return np.insert(times.astype(float), before + 1, crossings), np.insert(series, before + 1, 0)
 
 
 def _broken_at_gaps(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
