@@ -171,10 +171,10 @@ def test_pca_of_a_tall_array_with_an_empty_column(client):
     np.testing.assert_allclose(model.explained_variance_, expected, rtol=1e-5)
 
 
-def long_matrix(shape, dtype):
-    """Too large for a Gram matrix to pay, with a mean that dwarfs it."""
+def long_matrix(shape, dtype, mean=20_000):
+    """Too large for a Gram matrix to pay. By default its mean dwarfs it."""
     values = 300 * matrix_with(0.7 ** np.arange(12), *shape, np.result_type(dtype, float))
-    return (values + 20_000 + np.arange(shape[1]) % 7).astype(dtype)
+    return (values + mean * (1 + np.arange(shape[1]) % 7 / 1e4)).astype(dtype)
 
 
 @pytest.mark.parametrize(
@@ -201,10 +201,11 @@ def test_persisted_chunks_are_multiplied_without_a_copy(
     assert set(COMPUTED.values()) == {1}
 
 
+@pytest.mark.parametrize("mean", [2, 20_000])
 @pytest.mark.parametrize("shape", [(900, 700), (700, 900)])
-def test_pca_of_persisted_chunks(client, monkeypatch, shape):
+def test_pca_of_persisted_chunks(client, monkeypatch, shape, mean):
     pytest.importorskip("sklearn")
-    values = long_matrix(shape, "f4")
+    values = long_matrix(shape, "f4", mean)
     monkeypatch.delattr(cluster, "Cluster")
     model = gpupca.PCA(2).fit(client.persist(da.from_array(values, (700, 700))))
     variances = oracle(values)[0]

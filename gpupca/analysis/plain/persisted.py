@@ -1,14 +1,15 @@
 """The modes of a persisted Dask array, from products with its chunks where they lie.
 
-The engine would first make a centred copy of them. Here each piece is centred on its way into the
-cache, which costs a tenth of a product and no memory.
+The engine would first make a centred copy of them. Here the mean is taken off the products. A mean
+that would cost digits that way is first taken off each piece, on its way into the cache.
 """
 
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import distributed
@@ -25,15 +26,17 @@ from gpupca.contracts.operator import Normal, in_range
 from gpupca.engine.executors.clients import active_client
 from gpupca.engine.executors.watch import Watch, cluster_errors
 from gpupca.engine.operators.arrays import UnplannedOperator
-from gpupca.engine.operators.sparse import Output, merged, merged_on_cluster
+from gpupca.engine.operators.sparse import Output, merged_on_cluster
 from gpupca.errors import BudgetError
 from gpupca.solvers import restarted
 from gpupca.sources.packing import float_type
 
-PIECE_BYTES = 4 << 20
+PIECE_BYTES = 1 << 20
 """A piece this large stays in the cache between its two products."""
-FEWEST_LINES, MOST_LINES = 64, 4096
+FEWEST_LINES, MOST_LINES = 128, 4096
 """A piece of fewer would mostly add up its result, and one of more would cost float32 digits."""
+HARMLESS_MEAN = 16
+"""A mean whose squares are this many times the variance costs a product only two bits."""
 TASK_BYTES = 256 << 20
 """A task takes no more chunks than this, since its worker cannot spill them while it runs."""
 
@@ -81,6 +84,7 @@ class Lines:
     are_cells: bool
     dtype: np.dtype
     center: bool
+    """Whether each piece is centred."""
 
     def pieces(
         self, chunk: np.ndarray, scratch: Scratch
@@ -126,7 +130,7 @@ class ChunkOperator(UnplannedOperator):
     @cached_property
     def moments(self) -> Moments:
         """They take a pass. The mean is 0 unless it is taken off."""
-        found = self._lines.joined(self._sweep(_moments)[1])
+        found = self._lines.joined(self._sweep(_moments, self._lines)[1])
         if not in_range(found.squares, self.dtype):
             raise NeedsEngine
         return found
@@ -135,19 +139,20 @@ class ChunkOperator(UnplannedOperator):
         return self.moments.squares
 
     def normal(self, block: np.ndarray, keep: bool = False, rough: bool = False) -> Normal:
-        vectors, mean = block.conj(), self.moments.mean
-        shift, rest = None, np.zeros(self.size)
+        samples, mean, squares = self.moments
+        dwarfs = samples * np.vdot(mean, mean).real > HARMLESS_MEAN * squares
+        lines, vectors = replace(self._lines, center=dwarfs), block.conj()
         centres_series = self._lines.center and self.cells_are_split
+        shift, rest = None, np.zeros(self.size)
         if centres_series:
             # With centred vectors and images, no mean needs to travel.
             vectors = vectors - vectors.mean(axis=0, dtype=widened(self.dtype))
         elif self._lines.center:
-            shift = mean.astype(self.dtype)
+            shift = mean.astype(self.dtype) * dwarfs
             rest = mean - shift
-        offsets = (rest @ vectors).astype(self.dtype)
-        (image,), halves = self._sweep(_products, vectors.astype(self.dtype), shift, offsets, keep)
-        if centres_series:
-            image -= image.mean(axis=0)
+        vectors, offsets = vectors.astype(self.dtype), (rest @ vectors).astype(self.dtype)
+        (image, weights), halves = self._sweep(_products, lines, vectors, shift, offsets, keep)
+        image -= image.mean(axis=0) if centres_series else np.outer(rest, weights)
         return Normal(image, np.concatenate(halves) if keep else None)
 
     def gram(self, dtype: np.dtype) -> np.ndarray:
@@ -171,8 +176,8 @@ class ChunkOperator(UnplannedOperator):
         return groups
 
     def _sweep(self, function: Callable[..., Output], *arguments: Any) -> tuple[Any, list[Any]]:
-        """The sums that `function` gives for the chunks, and its rows in the chunks' order."""
-        shared = delayed((self._lines, *arguments), traverse=False)
+        """The sums of function(chunks, *arguments), and its row for each chunk, in their order."""
+        shared = delayed(arguments, traverse=False)
         groups = ([self._chunks[number] for number in group] for group in self._groups)
         outputs = [delayed(_on_worker)(function, chunks, shared) for chunks in groups]
         with warnings.catch_warnings():
@@ -182,27 +187,23 @@ class ChunkOperator(UnplannedOperator):
         return sums, [rows[place] for place in places] if rows else []
 
 
-def _on_worker(function: Callable[..., Output], chunks: list[Any], shared: Any) -> Output:
-    lines, *arguments = shared
-    scratch = CPU.scratch()
+def _on_worker(function: Callable[..., Output], chunks: list[Any], arguments: Any) -> Output:
     # The worker's other threads have chunks of their own.
     with settings.options(threads=1), CPU.active():
-        return merged(function(lines, chunk, scratch, *arguments) for chunk in chunks)
+        return function(chunks, *arguments)
 
 
-def _moments(lines: Lines, chunk: np.ndarray, scratch: Scratch) -> Output:
-    parts = []
-    for piece, buffer in lines.pieces(chunk, scratch):
-        mean = np.zeros(piece.shape[1], widened(lines.dtype))
+def _moments(chunks: list[np.ndarray], lines: Lines) -> Output:
+    def of_piece(piece: np.ndarray, buffer: np.ndarray) -> Moments:
         shift = lines.rough_mean(piece) * lines.center
         np.subtract(piece, shift, out=buffer)
-        squares = float(CPU.column_squares(buffer).sum())
-        if lines.center:
-            mean += lines.rough_mean(buffer)
-            squares -= len(piece) * float(np.vdot(mean, mean).real)
-            mean += shift
-        parts.append(Moments(len(piece), mean, squares))
-    return Output(rows=(lines.joined(parts),))
+        rest = (lines.rough_mean(buffer) * lines.center).astype(widened(lines.dtype))
+        squares = CPU.column_squares(buffer).sum() - len(piece) * np.vdot(rest, rest).real
+        return Moments(len(piece), shift + rest, float(squares))
+
+    scratch = CPU.scratch()
+    parts = (list(starmap(of_piece, lines.pieces(chunk, scratch))) for chunk in chunks)
+    return Output(rows=tuple(map(lines.joined, parts)))
 
 
 def _of_both(one: Moments, other: Moments) -> Moments:
@@ -214,21 +215,29 @@ def _of_both(one: Moments, other: Moments) -> Moments:
 
 
 def _products(
+    chunks: list[np.ndarray],
     lines: Lines,
-    chunk: np.ndarray,
-    scratch: Scratch,
     vectors: np.ndarray,
     shift: np.ndarray | None,
     offsets: np.ndarray,
     keep: bool,
 ) -> Output:
     """`offsets` is the product of `vectors` with what `shift` leaves of the mean."""
-    image, halves = np.zeros(vectors.shape, widened(lines.dtype)), []
-    for piece, buffer in lines.pieces(chunk, scratch):
-        if lines.center:
-            own = lines.rough_mean(piece) if shift is None else shift
-            piece = np.subtract(piece, own, out=buffer)
-        values = lines.turned(piece.astype(lines.dtype, copy=False))
-        halves.append((CPU.product(values, vectors) - offsets).conj())
-        image += thin.product(values.T, halves[-1], scratch("image", image.shape, lines.dtype))
-    return Output((image,), (np.concatenate(halves),) if keep else ())
+    scratch, wide, kept = CPU.scratch(), widened(lines.dtype), []
+    image, weights = np.zeros(vectors.shape, wide), np.zeros(vectors.shape[1], wide)
+    of_chunk, of_piece = np.empty_like(vectors, order="C"), np.empty_like(vectors, order="C")
+    for chunk in chunks:
+        of_chunk[...], halves = 0, []
+        for piece, buffer in lines.pieces(chunk, scratch):
+            if lines.center:
+                own = lines.rough_mean(piece) if shift is None else shift
+                piece = np.subtract(piece, own, out=buffer)
+            values = lines.turned(piece.astype(lines.dtype, copy=False))
+            halves.append((CPU.product(values, vectors) - offsets).conj())
+            of_chunk += thin.product(values.T, halves[-1], of_piece)
+        halfway = np.concatenate(halves)
+        image += of_chunk
+        weights += halfway.sum(axis=0, dtype=wide)
+        if keep:
+            kept.append(halfway)
+    return Output((image, weights), tuple(kept))
