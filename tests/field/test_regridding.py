@@ -64,6 +64,18 @@ def test_masked_and_unselected_cells_do_not_count():
     np.testing.assert_allclose(values_of(field), coarsened(old.where(keep & (old.lat > -40))))
 
 
+@pytest.mark.parametrize("lons", [(0, 360), (300, 40)])
+@pytest.mark.parametrize("order", [("time", "lat", "lon"), ("lon", "lat", "time")])
+def test_a_mean_of_float32_has_double_precision_and_changes_no_input(lons, order):
+    field = climate(5).transpose(*order).copy(deep=True)
+    before, opened = field.copy(deep=True), gpupca.open_field(field).select(lon=lons)
+    inside = field.where((field.lon - lons[0]) % 360 <= ((lons[1] - lons[0]) % 360 or 360))
+    expected = inside.astype(float).weighted(coslat(field) ** 2).mean(["lat", "lon"])
+    found = opened.weighted("coslat").mean("space").to_xarray()
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+    xr.testing.assert_identical(field, before)
+
+
 def test_a_repeated_meridian_counts_once():
     old = globe(12, 18)
     wrapped = xr.concat([old, old[..., :1].assign_coords(lon=old.lon[:1] + 360)], "lon")

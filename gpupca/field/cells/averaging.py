@@ -39,10 +39,12 @@ class Shares(NamedTuple):
     totals: np.ndarray
     key: object
     """Tells it from the shares of other tiles and other new cells."""
+    by_line: np.ndarray | None
+    """A single row's entry for each line along the last stored axis, if it is even along those."""
 
 
 class Tile(NamedTuple):
-    """Some old values, in double precision."""
+    """Some old values: in double precision, or plain float32 as stored, which must not change."""
 
     sides: Sides
     values: np.ndarray
@@ -143,7 +145,7 @@ class Averaging:
                 continue
             place = (shares.touched, *(within(tile.sides[d], sides[d]) for d in self.others))
             for term, own in enumerate(self._terms(part, tile)):
-                added, covered = self._sums(shares, own)
+                added, covered = self._sums(shares, own, scratch)
                 sums[term][place] += added
                 coverage[term][place] += covered
         with np.errstate(invalid="ignore"):
@@ -154,6 +156,8 @@ class Averaging:
         dims, stored = self.source.dims, self.source.parts[part]
         dtype = widened(self.source.dtype)
         unmarked = replace(stored.packing, markers=(), low=None, high=None)
+        untouched = self.standardizing is None and self.baseline is None
+        as_stored = untouched and unmarked.changes_nothing and unmarked.dtype == np.float32
         for box in _tiles([wanted[dim] for dim in dims], stored.reader):
             raw = CPU.get(stored.reader.read(box, MemberScratch(scratch)))
             raw = raw.view(stored.packing.dtype)
@@ -165,8 +169,9 @@ class Averaging:
                 missing = np.isnan(own)
                 if (marked := stored.packing.missing(own)) is not None:
                     missing |= marked
-                values = unmarked.unpack(CPU, own, scratch("old", own.shape, dtype))
-                yield self._standardized(Tile(dict(zip(dims, piece, strict=True)), values, missing))
+                if not as_stored:
+                    own = unmarked.unpack(CPU, own, scratch("old", own.shape, dtype))
+                yield self._standardized(Tile(dict(zip(dims, piece, strict=True)), own, missing))
 
     def _terms(self, part: int, tile: Tile) -> list[Tile]:
         """What adds up to the values, each to be averaged over the cells where it is known."""
@@ -190,17 +195,24 @@ class Averaging:
         values *= factor
         return Tile(sides, values, np.isnan(values))
 
-    def _sums(self, shares: Shares, tile: Tile) -> list[np.ndarray]:
-        """Of the weighted values and of their weights. It overwrites the values."""
-        sides, values, missing = tile
-        weights = self._weights_in(sides, along_others=True)
-        if missing.any():
-            np.copyto(values, 0, where=missing)
-        elif weights is None:
-            return [self._added(shares, values), shares.totals.reshape(-1, *[1] * len(self.others))]
+    def _sums(self, shares: Shares, tile: Tile, scratch: Scratch) -> list[np.ndarray]:
+        """Of the weighted values and of their weights. It overwrites values in double precision."""
+        weights, has_gaps = self._weights_in(tile.sides, along_others=True), tile.missing.any()
+        values = _zeroed(tile, scratch) if has_gaps else tile.values
+        if has_gaps or weights is not None:
+            covered = self._covered(shares, tile, weights)
+        else:
+            covered = shares.totals.reshape(-1, *[1] * len(self.others))
+        if values.dtype == np.float32 and weights is None and shares.by_line is not None:
+            # Along a circle of latitude, which needs no copy in double precision.
+            lines = np.einsum("...i->...", values, dtype=np.float64)[..., None]
+            return [self._added(shares._replace(matrix=shares.by_line), lines), covered]
+        if values.dtype == np.float32:
+            single, values = values, scratch("old", values.shape, np.float64)
+            values[...] = single
         if weights is not None:
             values *= weights
-        return [self._added(shares, values), self._covered(shares, tile, weights)]
+        return [self._added(shares, values), covered]
 
     def _covered(self, shares: Shares, tile: Tile, weights: np.ndarray | None) -> np.ndarray:
         """The sums of the observed cells' weights."""
@@ -257,8 +269,15 @@ class Averaging:
             )
             touched = np.flatnonzero(matrix.sum(axis=1))
             matrix = matrix[touched].toarray() if len(touched) == 1 else matrix[touched]
-            self._kept[key] = Shares(matrix, touched, matrix.sum(axis=1), key)
+            by_line = self._by_line(matrix, tile) if len(touched) == 1 else None
+            self._kept[key] = Shares(matrix, touched, matrix.sum(axis=1), key, by_line)
         return self._kept[key]
+
+    def _by_line(self, row: np.ndarray, tile: Sides) -> np.ndarray | None:
+        if (last := self.source.dims[-1]) != self.over[-1]:
+            return None
+        lines = row.reshape(-1, tile[last].stop - tile[last].start)
+        return lines[:, :1].T.copy() if (lines == lines[:, :1]).all() else None
 
     def _needed(self, new_cells: np.ndarray) -> dict[str, np.ndarray]:
         """The stored positions along `over` that some new cells are made from."""
@@ -321,6 +340,17 @@ class Averaging:
         expected = np.expand_dims(expected, axes)
         if (abs(coverage - expected) > SAME_COVERAGE * expected).any(where=coverage > 0):
             raise GapsMove
+
+
+def _zeroed(tile: Tile, scratch: Scratch) -> np.ndarray:
+    """Its values, with 0 for those that are missing."""
+    _, values, missing = tile
+    if values.dtype != np.float32:
+        np.copyto(values, 0, where=missing)
+        return values
+    # As integers NaN times 0 is 0, and a product has none of a masked copy's branches.
+    bits = scratch("zeroed", values.shape, np.int32)
+    return np.multiply(values.view(np.int32), ~missing, out=bits).view(np.float32)
 
 
 def within(inner: slice, outer: slice) -> slice:
