@@ -158,6 +158,19 @@ def test_a_long_matrix_starts_on_a_part(split, device, monkeypatch):
         assert misses.std() < 0.25
 
 
+@pytest.mark.parametrize(("missing", "rtol"), [(0.001, 2e-4), (0.3, 5e-3)])
+def test_a_part_that_determines_the_samples_leaves_half_an_iteration(
+    missing, rtol, device, monkeypatch
+):
+    monkeypatch.setattr(thinned, "THINNED_COLUMNS", 100)
+    monkeypatch.setattr(gappy, "can_be_thinned", lambda whole, split: True)
+    monkeypatch.setattr(thinned, "_near", lambda *_: pytest.fail("it went on iterating"))
+    field = weather(3, noise=0.1, cycle=0)[:60]
+    result = gpupca.eof(observed(field, CHANCE[:60] > missing), 3)
+    np.testing.assert_allclose(result.variances, spectrum(field)[:3], rtol=rtol)
+    assert result.total == pytest.approx(spectrum(field).sum(), rel=rtol)
+
+
 def test_batched_inverses(device):
     chosen, generator = select_device(device), np.random.default_rng(0)
     factors, right = generator.normal(size=(50, 6, 15)), generator.normal(size=(6, 50))

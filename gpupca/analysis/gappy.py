@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from gpupca.analysis.gap_budget import budget_with_gaps, model_bytes
 from gpupca.analysis.gap_errors import inflation_of
 from gpupca.analysis.open_variance import OpenVariance
-from gpupca.backend import Array
+from gpupca.backend import CPU, Array
 from gpupca.contracts.panel import ByCell, BySample, Panel
 from gpupca.engine.filled import filled
 from gpupca.engine.matrix import Matrix, open_matrix
@@ -24,6 +24,7 @@ from gpupca.field.preparation import Preparation
 from gpupca.results.gap_model import GapModel, require_real, sample_factors
 from gpupca.solvers import als
 from gpupca.solvers.normal import Ridge
+from gpupca.solvers.patchiness import patchiness_of, scatter_of
 from gpupca.solvers.pricing import als_iterations, can_be_thinned
 from gpupca.solvers.thinned import continued, thinned_solver
 from gpupca.solvers.variational import VariationalAls
@@ -203,6 +204,10 @@ def completed(
         squares = (squares - sums * means).clip(0)
         loadings[-1] -= means
     open_variance = OpenVariance.of(survey, found, regressed, residuals, unexplained)
+    # Of all cells, since the model's own may be that of a few.
+    scatter = scatter_of(CPU, np.vstack([regressed.normal, survey.sample_counts]))
+    patchiness = patchiness_of(scatter, rank, solver.coverage.values, survey.shape[1])
+    model = replace(model, patchiness=patchiness)
     open_variance = replace(open_variance, inflation=inflation_of(solver, model))
     complete = filled(matrix, weights, loadings.T, means, float(squares.sum()))
     squares = squares + open_variance.by_cell

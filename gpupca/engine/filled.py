@@ -11,6 +11,8 @@ from gpupca.engine.matrix import Edit, Matrix
 
 CHOOSING_FLOPS = 40
 """What choosing between a value and its estimate costs, in operations of a matrix product."""
+FEW_GAPS = 0.003
+"""Below this share, estimating the gaps one by one is faster than a product for all values."""
 PANEL_COPIES = 1.5
 FACTOR_COPIES = 14
 """For the panels, in the model that is still held, and in double precision for the errors."""
@@ -42,10 +44,21 @@ def filled(
     return matrix.edited(Edit(_fill, arguments, squared_norm, True, cost))
 
 
+def _has_few_gaps(panel: Panel) -> bool:
+    """A mask of a single column stands for whole samples, and so counts as many gaps."""
+    observed = int(panel.device.xp.count_nonzero(panel.observed))
+    return observed > (1 - FEW_GAPS) * panel.values.size
+
+
 def _fill(panel: Panel, by_sample: Array, by_cell: Array, means: Array | None) -> Panel:
     if panel.observed is None:
         return panel if means is None else replace(panel, values=panel.values - means)
     xp = panel.device.xp
+    if _has_few_gaps(panel):
+        values = panel.values.copy() if means is None else panel.values - means
+        rows, columns = xp.divmod(xp.flatnonzero(~panel.observed), values.shape[1])
+        values[rows, columns] = (by_sample[rows] * by_cell[columns]).sum(axis=1)
+        return replace(panel, values=values)
     if means is not None:
         # The estimates get the means first, so that all is done in one array.
         by_sample = xp.concatenate([by_sample, xp.ones_like(by_sample[:, :1])], axis=1)

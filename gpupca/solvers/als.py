@@ -125,6 +125,12 @@ class Als:
         other.matrix.gain, other.matrix.squared_norm = gain, operator.squared_norm() * gain * gain
         return other
 
+    def shares_models_with(self, other: "Als") -> bool:
+        """For a solver of some of the same cells: whether it is turned and scaled alike."""
+        turned_alike = self.operator.cells_are_split and other.operator.cells_are_split
+        known = [self.device.get(own.known) for own in (self, other)]
+        return turned_alike and self.matrix.gain == other.matrix.gain and np.array_equal(*known)
+
     def start(self, rank: int) -> Model:
         """From a rough SVD of what the known terms leave, with zeros in the gaps."""
         matrix, coverage, device = self.matrix, self.coverage, self.device

@@ -1,7 +1,7 @@
 """A start for ALS on a long matrix, from a few of its columns.
 
 A few thousand columns determine the whole side's factors nearly as well as all. So the iterations
-run on those, in memory, and the matrix itself often needs only one.
+run on those, in memory, and the matrix itself often needs only one, or half of one.
 """
 
 from collections.abc import Callable
@@ -13,8 +13,9 @@ import numpy as np
 from gpupca.backend import Array
 from gpupca.contracts.panel import AlongSplit, Into, Panel, PanelFunction, Product
 from gpupca.solvers.als import Als, Coverage, Model
-from gpupca.solvers.normal import observed_mask
+from gpupca.solvers.normal import Ridge, observed_mask, pair_products, solve_ridge
 from gpupca.solvers.pricing import THINNED_COLUMNS
+from gpupca.solvers.variational import VariationalAls
 
 HARDLY_TURNED = 0.01
 """If an iteration moves less of the modes' variance than this out of their span, the next one
@@ -54,11 +55,44 @@ def thinned_solver(solver: Als) -> Als:
 
 def continued(solver: Als, thinned: Model, rank: int, tolerance: float) -> Model:
     """The fit to the whole matrix, from that to some of its columns."""
+    if isinstance(solver, VariationalAls) and _samples_are_known(solver, thinned, rank):
+        return _with_all_cells(solver, solver.cut(thinned, rank))
     start = replace(solver.resized(thinned, rank), patchiness=thinned.patchiness)
     if rank > len(thinned.amplitudes):
         # All columns may show modes that a few could not tell from noise.
         return solver.fit(start, tolerance)
     return solver.fit(start, tolerance, _near(solver, start))
+
+
+def _samples_are_known(solver: Als, thinned: Model, rank: int) -> bool:
+    """Whether further cells could hardly turn the samples' factors, or show further modes."""
+    if not solver.operator.cells_are_split or rank > len(thinned.amplitudes):
+        return False
+    amplitudes = thinned.amplitudes[:rank]
+    doubts = thinned.spreads[0][0].diagonal()[:rank] / solver.coverage.whole
+    return bool(doubts @ amplitudes < HARDLY_TURNED * (amplitudes @ amplitudes))
+
+
+def _with_all_cells(solver: Als, thinned: Model) -> Model:
+    """Half an iteration, at under half the cost. The few cells' covariances stand for all."""
+    device, whole = solver.device, thinned.whole
+    products = pair_products(device, whole, thinned.covariance)
+    arguments = whole * solver.matrix.gain, products, thinned.ridges[1]
+    split, counts = solver.operator.sweep(_own_columns, *arguments)
+    spreads = thinned.spreads[0], thinned.spreads[1] * solver.coverage.split / THINNED_COLUMNS
+    return replace(
+        thinned,
+        split=split.T,
+        counts=(thinned.counts[0], counts),
+        spreads=spreads,
+        iterations=thinned.iterations + 1,
+    )
+
+
+def _own_columns(panel: Panel, whole: Array, products: Array, ridge: Ridge) -> tuple[Any, ...]:
+    sums, right = products @ observed_mask(panel), panel.device.left_product(whole, panel.values)
+    split = solve_ridge(panel.device, sums, right, ridge, known=None, invert=False).factors
+    return AlongSplit(split.T), AlongSplit(sums[-1])
 
 
 def _near(solver: Als, start: Model) -> Callable[[Model], bool]:
@@ -80,10 +114,10 @@ def _plain(value: Any) -> Any:
 
 def _gathered(panel: Panel, chosen: tuple[np.ndarray]) -> tuple[Any, ...]:
     (columns,) = chosen
-    own = np.flatnonzero(np.isin(panel.cells, columns))
+    own = np.flatnonzero(np.isin(panel.cells, columns, kind="table"))
     index, rows = panel.device.put(own), np.searchsorted(columns, panel.cells[own])
     observed = panel.observed
     if observed is not None:
-        observed = panel.device.xp.broadcast_to(observed, panel.values.shape)[:, index]
-    part = replace(panel, values=panel.values[:, index], observed=observed)
+        observed = panel.device.xp.broadcast_to(observed, panel.values.shape).take(index, axis=1)
+    part = replace(panel, values=panel.values.take(index, axis=1), observed=observed)
     return Into(len(columns), rows, part.values.T), Into(len(columns), rows, observed_mask(part).T)

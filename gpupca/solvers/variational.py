@@ -73,7 +73,6 @@ class VariationalAls(Als):
     def ridges(self, model: Model) -> tuple[Ridge, ...]:
         """For a model whose modes are in order, so that the samples' prior is diagonal."""
         rank, terms = len(model.amplitudes), len(model.whole)
-        for_samples = Ridge(model.noise / model.amplitudes, np.zeros(rank))
         if model.split is None:
             variance = self.matrix.squared_norm / self.coverage.values
             prior = np.diag(np.append(model.amplitudes, np.full(terms - rank, variance)))
@@ -85,7 +84,7 @@ class VariationalAls(Als):
         correlation = prior[:held, :held] / sizes + self.round_off * np.eye(held)
         joint = self.caution(model) * model.noise * np.linalg.inv(correlation) / sizes
         return self._by_side(
-            for_samples, replace(als.NO_RIDGE, joint=np.pad(joint, (0, terms - held)))
+            _for_samples(model), replace(als.NO_RIDGE, joint=np.pad(joint, (0, terms - held)))
         )
 
     def caution(self, model: Model) -> float:
@@ -126,6 +125,20 @@ class VariationalAls(Als):
         open_loadings = (spread - cells * if_complete) / gain
         return found._replace(sample_ridge=ridge, doubts=doubts, open_loadings=open_loadings)
 
+    def cut(self, model: Model, rank: int) -> Model:
+        """Its leading modes, with the others counted as noise."""
+        dropped = model.amplitudes[rank:]
+        if not len(dropped):
+            return model
+        model = replace(model, noise=model.noise + float(dropped @ dropped))
+        shorter = self._leading(model, model.whole, rank)[0]
+        kept = np.r_[:rank, len(model.amplitudes) : len(model.whole)]
+        for_cells = model.ridges[self.cell_side]
+        assert for_cells.joint is not None
+        for_cells = replace(for_cells, joint=for_cells.joint[np.ix_(kept, kept)])
+        ridges = self._by_side(_for_samples(shorter), for_cells)
+        return replace(shorter, ridges=ridges, tail_is_open=True)
+
     def _beyond_noise(self, model: Model) -> np.ndarray:
         """Whether each mode explains more than it costs to describe.
 
@@ -152,6 +165,10 @@ class VariationalAls(Als):
         fading = np.diag([self.round_off] + [1] * len(self.known))
         model = self.turned(model, model.amplitudes * self.round_off**2, (fading, fading))
         return replace(model, ridges=self.ridges(model))
+
+
+def _for_samples(model: Model) -> Ridge:
+    return Ridge(model.noise / model.amplitudes, np.zeros(len(model.amplitudes)))
 
 
 def _moved(before: Model, after: Model) -> float:

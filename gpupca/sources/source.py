@@ -174,7 +174,7 @@ class Source:
         dims = [str(dim) for dim in variable.dims]
         stored = np.zeros([self.stored_sizes[dim] for dim in dims], variable.dtype)
         stored[np.ix_(*(self.index[dim] for dim in dims))] = variable.values
-        return xr.Variable(dims, stored)
+        return xr.Variable(dims, stored, fastpath=True)
 
     def masked(self, keep: xr.Variable) -> "Source":
         """Leave out the cells where `keep`, on some of the selected dimensions, is false."""

@@ -27,6 +27,7 @@ from gpupca.results.timed import timed
 from gpupca.settings import whole_number
 from gpupca.solvers import als, normal
 from gpupca.solvers.pricing import LEAST_THINNING, THINNED_COLUMNS
+from gpupca.solvers.thinned import continued
 from gpupca.solvers.variational import VariationalAls
 
 RANKS = (6, 14, 28, 56)
@@ -48,6 +49,8 @@ class Trial:
     """What the held-out values showed."""
 
     model: als.Model
+    suits_all_cells: bool
+    """Whether a fit to the whole matrix can go on from `model`."""
     curve: np.ndarray
     error: float
     inflation: tuple[float, float]
@@ -138,13 +141,15 @@ def _tried_and_fitted(
         if matrix.passes.plan.cached < 1:
             matrix.release()
         with suppress(BudgetError):
-            trial = _tried_on_some_cells(matrix, steps_of, rank, seed, penalty)
+            trial = _tried_on_some_cells(matrix, solver, steps_of, rank, seed, penalty)
     if trial is None:
         trial = _tried(matrix, solver, rank, seed)
         return trial, solver.fit(trial.model, als.DEFAULT_TOLERANCE)
     chosen = rank or len(trial.model.amplitudes)
     if not gappy.affordable(matrix, solver, chosen):
         chosen = min(chosen, rank or RANKS[1])
+    if trial.suits_all_cells:
+        return trial, continued(solver, trial.model, chosen, als.DEFAULT_TOLERANCE)
     return trial, gappy.fitted(solver, chosen, als.DEFAULT_TOLERANCE, if_easy=chosen)
 
 
@@ -157,7 +162,12 @@ def _least_budget(matrix: Matrix, rank: int) -> int:
 
 
 def _tried_on_some_cells(
-    matrix: Matrix, steps_of: Field | None, rank: int | None, seed: int, penalty: float | None
+    matrix: Matrix,
+    solver: als.Als,
+    steps_of: Field | None,
+    rank: int | None,
+    seed: int,
+    penalty: float | None,
 ) -> Trial:
     """The error at held-out points hardly depends on how many cells there are, beyond thousands."""
     field, cells = matrix.field, np.flatnonzero(matrix.surveyed().cells)
@@ -171,9 +181,9 @@ def _tried_on_some_cells(
     )
     with open_matrix(replace(field, sources=sources), complete_for=None) as part:
         gappy.planned_rank(part, rank or RANKS[1])
-        trial = _tried(
-            part, gappy.solver_for(part, penalty, seed, steps_of, _FillingAls)[0], rank, seed
-        )
+        on_part = gappy.solver_for(part, penalty, seed, steps_of, _FillingAls)[0]
+        trial = _tried(part, on_part, rank, seed)
+        trial = replace(trial, suits_all_cells=solver.shares_models_with(on_part))
     # The samples' factors will seem surer by as much as there are more cells, and are hardly so.
     local, shared = trial.inflation
     return replace(trial, inflation=(local, shared * len(cells) / THINNED_COLUMNS))
@@ -223,7 +233,7 @@ def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
     )
     misses = points.values - predicted - gaps.means[points.cells]
     inflation, calibration = _calibrated(_uncertainty(gaps), points, misses)
-    return Trial(model, curve, float(curve[chosen - 1]), inflation, calibration)
+    return Trial(model, True, curve, float(curve[chosen - 1]), inflation, calibration)
 
 
 def _fewest(curve: np.ndarray) -> int:
