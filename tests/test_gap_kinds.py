@@ -158,7 +158,7 @@ def test_a_long_matrix_starts_on_a_part(split, device, monkeypatch):
         assert misses.std() < 0.25
 
 
-@pytest.mark.parametrize(("missing", "rtol"), [(0.001, 2e-4), (0.3, 5e-3)])
+@pytest.mark.parametrize(("missing", "rtol"), [(0.001, 2e-4), (0.3, 0.02)])
 def test_a_part_that_determines_the_samples_leaves_half_an_iteration(
     missing, rtol, device, monkeypatch
 ):

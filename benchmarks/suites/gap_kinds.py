@@ -25,11 +25,42 @@ from gpupca.bench.timing import Row
 
 MONTHS, MODES = 240, 5
 PEER_RANK, EM_ITERATIONS = 15, 30
-REAL = {
-    "global SST": ("cobe2_global_5deg.nc", 1, 3),
-    "regional SST": ("cobe_sst.mon.mean.nc", 2, 2),
+DINEOF_SECONDS = 60
+
+
+class Synthetic(NamedTuple):
+    seed: int
+    decay: float
+    """Mode k has the amplitude k^-decay."""
+    memory: float
+    """The modes' lag-1 autocorrelation."""
+    noise: float
+
+
+class Real(NamedTuple):
+    file: str
+    variable: str
+    first: int
+    """The first of its times that is used."""
+    strides: tuple[int, int]
+    """In latitude and longitude. They leave some 600 cells."""
+
+
+TUNING: dict[str, Synthetic | Real] = {
+    "synthetic": Synthetic(0, decay=0.6, memory=0.6, noise=0.3),
+    "synthetic, flat": Synthetic(1, decay=0.45, memory=0.2, noise=0.6),
+    "global SST 3": Real("cobe2_global_5deg.nc", "sst", 480, (1, 3)),
+    "global SST 1": Real("cobe2_global_5deg.nc", "sst", 0, (1, 3)),
+    "regional SST": Real("cobe_sst.mon.mean.nc", "sst", 120, (2, 2)),
 }
-"""Each one's file, and the steps in latitude and longitude that leave some 600 cells."""
+"""The fields on which the solver's constants and those of its errors were chosen."""
+CHECKING: dict[str, Synthetic | Real] = {
+    "synthetic, steep": Synthetic(2, decay=0.9, memory=0.8, noise=0.15),
+    "synthetic, noisy": Synthetic(3, decay=0.6, memory=0.4, noise=1.0),
+    "global SST 2": Real("cobe2_global_5deg.nc", "sst", 240, (2, 2)),
+    "air temperature": Real("A1B_north_america.nc", "air_temperature", 0, (2, 2)),
+}
+"""No constant may be chosen on these. The last has years, which are taken for months."""
 
 
 class Found(NamedTuple):
@@ -57,11 +88,11 @@ def run(bench: Bench) -> None:
 
 
 def cases() -> Iterator[tuple[str, xr.DataArray, np.ndarray, bool]]:
-    fields = {"synthetic": synthetic()}
-    if "GPUPCA_REAL_DATA" in os.environ:
-        fields |= {name: real(*source) for name, source in REAL.items()}
-    for name, field in fields.items():
-        for kind, seen in kinds(field.shape).items():
+    for seed, (name, source) in enumerate((TUNING | CHECKING).items(), 1):
+        if isinstance(source, Real) and "GPUPCA_REAL_DATA" not in os.environ:
+            continue
+        field = real(*source) if isinstance(source, Real) else synthetic(*source)
+        for kind, seen in kinds(field.shape, seed).items():
             # A cell without any value has no pattern to compare.
             usable = field.where(seen.sum(axis=0) > 0)
             yield f"{kind}, plain, {name}", usable, seen, False
@@ -73,31 +104,32 @@ def labelled(values: np.ndarray) -> xr.DataArray:
     return xr.DataArray(values.astype("f4"), {"time": times}, ("time", "y", "x"), name="field")
 
 
-def synthetic() -> xr.DataArray:
+def synthetic(seed: int, decay: float, memory: float, noise: float) -> xr.DataArray:
     """Fifty smooth, red modes and noise, under a seasonal cycle and a trend."""
-    generator, (rows, columns), count = np.random.default_rng(0), (18, 36), 50
-    noise = generator.normal(size=(count, rows, columns))
-    maps = [gaussian_filter(own, 5 / k**0.4, mode="wrap") for k, own in enumerate(noise, 1)]
+    generator, (rows, columns), count = np.random.default_rng(seed), (18, 36), 50
+    rough = generator.normal(size=(count, rows, columns))
+    maps = [gaussian_filter(own, 5 / k**0.4, mode="wrap") for k, own in enumerate(rough, 1)]
     maps = np.linalg.qr(np.reshape(maps, (count, -1)).T)[0].T * (rows * columns) ** 0.5
     series = generator.normal(size=(MONTHS, count))
     for month in range(1, MONTHS):
-        series[month] = 0.6 * series[month - 1] + 0.8 * series[month]
-    values = (series * np.arange(1, count + 1) ** -0.6) @ maps
-    values += 0.3 * generator.normal(size=values.shape)
+        series[month] = memory * series[month - 1] + (1 - memory**2) ** 0.5 * series[month]
+    values = (series * np.arange(1, count + 1) ** -decay) @ maps
+    values += noise * generator.normal(size=values.shape)
     values += np.outer(np.linspace(-0.5, 0.5, MONTHS), 1 + maps[2])
     cycle = np.outer(np.cos(np.arange(MONTHS) * np.pi / 6), np.linspace(-10, 10, rows))
     return labelled(280 + values.reshape(MONTHS, rows, columns) + cycle[:, :, None])
 
 
-def real(name: str, lat_step: int, lon_step: int) -> xr.DataArray:
+def real(name: str, variable: str, first: int, strides: tuple[int, int]) -> xr.DataArray:
     file = Path(os.environ["GPUPCA_REAL_DATA"], "grid", name)
-    sst = xr.load_dataset(file, decode_times=False).sst[-MONTHS:, ::lat_step, ::lon_step]
-    return labelled(sst.where(sst.notnull().all("time")).sortby("lat").values)
+    field = xr.load_dataset(file, decode_times=False)[variable]
+    field = field[first : first + MONTHS, :: strides[0], :: strides[1]]
+    return labelled(field.where(field.notnull().all("time")).sortby(field.dims[1]).values)
 
 
-def kinds(shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+def kinds(shape: tuple[int, ...], seed: int) -> dict[str, np.ndarray]:
     """Where a field is observed."""
-    generator = np.random.default_rng(1)
+    generator = np.random.default_rng(seed)
     month, row, column = np.ogrid[: shape[0], : shape[1], : shape[2]]
     north, winter = row / shape[1], np.cos(month * np.pi / 6)
     height = gaussian_filter(generator.normal(size=shape), (0, 1.5, 1.5), mode="wrap")

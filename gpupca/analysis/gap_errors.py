@@ -16,8 +16,12 @@ from gpupca.results.gap_errors import GapErrors
 from gpupca.solvers.als import Als, Model
 from gpupca.solvers.problem import Factors
 
-INFLATION, COHERENCE_POWER, SLOWNESS_POWER, LOADINGS_INFLATION, SHARED_ERROR = 0.7, 1.5, 1.7, 5, 0.2
-"""Fitted so that 95% intervals hold in the suite `gap_kinds` of benchmarks/."""
+SCORES_INFLATION, SCORES_POWER = 0.32, 2.5
+LOADINGS_INFLATION, LOADINGS_POWER = 1.75, 0.9
+"""Each multiplies the residuals that count as one, and that power of ALS's slowness."""
+SHARED_ERROR, EIGENVALUE_SHARE = 0.12, 0.7
+"""See `Inflation`. All six put the 95% quantile right on the tuning fields of the suite `gap_kinds`
+in benchmarks/, whose other fields check them."""
 SLOW_ITERATIONS, MOST_SLOWNESS = 10, 6
 """The more information is missing, the slower ALS converges (Meng and Rubin, JASA 86, 1991)."""
 LEAST_COVER = 0.01
@@ -29,10 +33,10 @@ def inflation_of(solver: Als, model: Model) -> Inflation:
     """None where the model leaves only independent noise."""
     share = min(1, (solver.tail(model) - 1) / FULL_TAIL)
     slowness = min(1 + model.iterations / SLOW_ITERATIONS, MOST_SLOWNESS)
-    scores = max(
-        1, INFLATION * solver.coherence(model) ** COHERENCE_POWER * slowness**SLOWNESS_POWER
-    )
-    full = scores, scores * LOADINGS_INFLATION, SHARED_ERROR
+    as_one = solver.coherence(model) * solver.memory(model)
+    scores = max(1, SCORES_INFLATION * as_one * slowness**SCORES_POWER)
+    loadings = max(1, LOADINGS_INFLATION * as_one * slowness**LOADINGS_POWER)
+    full = scores, loadings, SHARED_ERROR, EIGENVALUE_SHARE
     return Inflation(
         *(own + share * (most - own) for own, most in zip(NO_INFLATION, full, strict=True))
     )
@@ -96,7 +100,8 @@ def _errors(
     # only the square of its observed share of its variance, which is then two errors away.
     cover = (patterns**2 @ left_open.cell_cover).clip(LEAST_COVER)
     unseen = lacking.unmodelled * (scores**2).sum(axis=0) * (cover**-2 - 1) / 2
-    eigenvalues = unit * np.sqrt(2 * entries.diagonal() + unseen**2) / max(1, present.sum() - 1)
+    moved = 2 * inflation.eigenvalues * entries.diagonal()
+    eigenvalues = unit * np.sqrt(moved + unseen**2) / max(1, present.sum() - 1)
     outside = lacking.loadings / unit / np.maximum(squares, np.finfo(float).tiny)
     turned = np.sqrt((mixing.sum(axis=0) + outside).clip(0, 1))
     return GapErrors(

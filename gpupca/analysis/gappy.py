@@ -15,6 +15,7 @@ from gpupca.contracts.panel import ByCell, BySample, Panel
 from gpupca.engine.filled import filled
 from gpupca.engine.matrix import Matrix, open_matrix
 from gpupca.engine.operators.panels import PanelOperator
+from gpupca.engine.survey import Survey
 from gpupca.errors import BudgetError
 from gpupca.field.field import Field
 from gpupca.field.infill import Infill
@@ -23,7 +24,7 @@ from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.results.gap_model import GapModel, require_real, sample_factors
 from gpupca.solvers import als
-from gpupca.solvers.normal import Ridge
+from gpupca.solvers.normal import Regressed, Ridge, pairs
 from gpupca.solvers.patchiness import patchiness_of, scatter_of
 from gpupca.solvers.pricing import als_iterations, can_be_thinned
 from gpupca.solvers.thinned import continued, thinned_solver
@@ -204,10 +205,8 @@ def completed(
         squares = (squares - sums * means).clip(0)
         loadings[-1] -= means
     open_variance = OpenVariance.of(survey, found, regressed, residuals, unexplained)
-    # Of all cells, since the model's own may be that of a few.
-    scatter = scatter_of(CPU, np.vstack([regressed.normal, survey.sample_counts]))
-    patchiness = patchiness_of(scatter, rank, solver.coverage.values, survey.shape[1])
-    model = replace(model, patchiness=patchiness)
+    # The model's own may be that of a few cells.
+    model = replace(model, patchiness=_patchiness(survey, regressed, open_variance.loadings))
     open_variance = replace(open_variance, inflation=inflation_of(solver, model))
     complete = filled(matrix, weights, loadings.T, means, float(squares.sum()))
     squares = squares + open_variance.by_cell
@@ -225,6 +224,12 @@ def preparation_of(matrix: Matrix, gaps: GapFit | None) -> Preparation:
         fitted[mean] = fitted[mean] + gaps.means * to_data
     fitted[VARIANCE] = (gaps.squares * to_data**2 / degrees)[None]
     return replace(preparation, fitted=fitted)
+
+
+def _patchiness(survey: Survey, regressed: Regressed, loadings: np.ndarray) -> float:
+    scatter = scatter_of(CPU, np.vstack([regressed.normal, survey.sample_counts]))
+    complete = np.append((loadings @ loadings.T)[pairs(len(loadings))], survey.shape[1])
+    return patchiness_of(scatter, complete, len(loadings), float(survey.sample_counts.sum()))
 
 
 def _of_zeros(matrix: Matrix) -> GapFit:

@@ -34,9 +34,11 @@ class Inflation(NamedTuple):
     loadings: float
     shared: float
     """The part of the mean of the scores' variances that every sample gets."""
+    eigenvalues: float
+    """The part of the inflated variances that reaches the eigenvalues."""
 
 
-NO_INFLATION = Inflation(1, 1, 0)
+NO_INFLATION = Inflation(1, 1, 0, 1)
 
 
 class OfModes(NamedTuple):

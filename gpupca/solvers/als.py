@@ -21,14 +21,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gpupca.backend import Array, Device
+from gpupca.backend import Array
 from gpupca.backend.cpu import widened
 from gpupca.contracts.operator import SweptOperator
-from gpupca.contracts.panel import AlongSplit, Panel, Product
+from gpupca.contracts.panel import AlongSplit
 from gpupca.errors import ConvergenceError
-from gpupca.solvers import normal
+from gpupca.solvers import als_panels, normal
 from gpupca.solvers.lanczos import EXTRA_VECTORS, FEWEST_BLOCKS, Lanczos
-from gpupca.solvers.normal import Ridge, observed_mask, pair_products, solve_ridge
+from gpupca.solvers.normal import Ridge, pair_products, solve_ridge
 from gpupca.solvers.patchiness import patchiness_of, scatter_of
 from gpupca.solvers.scaling import Scaled
 
@@ -40,6 +40,9 @@ LEAST_START_MODE, LEAST_START_NOISE = 1e-6, 0.05
 """Shares of the variance that keep the first penalties finite and above 0."""
 LEAST_FREEDOM = 0.2
 """The share of the observed values that is always left to measure the noise."""
+TAIL_PLACE = 0.7
+"""The modes beyond a model's are judged by the one at this share of its rank. The last ones have
+shrunk, and fade where the gaps are large, however strong the field's further modes are."""
 NO_RIDGE = Ridge(np.zeros(0), np.zeros(0))
 
 
@@ -77,7 +80,8 @@ class Model:
     spreads: tuple[np.ndarray, ...] = ()
     """2 x terms x terms: the sum of the factors' covariances, and that weighted by the counts."""
     patchiness: float = 1.0
-    """See `patchiness_of`."""
+    persistence: float = 1.0
+    """How much the gaps cluster in space, and in time. See `patchiness_of`."""
     tail_is_open: bool = True
     """Whether the field may have further modes as strong as the last, since none has faded."""
 
@@ -138,7 +142,7 @@ class Als:
 
         def apply(block: Array) -> Array:
             rows = block.T.astype(matrix.dtype, "C") * matrix.gain
-            return self.operator.sweep(_residual_normal, rows, *fit)[0] * matrix.gain
+            return self.operator.sweep(als_panels.residual_normal, rows, *fit)[0] * matrix.gain
 
         first = matrix.draw(min(rank + EXTRA_VECTORS, matrix.size))
         first = device.put(first, widened(matrix.dtype))
@@ -247,7 +251,8 @@ class Als:
     def tail(self, model: Model) -> float:
         """How strong the modes beyond the model's may be, as a multiple of the noise."""
         cells = (self.coverage.whole, self.coverage.split)[self.cell_side]
-        tail = cells * model.amplitudes[-1] ** 2 / model.noise
+        weak = model.amplitudes[int(TAIL_PLACE * len(model.amplitudes))]
+        tail = cells * weak**2 / model.noise
         if not model.tail_is_open:
             # A last mode that stands far above the noise is the end of the spectrum.
             tail *= (1 - self.determined(model)[-1]) ** 2
@@ -256,6 +261,10 @@ class Als:
     def coherence(self, model: Model) -> float:
         """How many residuals count as one: 1 if they are independent, or the gaps scattered."""
         return max(1, min(model.patchiness, self.tail(model)))
+
+    def memory(self, model: Model) -> float:
+        """The same in time, among the residuals of one cell."""
+        return max(1, min(model.persistence, self.tail(model)))
 
     def determined(self, model: Model) -> np.ndarray:
         """The share of each mode's variance that the observations determine."""
@@ -279,36 +288,37 @@ class Als:
         matrix, device = self.matrix, self.device
         known = self._by_side(self.known, None)
         whole = device.xp.ascontiguousarray(model.whole, matrix.dtype)
-        sums, right, split, split_counts, scatter, *split_spread = self.operator.sweep(
-            _iteration,
+        products = pair_products(device, whole, model.covariance)
+        outputs = self.operator.sweep(
+            als_panels.iteration,
             whole * matrix.gain,
-            pair_products(device, whole, model.covariance),
+            products,
             model.ridges[1],
             None if known[1] is None else AlongSplit(known[1].T),
             matrix.gain,
             noises[1],
         )
+        sums, right, split, split_counts, scatter, split_products, *split_spread = outputs
         whole, covariance = solve_ridge(
             device, sums, right, model.ridges[0], known[0], noises[0] > 0
         )
         counts, spreads = (sums[-1].copy(), split_counts), []
         if covariance is not None:
             covariance *= noises[0]
-            for packed in (_spread(device, covariance, counts[0]), *split_spread):
+            for packed in (als_panels.spread_of(device, covariance, counts[0]), *split_spread):
                 spread = normal.unpacked(device.get(packed).astype(float))
                 certain = (0, len(whole) - spread.shape[1])
                 spreads.append(np.pad(spread, [(0, 0), certain, certain]))
-        if self.operator.cells_are_split:
-            scatter = scatter_of(device, sums)
-        cells = (self.coverage.whole, self.coverage.split)[self.cell_side]
-        patchiness = patchiness_of(
-            device.get(scatter), len(model.amplitudes), self.coverage.values, cells
+        of_rows = scatter_of(device, sums), split_products
+        of_columns = scatter, products @ counts[0].clip(0, 1)
+        patchiness, persistence = (
+            patchiness_of(*map(device.get, own), len(model.amplitudes), self.coverage.values)
+            for own in self._by_side(of_rows, of_columns)
         )
-        error = matrix.squared_norm - _explained(device, sums, right, whole, covariance)
+        error = matrix.squared_norm - als_panels.explained(device, sums, right, whole, covariance)
         model = replace(model, whole=whole, split=split.T, counts=counts, covariance=covariance)
-        model = replace(
-            model, spreads=tuple(spreads), patchiness=patchiness, iterations=model.iterations + 1
-        )
+        model = replace(model, patchiness=patchiness, persistence=persistence)
+        model = replace(model, spreads=tuple(spreads), iterations=model.iterations + 1)
         return model, max(error, self.round_off * matrix.squared_norm)
 
     def _known_terms_alone(self) -> tuple[Array, float, tuple[Any, ...]]:
@@ -343,59 +353,3 @@ class Als:
 def _root(products: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(products)
     return vectors * np.sqrt(values.clip(0))
-
-
-def _iteration(
-    panel: Panel,
-    whole: Array,
-    products: Array,
-    ridge: Ridge,
-    known: Array | None,
-    gain: float,
-    noise: float,
-) -> tuple[Any, ...]:
-    """Solve the panel's own columns, and add what the other half-step needs from them."""
-    device, mask = panel.device, observed_mask(panel)
-    sums, known = products @ mask, None if known is None else known.T
-    split, covariance = solve_ridge(device, sums, whole @ panel.values, ridge, known, noise > 0)
-    spread = []
-    if covariance is not None:
-        covariance *= noise
-        spread.append(_spread(device, covariance, sums[-1]))
-    for_whole = Product(pair_products(device, split, covariance), mask.T)
-    right = Product(gain * split, panel.values.T)
-    return (
-        for_whole,
-        right,
-        AlongSplit(split.T),
-        AlongSplit(sums[-1]),
-        scatter_of(device, sums),
-        *spread,
-    )
-
-
-def _spread(device: Device, covariance: Array, counts: Array) -> Array:
-    """The sum of the covariances of the columns that hold data, plain and weighted."""
-    return covariance @ device.xp.stack([counts.clip(0, 1), counts], axis=1)
-
-
-def _residual_normal(panel: Panel, rows: Array, *fit: Array) -> tuple[Any, ...]:
-    """R Rᵀ rowsᵀ, for the residuals R of the observed values from the product of two factors."""
-    values = panel.values
-    if fit:
-        values = (values - fit[0].T @ fit[1].T) * observed_mask(panel)
-    return (Product(values, (rows @ values).T),)
-
-
-def _explained(
-    device: Device, sums: Array, right: Array, factors: Array, covariance: Array | None
-) -> float:
-    """By how much `factors` lower the expected sum of squares, from their normal equations."""
-    twice = device.put(normal.as_form(np.ones((len(factors), len(factors)))))
-    total = 2 * (factors * right).sum(dtype=np.float64)
-    for columns in device.spans(factors.shape[1], len(twice) * 8):
-        spread = None if covariance is None else covariance[:, columns]
-        products = pair_products(device, factors[:, columns].astype(np.float64), spread)
-        products *= sums[:, columns]
-        total -= (twice @ products[:-1]).sum()
-    return float(total)

@@ -13,7 +13,8 @@ import numpy as np
 from gpupca.backend import Array
 from gpupca.contracts.panel import AlongSplit, Into, Panel, PanelFunction, Product
 from gpupca.solvers.als import Als, Coverage, Model
-from gpupca.solvers.normal import Ridge, observed_mask, pair_products, solve_ridge
+from gpupca.solvers.als_panels import own_columns
+from gpupca.solvers.normal import observed_mask, pair_products
 from gpupca.solvers.pricing import THINNED_COLUMNS
 from gpupca.solvers.variational import VariationalAls
 
@@ -58,6 +59,7 @@ def continued(solver: Als, thinned: Model, rank: int, tolerance: float) -> Model
     if isinstance(solver, VariationalAls) and _samples_are_known(solver, thinned, rank):
         return _with_all_cells(solver, solver.cut(thinned, rank))
     start = replace(solver.resized(thinned, rank), patchiness=thinned.patchiness)
+    start = replace(start, persistence=thinned.persistence)
     if rank > len(thinned.amplitudes):
         # All columns may show modes that a few could not tell from noise.
         return solver.fit(start, tolerance)
@@ -78,7 +80,7 @@ def _with_all_cells(solver: Als, thinned: Model) -> Model:
     device, whole = solver.device, thinned.whole
     products = pair_products(device, whole, thinned.covariance)
     arguments = whole * solver.matrix.gain, products, thinned.ridges[1]
-    split, counts = solver.operator.sweep(_own_columns, *arguments)
+    split, counts = solver.operator.sweep(own_columns, *arguments)
     spreads = thinned.spreads[0], thinned.spreads[1] * solver.coverage.split / THINNED_COLUMNS
     return replace(
         thinned,
@@ -87,12 +89,6 @@ def _with_all_cells(solver: Als, thinned: Model) -> Model:
         spreads=spreads,
         iterations=thinned.iterations + 1,
     )
-
-
-def _own_columns(panel: Panel, whole: Array, products: Array, ridge: Ridge) -> tuple[Any, ...]:
-    sums, right = products @ observed_mask(panel), panel.device.left_product(whole, panel.values)
-    split = solve_ridge(panel.device, sums, right, ridge, known=None, invert=False).factors
-    return AlongSplit(split.T), AlongSplit(sums[-1])
 
 
 def _near(solver: Als, start: Model) -> Callable[[Model], bool]:

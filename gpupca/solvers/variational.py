@@ -20,12 +20,12 @@ from gpupca.solvers import als, normal
 from gpupca.solvers.als import Als, LowRank, Model
 from gpupca.solvers.normal import Ridge
 
-CAUTION_POWER, MOST_CAUTION = 0.25, 3.0
-"""The noise in a cell's loadings is multiplied by this power of `Als.coherence`, up to that much.
+SPACE_POWER, TIME_POWER, MOST_CAUTION = 0.25, 0.6, 3.0
+"""The noise in a cell's loadings grows by these powers of the gaps' clustering, up to that much.
 
 Where the modes beyond the model's leak into it, a region that is seen for a short time gets
-loadings on modes that it has no part in, and up to three times its variance. The suite
-`gap_kinds` in benchmarks/ chose these.
+loadings on modes that it has no part in. The slower those modes, the fewer independent values
+that time holds. The tuning fields of the suite `gap_kinds` in benchmarks/ chose these.
 """
 MOMENTUM = 0.7
 """The share of an iteration's change that the next one starts with. It saves about half of them."""
@@ -88,7 +88,8 @@ class VariationalAls(Als):
         )
 
     def caution(self, model: Model) -> float:
-        return min(self.coherence(model) ** CAUTION_POWER, self.most_caution)
+        clustering = self.coherence(model) ** SPACE_POWER * self.memory(model) ** TIME_POWER
+        return min(clustering, self.most_caution)
 
     def step(self, model: Model) -> Model:
         noises = self._by_side(model.noise, self.caution(model) * model.noise)

@@ -12,6 +12,7 @@ from gpupca.analysis import gappy
 from gpupca.analysis.eof import eof, require_variance, result_with_gaps
 from gpupca.analysis.filling.holdout import Points, withhold
 from gpupca.analysis.gap_budget import budget_with_gaps
+from gpupca.analysis.open_variance import PRIOR_COUNT
 from gpupca.analysis.request import Request
 from gpupca.backend import resources
 from gpupca.engine.matrix import Matrix, open_matrix
@@ -255,9 +256,20 @@ def _uncertainty(gaps: gappy.GapFit) -> Uncertainty:
     left_open = gaps.open_variance
     assert left_open is not None
     rank, counts = len(left_open.loadings), gaps.filled.surveyed().cell_counts
-    local = left_open.noise * (1 + (rank + 1) / (counts + rank))
+    noise = _pooled(gaps.filled.field, left_open.noise, counts)
+    local = noise * (1 + (rank + 1) / (counts + rank))
     doubts = left_open.of_series[normal.places(rank).diagonal()].T.clip(0)
     return Uncertainty(local, doubts, left_open.loadings**2)
+
+
+def _pooled(field: Field, noise: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """A few values understate a cell's noise more often than not, so its variable's counts too."""
+    weights = np.ones(len(noise)) if field.weights is None else field.weights**2
+    degrees, typical = (counts - 1).clip(0), np.zeros(len(noise))
+    for cells in field.space.slices:
+        total = weights[cells] @ degrees[cells]
+        typical[cells] = weights[cells] * (noise[cells] @ degrees[cells]) / (total or 1)
+    return (degrees * noise + PRIOR_COUNT * typical) / (degrees + PRIOR_COUNT)
 
 
 def _calibrated(
