@@ -31,14 +31,15 @@ MOMENTUM = 0.7
 """The share of an iteration's change that the next one starts with. It saves about half of them."""
 SETTLED = 0.05
 """Until the noise changes by less than this, a weak mode may yet rise above it."""
-LENIENCY = 1.25
-"""With this a mode is kept from a tenth above the largest eigenvalue of noise, not from a fifth."""
+LENIENCY = 1.1
+"""A mode is kept if it explains its cost over this. The largest mode of noise with gaps reaches
+0.87 of its cost, and once kept it fills the gaps and grows by half."""
 LEAST_TOLERANCE = 1e-4
 """Beyond this, hundreds of iterations would change the modes by far less than their errors."""
 
 
 class VariationalAls(Als):
-    most_caution, settled = MOST_CAUTION, SETTLED
+    most_caution, settled, leniency = MOST_CAUTION, SETTLED, LENIENCY
 
     def fit(
         self, model: Model, tolerance: float, enough: Callable[[Model], bool] | None = None
@@ -148,7 +149,7 @@ class VariationalAls(Als):
         """
         explained = self.coverage.values * model.amplitudes**2 / model.noise
         lengths = self.coverage.whole, self.coverage.split
-        return LENIENCY * explained > sum(
+        return self.leniency * explained > sum(
             length * np.log1p(explained / length) for length in lengths
         )
 

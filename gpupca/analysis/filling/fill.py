@@ -42,7 +42,7 @@ AS_GOOD = 0.001
 class _FillingAls(VariationalAls):
     """Weak modes matter to a filled value. This waits for them, and the trial cuts them."""
 
-    most_caution, settled = 1.2, 0.01
+    most_caution, settled, leniency = 1.2, 0.01, 1.25
 
 
 @dataclass(frozen=True)
