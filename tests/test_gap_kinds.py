@@ -145,6 +145,15 @@ def test_rule_n_tells_a_mode_from_gappy_noise(seen):
     assert kept(noises[0] + weather(1, 0, 0).values) == 1
 
 
+def test_the_largest_mode_of_cloudy_noise_does_not_grow():
+    """The model once kept it in half of these, and it then filled the gaps with itself."""
+    generator, shape = np.random.default_rng(0), (100, 12, 20)
+    seen = gaussian_filter(generator.normal(size=shape), (0, 1.5, 1.5), mode="wrap") > 0
+    for noise in generator.normal(size=(8, *shape)):
+        result = gpupca.eof(np.where(seen, noise, np.nan), 1)
+        assert result.variances[0] < spectrum(noise)[0]
+
+
 def test_a_long_matrix_starts_on_a_part(split, device, monkeypatch):
     for module in (pricing, thinned, fill):
         monkeypatch.setattr(module, "THINNED_COLUMNS", 50)

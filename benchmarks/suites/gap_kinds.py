@@ -2,6 +2,8 @@
 
 Set GPUPCA_REAL_DATA to cut the gaps into real fields too. The errors are in percent, of the first
 five modes: the eigenvalues' mean, the variance that the patterns' span loses, and the total's.
+
+It runs on fields that no constant was chosen on. `--only tuning` runs it on those that were.
 """
 
 import contextlib
@@ -9,6 +11,7 @@ import importlib.util
 import io
 import os
 import re
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +28,10 @@ from gpupca.bench.timing import Row
 
 MONTHS, MODES = 240, 5
 PEER_RANK, EM_ITERATIONS = 15, 30
-DINEOF_SECONDS = 60
+DINEOF_FIELD, DINEOF_SECONDS = "global SST", 20
+"""pydineof is slow, so it gets one field, and is stopped after that much CPU time."""
+NOISE_SHAPE, NOISE_TRIALS, NOISE_DRAWS = (MONTHS, 8, 18), 50, 19
+"""The largest of 19 draws is the limit of a test at 95%."""
 
 
 class Synthetic(NamedTuple):
@@ -46,18 +52,19 @@ class Real(NamedTuple):
     """In latitude and longitude. They leave some 600 cells."""
 
 
-TUNING: dict[str, Synthetic | Real] = {
-    "synthetic": Synthetic(0, decay=0.6, memory=0.6, noise=0.3),
-    "synthetic, flat": Synthetic(1, decay=0.45, memory=0.2, noise=0.6),
-    "global SST 3": Real("cobe2_global_5deg.nc", "sst", 480, (1, 3)),
-    "global SST 1": Real("cobe2_global_5deg.nc", "sst", 0, (1, 3)),
-    "regional SST": Real("cobe_sst.mon.mean.nc", "sst", 120, (2, 2)),
+Fields = dict[str, Synthetic | Real]
+TUNING: Fields = {
+    "tuning, synthetic": Synthetic(0, decay=0.6, memory=0.6, noise=0.3),
+    "tuning, flat": Synthetic(1, decay=0.45, memory=0.2, noise=0.6),
+    "tuning, late SST": Real("cobe2_global_5deg.nc", "sst", 480, (1, 3)),
+    "tuning, early SST": Real("cobe2_global_5deg.nc", "sst", 0, (1, 3)),
+    "tuning, regional SST": Real("cobe_sst.mon.mean.nc", "sst", 120, (2, 2)),
 }
 """The fields on which the solver's constants and those of its errors were chosen."""
-CHECKING: dict[str, Synthetic | Real] = {
+CHECKING: Fields = {
     "synthetic, steep": Synthetic(2, decay=0.9, memory=0.8, noise=0.15),
     "synthetic, noisy": Synthetic(3, decay=0.6, memory=0.4, noise=1.0),
-    "global SST 2": Real("cobe2_global_5deg.nc", "sst", 240, (2, 2)),
+    "global SST": Real("cobe2_global_5deg.nc", "sst", 240, (2, 2)),
     "air temperature": Real("A1B_north_america.nc", "air_temperature", 0, (2, 2)),
 }
 """No constant may be chosen on these. The last has years, which are taken for months."""
@@ -74,7 +81,7 @@ def run(bench: Bench) -> None:
     if importlib.util.find_spec("pydineof"):
         methods["pydineof"] = dineof
     wanted = bench.only.partition(" ")[2]
-    for case, field, seen, steps in cases():
+    for case, field, seen, steps in cases(TUNING if "tuning" in bench.only else CHECKING):
         if not bench.wants(case):
             continue
         complete, gappy = prepared(field, steps), field.where(seen)
@@ -83,15 +90,22 @@ def run(bench: Bench) -> None:
             found = Found(result.variances, result.patterns[:, sea(field)], result.total)
             bench.add(case, "gpupca", **errors(found, complete), **coverage(result, truth))
         for name, method in methods.items():
-            if re.search(wanted, name):
-                bench.add(case, name, **errors(method(gappy, steps), complete))
+            try:
+                if re.search(wanted, name) and (method is not dineof or DINEOF_FIELD in case):
+                    bench.add(case, name, **errors(method(gappy, steps), complete))
+            except TimeoutError:
+                bench.add(case, name, note=f"stopped after {DINEOF_SECONDS} s")
+    for kind, seen in kinds(NOISE_SHAPE, seed=0).items():
+        if bench.wants(case := f"{kind}, noise") and re.search(wanted, "gpupca"):
+            bench.add(case, "gpupca", rule_n_errs=rule_n_errs(seen))
 
 
-def cases() -> Iterator[tuple[str, xr.DataArray, np.ndarray, bool]]:
-    for seed, (name, source) in enumerate((TUNING | CHECKING).items(), 1):
+def cases(fields: Fields) -> Iterator[tuple[str, xr.DataArray, np.ndarray, bool]]:
+    for name, source in fields.items():
         if isinstance(source, Real) and "GPUPCA_REAL_DATA" not in os.environ:
             continue
         field = real(*source) if isinstance(source, Real) else synthetic(*source)
+        seed = 1 + [*TUNING, *CHECKING].index(name)
         for kind, seen in kinds(field.shape, seed).items():
             # A cell without any value has no pattern to compare.
             usable = field.where(seen.sum(axis=0) > 0)
@@ -220,10 +234,32 @@ def dineof(gappy: xr.DataArray, steps: bool) -> Found:
     shift = 100 * np.nanstd(values)
     data = gappy.copy(data=values.reshape(gappy.shape) + shift)
     data = data.assign_coords(y=data.y, x=data.x)
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), time_limit(DINEOF_SECONDS):
         filled = run_2D(data, mask=gappy.notnull().any("time"), nev=10, ncv=16, seed=0)
     filled = filled.reindex_like(data).transpose(*data.dims).values.reshape(MONTHS, -1) - shift
     return leading(np.cov(np.nan_to_num(filled[:, sea(gappy)]).T))
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGPROF, stop)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def rule_n_errs(seen: np.ndarray) -> float:
+    """How often Rule N keeps a mode of white noise with these gaps, in percent. It should be 5."""
+    generator, kept = np.random.default_rng(int(seen.sum())), []
+    for trial in range(NOISE_TRIALS):
+        result = gpupca.eof(np.where(seen, generator.normal(size=seen.shape), np.nan), 3)
+        kept.append(gpupca.retain(result, "rule-n", draws=NOISE_DRAWS, seed=trial).modes > 0)
+    return 100 * float(np.mean(kept))
 
 
 def errors(found: Found, complete: np.ndarray) -> Row:

@@ -26,10 +26,9 @@ SHUFFLED_WORK = 5e7
 EXACT_TIMES = 600
 UNSEEN_SHARE = 0.02
 """Modes that leave less of the variance than this can stand in for the data."""
-SPARSE_MARGIN, UNEVEN_MARGIN = 2.0, 0.25
+SPARSE_MARGIN = 2.0
 """Gaps are simulated only by how much each cell and each sample lacks. With true gaps, the largest
-eigenvalue of noise is higher by up to these multiples of two measures: the excess kurtosis over the
-root of the matrix's size, and the relative variance of the cells' counts."""
+eigenvalue of noise is higher by this multiple of the excess kurtosis over the root of the size."""
 
 
 class NotApplicable(InputError):
@@ -95,7 +94,7 @@ def _with_gaps(
     lacking = (result.variances - squares / max(1, len(present[present]) - 1)) / result.total
     cover = gaps.cell_cover[_varying(result)]
     sparseness = (1 / cover.mean() - 1) / (noise.samples * len(cover)) ** 0.5
-    margin = SPARSE_MARGIN * sparseness + UNEVEN_MARGIN * cover.var() / cover.mean() ** 2
+    margin = SPARSE_MARGIN * sparseness
     return (
         seen,
         (1 + margin) * (1 - float(gaps.open_share)),
