@@ -30,8 +30,8 @@ MONTHS, MODES = 240, 5
 PEER_RANK, EM_ITERATIONS = 15, 30
 DINEOF_FIELD, DINEOF_SECONDS = "global SST", 20
 """pydineof is slow, so it gets one field, and is stopped after that much CPU time."""
-NOISE_SHAPE, NOISE_TRIALS, NOISE_DRAWS = (MONTHS, 8, 18), 50, 19
-"""The largest of 19 draws is the limit of a test at 95%."""
+NOISE_SHAPE, NOISE_TRIALS, NOISE_DRAWS = (MONTHS, 8, 18), 50, 39
+"""The second largest of 39 draws is the limit of a test at 95%."""
 
 
 class Synthetic(NamedTuple):

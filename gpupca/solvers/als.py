@@ -311,9 +311,10 @@ class Als:
                 spreads.append(np.pad(spread, [(0, 0), certain, certain]))
         of_rows = scatter_of(device, sums), split_products
         of_columns = scatter, products @ counts[0].clip(0, 1)
+        rank, values = len(model.amplitudes), self.coverage.values
         patchiness, persistence = (
-            patchiness_of(*map(device.get, own), len(model.amplitudes), self.coverage.values)
-            for own in self._by_side(of_rows, of_columns)
+            patchiness_of(device.get(own), device.get(complete), rank, values)
+            for own, complete in self._by_side(of_rows, of_columns)
         )
         error = matrix.squared_norm - als_panels.explained(device, sums, right, whole, covariance)
         model = replace(model, whole=whole, split=split.T, counts=counts, covariance=covariance)
