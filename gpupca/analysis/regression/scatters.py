@@ -46,7 +46,7 @@ def from_scatters(matrix: Matrix, folds: Sequence[np.ndarray], modes: int) -> He
     terms, sizes, _ = np.linalg.svd(removed_terms(field.steps, field.samples), full_matrices=False)
     terms = terms[:, sizes > LEAST_INDEPENDENCE * sizes[0]]
     step = at_once(matrix, cells)
-    price = _price(stretches.max() + 1, step, step * modes + terms.shape[1])
+    price = _price(cells, stretches.max() + 1, step, step * modes + terms.shape[1])
     if matrix.cheapest(price) is None:
         return None
     matrix.adopt(price)
@@ -92,13 +92,13 @@ def _stretches(samples: int, folds: Sequence[np.ndarray]) -> np.ndarray:
     return numbers if used.all() else numbers - 1
 
 
-def _price(stretches: int, eigenproblems: int, columns: int) -> Pricing:
+def _price(cells: int, stretches: int, eigenproblems: int, columns: int) -> Pricing:
     def price(shape: Shape) -> list[Demand]:
         if shape.cells_are_split:
             return []
         (thin,) = products.thin_products(columns, passes=stretches)(shape)
-        held = 8 * shape.whole * (shape.whole + columns) * (stretches + FOLD_COPIES * eigenproblems)
-        lane_bytes = gram_lane_bytes(shape) + thin.lane_bytes
+        held = 8 * cells * (cells + columns) * (stretches + FOLD_COPIES * eigenproblems)
+        lane_bytes = gram_lane_bytes(shape._replace(whole=cells)) + thin.lane_bytes
         shared_bytes = thin.shared_bytes + held
         return [replace(thin, shared_bytes=shared_bytes, lane_bytes=lane_bytes, panel_copies=1)]
 
