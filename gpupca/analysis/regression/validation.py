@@ -12,6 +12,7 @@ from gpupca.analysis.regression.folds import HeldOutPcs
 from gpupca.backend import Array
 from gpupca.contracts.panel import ByCell, Panel
 from gpupca.engine.matrix import Matrix
+from gpupca.engine.merge import as_slice
 from gpupca.errors import InputError
 from gpupca.solvers.scaling import gain_for
 
@@ -154,7 +155,7 @@ class Trial:
 
         common = cast(self.baseline), cast(self._common_fit), self._gain
         weights = cast(np.vstack([model.weights for model in models]))
-        held_out = [own for model in models for own in (cast(model.design), model.rows)]
+        held_out = [own for model in models for own in (cast(model.design), as_slice(model.rows))]
         outputs = self.target.sweep(function, *common, weights, *held_out)
         return [self.target.device.get(output) for output in outputs]
 

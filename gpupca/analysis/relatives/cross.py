@@ -22,6 +22,8 @@ JITTER = 1e-13
 """The share of its trace that makes a singular Gram matrix positive definite."""
 SINGLE_JITTER = 1e-6
 """The same for products in single precision, as a share of the mean eigenvalue."""
+SANDWICH_STRIPS = 8
+"""In so many strips, T G Tᵀ takes 1.6 n³ operations and not 4 n³. More would gain little."""
 USUAL_PASSES = 12
 """Over X, while the iteration runs: two for each of its steps."""
 BUDGET_PARTS = 16
@@ -108,7 +110,7 @@ class Root(Cross):
     def __init__(self, other: Matrix, problem: Problem) -> None:
         super().__init__(other, problem)
         self.rows = other.field.shape[0]
-        self.serial_flops = 4.0 * self.rows**3
+        self.serial_flops = 2.0 * self.rows**3
         columns = 2 * problem.modes
         self._price = sample_gram(columns, passes=4, copies=3, serial_flops=self.serial_flops)
 
@@ -158,7 +160,13 @@ class Root(Cross):
         return self.factor.T @ values
 
     def sandwich(self, gram: Array) -> Array:
-        return self.factor.T @ (gram @ self.factor)
+        """The factor is triangular and the result symmetric, which spares most of the work."""
+        result, width = self.other.device.xp.empty_like(gram), -(-self.rows // SANDWICH_STRIPS)
+        for start in range(0, self.rows, width):
+            rest, strip = slice(start, None), slice(start, start + width)
+            lower = self.factor[rest, rest].T @ (gram[rest, rest] @ self.factor[rest, strip])
+            result[strip, rest], result[rest, strip] = lower.T, lower
+        return result
 
 
 class Streamed(Cross):
