@@ -86,7 +86,7 @@ def beside(predictor: Any, target: Any, modes: int) -> BesideResult:
         return [gpupca.eof(field, modes) for field in fields]
 
     (left, right), shift, unpaired = on_shared_times(predictor, target, 0, "beside", fit)
-    run = joint_run(left.run, right.run, left.run.seconds, unpaired)
+    run = joint_run(left.run, right.run, unpaired)
     return BesideResult(run, Combination.of(left), Combination.of(right), 0, shift)
 
 

@@ -194,7 +194,7 @@ def mca(
     fit = partial(_fit, request_for(modes, "auto", tol, seed))
     (sides, covariances, total), shift, unpaired = on_shared_times(left, right, lag, METHOD, fit)
     (first, left_maps), (second, right_maps) = sides
-    run = joint_run(first.run, second.run, max(first.run.seconds, second.run.seconds), unpaired)
+    run = joint_run(first.run, second.run, unpaired)
     both = Combination.of(first), Combination.of(second)
     return McaResult(run, *both, int(lag), shift, covariances, total, left_maps, right_maps)
 

@@ -81,7 +81,7 @@ def _at_times(field: Field, positions: np.ndarray) -> Field:
     return field.at_times(positions)
 
 
-def joint_run(left: Run, right: Run, seconds: float, counts: dict[str, int]) -> Run:
+def joint_run(left: Run, right: Run, counts: dict[str, int]) -> Run:
     def both(name: str) -> str:
         return ", ".join(dict.fromkeys(getattr(run, name) for run in (left, right)))
 
@@ -93,7 +93,6 @@ def joint_run(left: Run, right: Run, seconds: float, counts: dict[str, int]) -> 
         weights=both("weights"),
         passes=left.passes + right.passes,
         reads=max(left.reads, right.reads),
-        seconds=seconds,
         steps=tuple(f"{side}: {step}" for side, run in runs.items() for step in run.steps),
         counts={f"{s}_{k}": v for s, run in runs.items() for k, v in run.counts.items()} | counts,
         assumed={f"{s}_{k}": v for s, run in runs.items() for k, v in run.assumed.items()},
@@ -137,7 +136,7 @@ def paired_pcs(
         return bases
 
     (first, second), shift, unpaired = on_shared_times(left, right, lag, method, fit)
-    run = joint_run(first.run, second.run, first.run.seconds + second.run.seconds, unpaired)
+    run = joint_run(first.run, second.run, unpaired)
     rank = min(first.modes, second.modes)
     if modes is not None and modes > rank:
         raise InputError(f"{run.input}: {modes} modes were asked for, and the ranks allow {rank}")
