@@ -1,11 +1,13 @@
 """Dask arrays and files on two worker processes, against dask-ml's PCA."""
 
+import os
 from typing import Any
 
 import numpy as np
 
 from benchmarks.fields import Spec
 from benchmarks.harness import Bench
+from gpupca.bench.processes import THREAD_SETTINGS
 from gpupca.bench.timing import Row, Work
 
 MODES = 10
@@ -45,6 +47,9 @@ def run(bench: Bench) -> None:
 def local_client(workers: int) -> Any:
     import distributed
 
+    # Dask then gives each worker one BLAS thread. With more, they would fight over the cores.
+    for name in THREAD_SETTINGS:
+        os.environ.pop(name, None)
     return distributed.Client(n_workers=workers, threads_per_worker=1, **PRIVATE)
 
 
