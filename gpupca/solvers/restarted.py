@@ -14,6 +14,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -22,6 +23,7 @@ import numpy as np
 
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint
+from gpupca.backend.threads import blas_threads
 from gpupca.contracts.costs import Demand, Shape, on_side
 from gpupca.contracts.operator import Operator, SweptOperator
 from gpupca.errors import ConvergenceError
@@ -70,17 +72,22 @@ def solve(
     solver: str = "auto",
     narrow: int = NARROW,
     peel: bool = False,
+    threaded: bool = False,
 ) -> Factors:
     """The leading factors of an operator without gaps, where "auto" may take a `narrow` block.
 
     `peel` looks first for one mode that dwarfs the others, as the mean does in uncentred data.
     That takes a few products with one vector, and saves the first stage.
+
+    A `threaded` operator's products have threads of their own. BLAS then gets one for the thin
+    algebra between them, since its others would spin on the cores that the products need.
     """
     problem = replace(problem, modes=max(1, min(problem.modes, operator.rank_limit)))
     if solver == "auto" and problem.fraction is None:
         demand = operator.adopt(partial(_demands, problem, narrow))
         if demand.solver != "exact":
-            return _in_stages(Scaled(operator, problem.seed), problem, demand, peel=peel)
+            with blas_threads(1) if threaded else nullcontext():
+                return _in_stages(Scaled(operator, problem.seed), problem, demand, peel=peel)
         solver = "exact"
     return refined(
         operator, problem, auto.solve_complete(operator, before_refining(problem), solver)

@@ -259,7 +259,7 @@ def test_a_cluster_that_is_wider_than_the_block(cluster, count, spread, dtype):
 
 
 @pytest.mark.parametrize("shape", [(700, 500), (500, 700)])
-def test_many_modes_of_a_squarish_array_need_no_plan(shape, no_engine, monkeypatch):
+def test_many_modes_of_a_squarish_array_need_no_plan(shape, no_engine, three_threads, monkeypatch):
     monkeypatch.setattr(routes, "ONE_PANEL_VALUES", 1000)
     values = matrix_with(np.arange(1.0, 201) ** -0.5, *shape, "f4") * 1000 + 288
     check(values, 30, True)

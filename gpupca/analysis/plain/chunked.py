@@ -12,6 +12,7 @@ from gpupca import settings
 from gpupca.analysis.plain.blocks import Summed, gram_of_columns
 from gpupca.analysis.plain.inputs import may_skip_engine
 from gpupca.backend import CPU
+from gpupca.backend.threads import blas_threads
 from gpupca.errors import in_use
 
 MERGED_AT_ONCE = 8
@@ -53,7 +54,7 @@ def _of_chunk(chunk: np.ndarray, center: bool, dtype: np.dtype) -> Counted:
     if np.ma.is_masked(chunk):
         chunk = np.ma.filled(chunk.astype(dtype), np.nan)
     # The worker's other threads have chunks of their own.
-    with settings.options(threads=1), CPU.active():
+    with settings.options(threads=1), blas_threads(1), CPU.active():
         return len(chunk), gram_of_columns(np.asarray(chunk), center, dtype)
 
 

@@ -22,6 +22,7 @@ from gpupca.analysis.plain.modes import Modes
 from gpupca.analysis.request import Request
 from gpupca.backend import CPU, gpu_count, resources, thin
 from gpupca.backend.cpu import Scratch, widened
+from gpupca.backend.threads import blas_threads
 from gpupca.contracts.operator import Normal, in_range
 from gpupca.engine.executors.clients import active_client
 from gpupca.engine.executors.watch import Watch, cluster_errors
@@ -56,7 +57,7 @@ def persisted_modes(array: Any, request: Request, center: bool) -> Modes | None:
         return None
     operator = ChunkOperator(array, chunks, center, request.dtype)
     try:
-        found = restarted.solve(operator, request.problem, request.solver)
+        found = restarted.solve(operator, request.problem, request.solver, threaded=True)
     except (NeedsEngine, BudgetError):
         return None
     return Modes.on_host(found, operator.moments.mean, operator.moments.squares)
@@ -189,7 +190,7 @@ class ChunkOperator(UnplannedOperator):
 
 def _on_worker(function: Callable[..., Output], chunks: list[Any], arguments: Any) -> Output:
     # The worker's other threads have chunks of their own.
-    with settings.options(threads=1), CPU.active():
+    with settings.options(threads=1), blas_threads(1), CPU.active():
         return function(chunks, *arguments)
 
 

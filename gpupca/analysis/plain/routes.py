@@ -181,14 +181,15 @@ def _of_small_array(values: np.ndarray, request: Request, center: bool) -> Modes
     dtype, mean = np.result_type(float_type(values.dtype), least), np.zeros(values.shape[1])
     if center:
         values, mean = centred(values, dtype)
-    operator = DenseOperator(values.astype(dtype, copy=False), center)
+    threaded = values.size > ONE_PANEL_VALUES
+    operator = DenseOperator(values.astype(dtype, copy=False), center, threaded)
     if not operator.squared_norm() and not values.any():
         return Modes.of_zeros(values.shape, mean)
     if not in_range(operator.squared_norm(), dtype):
         return None
     # In double precision, one stage reaches far enough below the mean.
     peel = not center and dtype != widened(dtype)
-    found = restarted.solve(operator, request.problem, request.solver, peel=peel)
+    found = restarted.solve(operator, request.problem, request.solver, peel=peel, threaded=threaded)
     return Modes.on_host(found, mean, operator.squared_norm())
 
 

@@ -86,5 +86,7 @@ def _solved(blocks: Blocks, request: Request, mean: np.ndarray, squares: float) 
     narrow = NARROW_IN_DOUBLE if is_double else restarted.NARROW
     with blocks.device.active():
         operator = SparseOperator(blocks, mean if mean.any() else None, squares)
-        found = restarted.solve(operator, request.problem, request.solver, narrow)
+        found = restarted.solve(
+            operator, request.problem, request.solver, narrow, threaded=blocks.lanes > 1
+        )
         return Modes.on_host(found, mean, squares)

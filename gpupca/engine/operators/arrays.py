@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
 
 from gpupca.backend import CPU, Array, Device
 from gpupca.backend.cpu import adjoint, widened
+from gpupca.backend.parallel import shares, side_by_side
 from gpupca.contracts.costs import Demand, Pricing, Shape
 from gpupca.contracts.operator import Normal
 from gpupca.contracts.panel import AlongSplit, Panel, PanelFunction
@@ -87,17 +89,25 @@ class UnplannedOperator:
 
 
 class DenseOperator(UnplannedOperator):
-    """A small array of samples x cells, which is not copied."""
+    """An array of samples x cells, which is not copied."""
 
-    def __init__(self, values: np.ndarray, centred: bool = False) -> None:
+    def __init__(self, values: np.ndarray, centred: bool = False, threaded: bool = False) -> None:
+        """If it is `threaded`, the products are shared out among the package's own threads."""
         super().__init__(values.shape, values.dtype, centred, np.inf)
         self._squares = float(CPU.column_squares(values).sum())
         self.values = values if self.cells_are_split else values.T
+        self._shares = shares(self.split_length, values.nbytes * threaded)
 
     def normal(self, block: np.ndarray, keep: bool = False, rough: bool = False) -> Normal:
         rows = adjoint(block).astype(self.dtype, "C" if self.cells_are_split else "K", copy=False)
-        halfway = adjoint(CPU.left_product(rows, self.values))
-        return Normal(self.values @ halfway, halfway)
+
+        def products(share: slice) -> Normal:
+            values = self.values[:, share]
+            halfway = adjoint(CPU.left_product(rows, values))
+            return Normal(values @ halfway, halfway)
+
+        images, halves = zip(*side_by_side(products, self._shares), strict=True)
+        return Normal(reduce(iadd, images), np.concatenate(halves) if keep else None)
 
     def gram(self, dtype: np.dtype) -> np.ndarray:
         gram = GramSum(CPU, widened(dtype))
@@ -115,6 +125,7 @@ class GappyOperator(DenseOperator):
         # Whatever the shape, so that the caller knows which side ALS solves first.
         self.cells_are_split, self.values = True, zeroed
         self.size, self.split_length = values.shape
+        self._shares = [slice(None)]
         self.has_gaps = not self.observed.all()
 
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
