@@ -1,6 +1,7 @@
 """The peers at their fastest settings that reach five digits, found with the answer in hand."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ TORCH, SCIPY = "torch.svd_lowrank", "SciPy svds"
 SETTINGS: dict[str, Any] = {TORCH: range(1, 13), SCIPY: (0.3, 0.1, 0.03, 0.01, 1e-3)}
 """Iterations and tolerances, the cheapest first."""
 CONTENDERS = {TORCH: peers.torch_lowrank, SCIPY: peers.scipy_svds}
+ROUND_OFF = 1e-3
+"""An error under this that no longer halves is float32's, which no setting removes."""
 
 
 def measure_tuned(bench: Bench, case: str, path: Path, modes: int, runs: int = 2) -> None:
@@ -45,10 +48,15 @@ def _search(name: str, task_path: str, exact: list[float]) -> Work:
         values, solve = torch.from_numpy(values), peers.torch_modes
 
     def work() -> Row:
+        best, least = None, math.inf
         for setting in SETTINGS[name]:
             found = peers.found(solve(values, len(exact), setting), len(values))
-            if largest_error(found["_eigenvalues"], exact) <= DEFAULT_TOLERANCE:
+            error = largest_error(found["_eigenvalues"], exact)
+            if least / 2 < error < ROUND_OFF:
                 break
-        return {"setting": setting}
+            best, least = setting, error
+            if error <= DEFAULT_TOLERANCE:
+                break
+        return {"setting": best}
 
     return work
