@@ -237,6 +237,8 @@ def dineof(gappy: xr.DataArray, steps: bool) -> Found:
     with contextlib.redirect_stdout(io.StringIO()), time_limit(DINEOF_SECONDS):
         filled = run_2D(data, mask=gappy.notnull().any("time"), nev=10, ncv=16, seed=0)
     filled = filled.reindex_like(data).transpose(*data.dims).values.reshape(MONTHS, -1) - shift
+    # It returns its modes' sum everywhere, which would lose the observed values' variance.
+    filled = np.where(np.isnan(values), filled, values)
     return leading(np.cov(np.nan_to_num(filled[:, sea(gappy)]).T))
 
 
