@@ -1,5 +1,8 @@
 """Structured gaps against the complete field, and the errors that a fit with gaps states."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,6 +72,31 @@ def test_a_trend_is_fitted_with_the_modes_where_records_start_late():
     line = np.vander(np.arange(120), 2)
     expected = spectrum(values - line @ np.linalg.lstsq(line, values)[0])
     np.testing.assert_allclose(gpupca.eof(late, 3).variances, expected[:3], rtol=0.04)
+
+
+@pytest.mark.skipif("GPUPCA_REAL_DATA" not in os.environ, reason="needs the real data")
+def test_slow_modes_of_a_late_hemisphere_stay_within_their_errors():
+    """They were once up to 85% too large, with stated errors of 2%."""
+    path = Path(os.environ["GPUPCA_REAL_DATA"], "grid", "cobe2_global_5deg.nc")
+    sst = xr.load_dataset(path).sst[:240, :, ::3]
+    sst = sst.where(sst.notnull().all("time"))
+    late = sst.where((sst.lat > 0) | (sst.time >= sst.time[144]))
+    result = gpupca.eof(gpupca.open_field(late).weighted("none").anomalies().detrend(), 5)
+    values = anomalies(sst).fillna(0).values.reshape(240, -1)
+    line = np.vander(np.arange(240), 2)
+    expected = spectrum(values - line @ np.linalg.lstsq(line, values)[0])[:5]
+    assert abs(result.variances / expected - 1).mean() < 0.2
+    assert (abs(result.variances - expected) < 2 * result.eigenvalue_errors).all()
+
+
+def test_fills_errors_hold_in_cells_with_few_values():
+    field = weather(1, noise=0.5, cycle=0, times=10).isel(x=np.tile(np.arange(16), 10))
+    generator = np.random.default_rng(0)
+    field = field + 0.5 * generator.normal(size=field.shape)
+    cloudy = field.where(generator.random(field.shape) > 0.55)
+    found = gpupca.fill(cloudy)
+    scored = (cloudy.isnull() & (cloudy.count("time") == 2)).values
+    assert (abs(found.filled - field) < 2 * found.errors).values[scored].mean() > 0.9
 
 
 def test_daily_anomalies_of_three_cloudy_years():
