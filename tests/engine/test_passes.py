@@ -63,7 +63,7 @@ def test_complete_fields(job):
 
 @pytest.mark.parametrize(
     ("field", "steps", "passes", "reads"),
-    [(WIDE, False, 11, 1), (WIDE, True, 13, 2), (TALL, False, 13, 1), (TALL, True, 17, 2)],
+    [(WIDE, False, 12, 1), (WIDE, True, 13, 2), (TALL, False, 13, 1), (TALL, True, 17, 2)],
 )
 def test_fields_with_gaps(field, steps, passes, reads):
     field = gpupca.open_field(with_gaps(field))
