@@ -5,7 +5,7 @@ import numpy as np
 from gpupca.engine.filled import filled
 from gpupca.engine.matrix import Matrix
 from gpupca.results.footprint import EOFS, Footprint
-from gpupca.solvers.pricing import als_iterations, pricing, sample_regression
+from gpupca.solvers.pricing import als_and_regression, pricing
 from gpupca.solvers.problem import Problem
 
 GAP_MODEL = Footprint(series=6, patterns=6)
@@ -27,8 +27,7 @@ def budget_with_gaps(matrix: Matrix, rank: int, later_bytes: int = 0) -> int:
     # Only its cost is asked for, so the factors need no rows.
     complete = filled(matrix, np.empty((0, rank + 1)), np.empty((0, rank + 1)))
     return max(
-        matrix.least_budget(als_iterations(rank), held=model),
-        matrix.least_budget(sample_regression(rank + 1, after_als=True), held=model),
+        matrix.least_budget(als_and_regression(rank), held=model),
         complete.least_budget(pricing(Problem(rank), "auto"), held=model),
         matrix.budget_for(model + EOFS.bytes(matrix, rank) + later_bytes),
     )

@@ -26,7 +26,7 @@ from gpupca.results.gap_model import GapModel, require_real, sample_factors
 from gpupca.solvers import als
 from gpupca.solvers.normal import Regressed, Ridge, pairs
 from gpupca.solvers.patchiness import patchiness_of, scatter_of
-from gpupca.solvers.pricing import als_iterations, can_be_thinned
+from gpupca.solvers.pricing import als_and_regression, can_be_thinned
 from gpupca.solvers.thinned import continued, thinned_solver
 from gpupca.solvers.variational import VariationalAls
 
@@ -143,7 +143,7 @@ def planned_rank(matrix: Matrix, rank: int) -> int:
     require_real(matrix)
     matrix.foresee(budget=budget_with_gaps(matrix, min(rank, HIGHEST_RANK)))
     matrix.hold(model_bytes(matrix, min(rank, HIGHEST_RANK)))
-    matrix.adopt(als_iterations(max(1, min(rank, HIGHEST_RANK, matrix.rank_limit))))
+    matrix.adopt(als_and_regression(max(1, min(rank, HIGHEST_RANK, matrix.rank_limit))))
     matrix.surveyed()
     return max(1, min(rank, HIGHEST_RANK, matrix.rank_limit))
 
@@ -180,7 +180,7 @@ def possible_rank(matrix: Matrix, solver: als.Als, rank: int) -> int:
 def affordable(matrix: Matrix, solver: als.Als, rank: int) -> bool:
     """Plan for a higher rank that suits the solver and its models, if it fits in memory."""
     terms = rank + max(0, len(solver.known) - 1)
-    price = matrix.keeping_the_cut(als_iterations(terms))
+    price = matrix.keeping_the_cut(als_and_regression(terms))
     if budget_with_gaps(matrix, terms) > matrix.budget:
         return False
     matrix.hold(model_bytes(matrix, terms))

@@ -79,13 +79,13 @@ def _plan(field: Any, args: argparse.Namespace) -> dict[str, Any]:
     from gpupca.analysis.gappy import model_rank
     from gpupca.analysis.request import Request
     from gpupca.engine.matrix import open_matrix
-    from gpupca.solvers.pricing import als_iterations, pricing
+    from gpupca.solvers.pricing import als_and_regression, pricing
 
     request = Request.of(args.modes, args.solver, args.tol, args.seed, args.penalty)
     request.check_shape(field, not args.no_center)
     price = pricing(request.problem, args.solver)
     if args.solver == "als":
-        price = als_iterations(model_rank(request.problem.modes))
+        price = als_and_regression(model_rank(request.problem.modes))
     with open_matrix(field, center=not args.no_center, dtype=request.dtype) as matrix:
         sizes = {"device": matrix.usage.location, "data_bytes": matrix.passes.work.data_bytes}
         try:

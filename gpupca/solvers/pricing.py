@@ -234,6 +234,17 @@ def sample_regression(rank: int, after_als: bool = False) -> Pricing:
     return price
 
 
+def als_and_regression(rank: int) -> Pricing:
+    """The iterations, with room for the regression that follows them on the same panels."""
+
+    def price(shape: Shape) -> list[Demand]:
+        (als,) = als_iterations(rank)(shape)
+        (last,) = sample_regression(rank + 1, after_als=True)(shape)
+        return [replace(last, passes=als.passes, flops=als.flops, serial_flops=als.serial_flops)]
+
+    return price
+
+
 def _pairs(terms: int) -> int:
     return terms * (terms + 1) // 2
 
