@@ -91,7 +91,7 @@ def moments(calls, count):
         (FIT, "gpupca.engine.panels"),
         (FIT, "gpupca.solvers.conventions"),
         (FIT, "xarray.backends.locks"),
-        ("reconstruct modes.nc -o out.nc", "gpupca.results"),
+        ("reconstruct modes.nc -o out.nc", "gpupca.results.rendering"),
         ("plot modes.nc -o out.png --dpi 30", "matplotlib.backends.backend_agg"),
     ],
     ids=["opening", "passes", "finishing", "writing", "streaming", "drawing"],

@@ -64,8 +64,8 @@ def test_nothing_else_in_the_package_starts_threads():
     starts = re.compile(r"ThreadPool(Executor)?\(|dask\.threaded|\bThread\(")
     package = Path(gpupca.__file__).parent
     found = [path.name for path in package.rglob("*.py") if starts.search(path.read_text())]
-    # Fetching only waits for the network, ahead of the lanes that compute.
-    assert set(found) - {"fetching.py"} == {"parallel.py"}
+    # These only wait: for the network, and for the end of the process that times a contender.
+    assert set(found) - {"fetching.py", "timing.py"} == {"parallel.py"}
 
 
 FIELD = climate(80, 20, 30, land=False).values

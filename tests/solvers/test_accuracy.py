@@ -190,7 +190,7 @@ def test_the_same_seed_gives_the_same_bits(small_panels):
 @pytest.mark.parametrize("tall", [False, True])
 def test_a_sketched_start_misses_no_mode(spectrum, tall, small_panels, monkeypatch):
     """Two modes live in one column each, with time series that nothing else has."""
-    values = matrix_with(SPECTRA[spectrum], 200, 3600)
+    values = matrix_with(SPECTRA[spectrum], 200, 4000)
     values = np.pad(values, ((0, 20), (0, 2)))
     values[200:210, -1], values[210:, -2] = SPECTRA[spectrum][[2, 6]] * 0.33
     values, sketched = (values.T if tall else values).astype("f4"), []

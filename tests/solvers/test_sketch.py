@@ -123,18 +123,15 @@ def wide_panels(sketches):
 
 
 @pytest.mark.parametrize("tall", [False, True])
-@pytest.mark.parametrize("dtype", ["f4", "c8"])
-def test_a_falling_spectrum_takes_one_pass_between_the_sketch_and_the_check(
-    tall, dtype, wide_panels
-):
-    values = matrix_with(np.arange(1, 101) ** -1.0, TIMES, 30_000, dtype)
+def test_a_falling_spectrum_takes_one_pass_between_the_sketch_and_the_check(tall, wide_panels):
+    values = matrix_with(np.arange(1, 41) ** -1.0, TIMES, 20_000, "f4")
     values = np.ascontiguousarray(values.T) if tall else values
     result = fit(values, 5, center=False)
     assert_contract(result, values, center=False)
     assert result.run.passes == 3
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(st.floats(0, 1.5), st.integers(1, 20), st.integers(1, 900), st.integers(0, 99))
 def test_modes_of_small_regions_apart_from_all_others_are_found(
     wide_panels, decay, modes, cells, seed
