@@ -197,3 +197,17 @@ def test_the_library_judges_a_netcdf3_header_that_is_not_understood(tmp_path):
     path.write_bytes(whole[:11] + b"\x63" + whole[12:])
     with pytest.raises(GpupcaError, match=r"corrupt .*(NetCDF|Invalid)"):
         gpupca.open_field(path)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])
+def test_many_small_compressed_maps_are_decoded_together(dtype, shuffle, tmp_path):
+    values = np.random.default_rng(0).integers(-3000, 3000, (301, 2100)).astype(dtype)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        data = file.create_dataset(
+            "x", values.shape, dtype, chunks=(2, 2100), compression=1, shuffle=shuffle
+        )
+        # So that the chunks do not lie in the order of their times.
+        data[100:], data[:100] = values[100:], values[:100]
+    read = gpupca.open_field(tmp_path / "x.h5").to_xarray()
+    np.testing.assert_array_equal(read, values)

@@ -76,11 +76,7 @@ def inflate(
     scratch: Scratch,
 ) -> None:
     """Write the part `inside` of a deflated chunk to `out`, or raise a DeflateError."""
-    size = math.prod(chunks) * stored.itemsize
-    # This verifies the stream's Adler-32 checksum.
-    inflated = deflate.zlib_decompress(packed, size)
-    if len(inflated) != size:
-        raise deflate.DeflateError("the chunk is too short")
+    inflated = _inflated(packed, math.prod(chunks) * stored.itemsize)
     if not shuffled:
         out[...] = np.frombuffer(inflated, stored).reshape(chunks)[inside]
         return
@@ -90,6 +86,27 @@ def inflate(
         _interleave(planes, out)
     else:
         out[...] = _interleave(planes, scratch("unshuffled", out.shape, stored))
+
+
+def inflate_stack(packed: list[Any], shuffled: bool, out: np.ndarray) -> None:
+    """Write whole chunks of native numbers to the rows of `out`, or raise a DeflateError.
+
+    Unshuffling small chunks one by one would take longer than inflating them, and hold the GIL.
+    """
+    joined = b"".join([_inflated(own, out[0].nbytes) for own in packed])
+    if shuffled:
+        planes = np.frombuffer(joined, np.uint8).reshape(len(out), out.itemsize, -1)
+        _interleave(planes.swapaxes(0, 1), out)
+    else:
+        out[...] = np.frombuffer(joined, out.dtype).reshape(out.shape)
+
+
+def _inflated(packed: Any, size: int) -> Any:
+    # This verifies the stream's Adler-32 checksum.
+    inflated = deflate.zlib_decompress(packed, size)
+    if len(inflated) != size:
+        raise deflate.DeflateError("the chunk is too short")
+    return inflated
 
 
 def _interleave(planes: np.ndarray, out: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from gpupca.sources.formats.hdf5_chunks import (
     filters_of,
     holds_plain_numbers,
     inflate,
+    inflate_stack,
 )
 from gpupca.sources.formats.hdf5_parts import files_behind
 from gpupca.sources.reader import (
@@ -37,6 +38,9 @@ from gpupca.sources.reader import (
     reading,
     relative,
 )
+
+STACK_BYTES = 1 << 20
+"""Small chunks are decoded together up to this size, which stays in cache."""
 
 
 def open_hdf5(path: str) -> h5py.File:
@@ -199,10 +203,18 @@ class ChunkReader(LibraryReader):
 
     def _read_chunks(self, box: Box, entries: list[list[int]], scratch: Scratch) -> np.ndarray:
         out = scratch("box", box_shape(box), self.dtype)
-        whole_chunks = not self.filters and sum(size for _, size in entries) == out.nbytes
+        whole_chunks = len(entries) * math.prod(self.chunks) == out.size
+        is_stack = whole_chunks and out.shape[1:] == self.chunks[1:] and self.stored.isnative
+        together = STACK_BYTES * len(entries) // out.nbytes
         with self.file.opened() as descriptor:
-            if whole_chunks and out.shape[1:] == self.chunks[1:] and self.stored.isnative:
+            if is_stack and not self.filters:
                 _read_in_order(descriptor, entries, out.reshape(-1).view(np.uint8))
+                return out
+            if is_stack and together > 1:
+                rows = out.reshape(len(entries), -1)
+                for first in range(0, len(entries), together):
+                    run = slice(first, first + together)
+                    self._inflate_stack(descriptor, entries[run], rows[run], scratch)
                 return out
             cuts = itertools.product(*map(_cuts, box, self.chunks))
             for (offset, size), cut in zip(entries, cuts, strict=True):
@@ -241,6 +253,15 @@ class ChunkReader(LibraryReader):
         inflate(
             packed.data, self.stored, self.chunks, SHUFFLE in self.filters, inside, out, scratch
         )
+
+    def _inflate_stack(
+        self, descriptor: int, entries: list[list[int]], out: np.ndarray, scratch: Scratch
+    ) -> None:
+        ends = list(itertools.accumulate(size for _, size in entries))
+        packed = scratch("span", (ends[-1],), np.uint8)
+        _read_in_order(descriptor, entries, packed)
+        chunks = [packed.data[start:end] for start, end in itertools.pairwise([0, *ends])]
+        inflate_stack(chunks, SHUFFLE in self.filters, out)
 
 
 def _is_at_its_path(handle: h5py.File) -> bool:
