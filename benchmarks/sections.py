@@ -64,7 +64,9 @@ SECTIONS = {
         "Fields like real ones",
         """\
 The fields follow real SST, height and rain. Their shapes and counts of modes are drawn from a
-seed, and every second one is compressed.""",
+seed, and every second one is compressed. torch and SciPy get the cheapest setting that reaches
+1e-5 on each field, which the suite finds from the true answer. A user could not know it, and
+would need a dearer one. The command also saves its result, which no peer does.""",
         "against the fastest",
     ),
     "engine-cpu": Section(

@@ -6,6 +6,7 @@ from gpupca.bench.table import TITLES, shown, table
 from gpupca.bench.timing import Row
 
 SIZES = ("small", "medium", "large")
+COMMAND = "gpupca command"
 TIMES = ("seconds", "first_run", "whole_process")
 OF_THE_FIRST = ("passes", "over_floor", "error")
 """What a table with a row for each case shows of gpupca's own run."""
@@ -53,14 +54,17 @@ def by_size(rows: list[Row]) -> list[str]:
 
 def against_the_fastest(rows: list[Row]) -> list[str]:
     """The median and the range over the cases, and then every row."""
+    by_title = {TITLES.get(key, "whole process"): leads(rows, key) for key in TIMES}
+    # A command is a process of its own, so it stands against the peers' whole processes.
+    commands = [row for row in rows if row["contender"] == COMMAND and "seconds" in row]
+    commands = [row | {"contender": "gpupca", "whole_process": row["seconds"]} for row in commands]
+    by_title["whole command"] = leads([*commands, *filter(_is_peer, rows)], "whole_process")
     lines = []
-    for key in TIMES:
-        if ratios := list(leads(rows, key).values()):
+    for title, found in by_title.items():
+        if ratios := list(found.values()):
             spread = {"median": median(ratios), "least": min(ratios), "most": max(ratios)}
-            lines.append(
-                {"the fastest peer's time over gpupca's": TITLES.get(key, "whole process")}
-            )
-            lines[-1] |= spread | {"cases": len(ratios)}
+            heading = {"the fastest peer's time over gpupca's": title}
+            lines.append(heading | spread | {"cases": len(ratios)})
     return [table(lines), *every_row(rows)] if lines else every_row(rows)
 
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.climates import CLIMATES
+from benchmarks.commands import command
 from benchmarks.fields import Spec
 from benchmarks.harness import Bench
+from benchmarks.tables import COMMAND
 from benchmarks.tuning import measure_tuned
 from gpupca.bench import peers
 
@@ -39,5 +41,7 @@ def run(bench: Bench) -> None:
         bench.cache_only(path := spec.path(bench.folder))
         task = bench.task(path)
         bench.measure(case, "gpupca", peers.ours, task, modes)
+        words = ["eof", path, "--modes", modes, "-o", bench.folder / "modes.nc"]
+        bench.measure(case, COMMAND, command, list(map(str, words)), runs=2)
         measure_tuned(bench, case, path, modes)
         bench.score(case, path, modes)
