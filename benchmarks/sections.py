@@ -141,8 +141,8 @@ the data shifted far from zero.""",
     "beyond-cpu": Section(
         "Beyond memory",
         """\
-This runs the whole command once, within a budget, on compressed fields of 3500 x 360 x 720 (3.6
-GB) and 9650 x 360 x 720 (10 GB). "Off by" compares the eigenvalues with those found in memory.
+This runs the whole command once, within a budget, on compressed fields. That of 3.6 GB is
+3500 x 360 x 720. "Off by" compares the eigenvalues with those found in memory.
 In the case at 500 MB/s, reading is held to that rate, and gpupca's budget is a quarter of the
 file.""",
     ),

@@ -39,6 +39,13 @@ def sketches(monkeypatch, small_panels):
         yield calls
 
 
+@pytest.fixture
+def wide_panels(sketches):
+    """Of some 300 columns, so that the sketch sums several of them into each of its own."""
+    with adjusting(lambda capacity: replace(capacity, panel_bytes=1 << 18, batch_bytes=1 << 19)):
+        yield sketches
+
+
 def fit(values, modes=10, **settings):
     return gpupca.eof(values, modes, solver="randomized", **settings)
 
@@ -46,10 +53,10 @@ def fit(values, modes=10, **settings):
 @pytest.mark.parametrize("spectrum", SPECTRA)
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
 @pytest.mark.parametrize("noise", [0, 0.2])
-def test_smooth_fields_meet_the_contract(spectrum, dtype, noise, sketches):
+def test_smooth_fields_meet_the_contract(spectrum, dtype, noise, wide_panels):
     values = smooth(spectrum, dtype, noise)
     assert_contract(fit(values), values)
-    assert sketches
+    assert wide_panels
 
 
 def test_a_field_with_land_and_an_empty_sample(sketches, tmp_path):
@@ -113,13 +120,6 @@ def test_modes_in_the_noise_go_to_the_exact_solver_after_the_sketch(sketches, mo
     result = gpupca.eof(values, 10)
     assert_contract(result, values)
     assert (result.run.solver, result.run.passes) == ("exact", 3)
-
-
-@pytest.fixture
-def wide_panels(sketches):
-    """Of some 300 columns, so that the sketch sums several of them into each of its own."""
-    with adjusting(lambda capacity: replace(capacity, panel_bytes=1 << 18, batch_bytes=1 << 19)):
-        yield sketches
 
 
 @pytest.mark.parametrize("tall", [False, True])
