@@ -163,6 +163,12 @@ class Device:
             total[extreme] = self.column_squares(columns.astype(np.float64))
         return total
 
+    def row_extremes(self, values: Array) -> tuple[Array, Array]:
+        """The least and the greatest of each row of a contiguous matrix."""
+        # On short rows this is twice as fast as `min` and `max` along an axis.
+        flat, starts = values.reshape(-1), np.arange(0, values.size, values.shape[1])
+        return np.minimum.reduceat(flat, starts), np.maximum.reduceat(flat, starts)
+
     def product(self, left: Array, right: Array) -> Array:
         """left @ right, for a `right` of few columns."""
         return thin.product(left, right)

@@ -22,6 +22,8 @@ class Shape(NamedTuple):
     """Whether the data does not fit, so that a coarse copy of it may be worth keeping."""
     lanes: int = 1
     """At most, on all workers together."""
+    may_turn: bool = False
+    """Whether such a copy could be swept with the other side split."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Demand:
     """Whether the passes before the last use `Device.rough_products`."""
     coarse: bool = False
     """Whether they run on a coarse copy of the matrix."""
+    turned: bool = False
+    """Whether that copy has the other side split."""
 
     def operations(self, values: int) -> float:
         return self.flops * values + self.serial_flops

@@ -82,7 +82,10 @@ class SweptOperator(Operator, Protocol):
         """The rows of `by_cell` that the solver's vectors have, where the samples are split."""
 
     def coarse(self) -> "SweptOperator":
-        """The coarse copy, once a demand for one is adopted. Its norm is only near the true one."""
+        """The coarse copy, once a demand for one is adopted. Its norm is only near the true one.
+
+        If that demand is `turned`, this is the transpose: its split side is our whole side.
+        """
 
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
         """Run `function` on every panel and merge its outputs: one pass.

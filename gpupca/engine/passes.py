@@ -279,7 +279,8 @@ class Passes:
             return self._made(task)
         order = None if self.plan.cells_are_split else self.panel_cells()
         fitted = sorted(self.surveyor.for_samples.fitted)
-        stage = order, fitted, self.work.precise, task.surveying, task.coarse, task.measures_norm
+        copy = task.coarse, task.coarse and self.plan.demand.turned, task.measures_norm
+        stage = order, fitted, self.work.precise, task.surveying, *copy
         if (path := checkpoint.path(stage, task.function, task.arguments)) is None:
             return self._made(task)
         if (saved := checkpoint.load(path)) is not None:

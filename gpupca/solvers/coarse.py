@@ -12,12 +12,13 @@ modes apart from the weak ones, so the check adds whatever their mixing has magn
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint
+from gpupca.contracts.panel import AlongSplit, Panel, Product
 from gpupca.solvers import accuracy
 from gpupca.solvers.linalg import (
     combinations,
@@ -46,11 +47,43 @@ class Refined(NamedTuple):
     """The size of E times a unit vector."""
 
 
+class Copy:
+    """Single products with the coarse copy of a matrix, whichever way the copy is turned."""
+
+    def __init__(self, matrix: Scaled) -> None:
+        self._matrix, self._operator = matrix, matrix.source(coarse=True)
+        self._is_turned = self._operator.cells_are_split != matrix.cells_are_split
+
+    def to_split_side(self, vectors: Array) -> Array:
+        """Ãᴴ times vectors of the matrix's whole side."""
+        return self._product(vectors, of_split_side=self._is_turned)
+
+    def to_whole_side(self, vectors: Array) -> Array:
+        """Ã times vectors of its split side."""
+        return self._product(vectors, of_split_side=not self._is_turned)
+
+    def _product(self, vectors: Array, of_split_side: bool) -> Array:
+        """Only a real matrix is turned, so its transpose is its adjoint."""
+        gain, dtype = self._matrix.gain, self._matrix.dtype
+        vectors = (vectors if gain == 1 else vectors * gain).astype(dtype, copy=False)
+        if of_split_side:
+            return self._operator.sweep(_times, AlongSplit(vectors))[0]
+        return self._operator.sweep(_adjoint_times, adjoint(vectors))[0]
+
+
+def _times(panel: Panel, vectors: Array) -> tuple[Any, ...]:
+    return (Product(panel.values, vectors),)
+
+
+def _adjoint_times(panel: Panel, rows: Array) -> tuple[Any, ...]:
+    return (AlongSplit(adjoint(panel.device.left_product(rows, panel.values))),)
+
+
 def finish_after_copy(
     matrix: Scaled, problem: Problem, vectors: Array, beyond: float, noise: float
 ) -> Refined:
     """Consumes the orthonormal `vectors`. `noise` is what an earlier try has found, or 0."""
-    device, dtype = matrix.device, matrix.dtype
+    device, dtype, copy = matrix.device, matrix.dtype, Copy(matrix)
     image, split = matrix.normal(vectors, keep=True)
     matrix.measure_again()
     image = image.astype(vectors.dtype, copy=False)
@@ -64,22 +97,26 @@ def finish_after_copy(
     to_split = to_split @ turn
     transform(device, split, to_split)
     mixing = np.sqrt(overlaps.diagonal().real @ abs(to_split) ** 2)
+    del image
 
-    # In place, Q becomes D, and A Aᴴ Q becomes the part of A Aᴴ W that is known exactly.
-    overlap = device.get(adjoint(vectors) @ whole)
-    transform(device, image, overlap)
-    transform(device, vectors, -overlap)
+    # In place, Q becomes D.
+    transform(device, vectors, -device.get(adjoint(vectors) @ whole))
     vectors += whole
     defects = np.sqrt(device.get(device.column_squares(vectors)))
-    rest, residual = matrix.normal(vectors, keep=True, coarse=True)
-    image += rest
-    del vectors, rest
+    residual = copy.to_split_side(vectors)
+    del vectors
     project_out(device, residual, [split])
+
+    def refined(error: float, noise: float) -> Refined:
+        # Aᴴ W is S Σ and the residual, so this is A Aᴴ W.
+        image = copy.to_whole_side(residual).astype(whole.dtype, copy=False)
+        device.add_product(image, whole, device.put(np.diag(singular**2), whole.dtype))
+        return Refined(None, _graded(matrix, image), error, noise)
 
     count = problem.count(singular**2, matrix.squared_norm, matrix.operator.rank_limit)
     if count > len(singular):
         # The copy's noise made a variance fraction seem to need fewer modes.
-        return Refined(None, _graded(matrix, image), math.inf, noise)
+        return refined(math.inf, noise)
     # Σ |D| is about |E s| for a unit s. On the split side that is longer by the root of its length.
     noise = noise or float(np.median((defects * singular)[:count]))
     doubt = noise * (len(split) / len(whole)) ** 0.5 * defects
@@ -87,12 +124,11 @@ def finish_after_copy(
     errors = accuracy.estimated_errors(singular**2, singular * lengths, beyond, count)
     errors += _added_round_off(singular, mixing, dtype)[:count]
     if (error := float(errors.max())) > problem.target:
-        return Refined(None, _graded(matrix, image), error, noise)
+        return refined(error, noise)
     if not matrix.cells_are_split:
         # The PCs are Aᴴ W, of which S Σ lacks the residual.
         residual *= device.put(inverse, residual.real.dtype)
         split += residual
-    del residual
     leading = np.eye(count, len(singular))
     whole, split = combinations(device, leading, whole), combinations(device, leading, split)
     by_sample, by_cell = matrix.operator.sides(whole.astype(dtype, copy=False).T, split.conj().T)

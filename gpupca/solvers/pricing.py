@@ -52,6 +52,8 @@ SKETCH_OVERSAMPLING = 8
 """A sketch that is not this many times wider than the block saves less than its pass costs."""
 SKETCH_FLOPS, SKETCH_STEPS, STEPS_SAVED = 12, 7, 3
 """For each value, to make it. Then the steps taken on it, and the passes that those save."""
+MOST_HALVINGS, STEPS_FOR_A_HALVING = 3, 0.3
+"""Beside a coarse copy there may be room only for a narrower sketch, which saves fewer steps."""
 
 FINEST_FOR_A_COPY = 1e-6
 """A finer tolerance takes so many reads after the copy that it saves none."""
@@ -103,7 +105,20 @@ def exact_demands(problem: Problem, shape: Shape) -> list[Demand]:
 
 
 def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
-    """A narrow block does the least arithmetic, and a wide one the fewest passes."""
+    demands = _krylov_demands(problem, shape)
+    if not shape.may_copy or problem.tolerance < FINEST_FOR_A_COPY:
+        return demands
+    on_copy = [_on_copy(demand, shape) for demand in demands]
+    if shape.may_turn and shape.whole > shape.split:
+        on_copy += _on_turned_copy(problem, shape, on_copy)
+    return demands + on_copy
+
+
+def _krylov_demands(problem: Problem, shape: Shape, halvings: int = 0) -> list[Demand]:
+    """A narrow block does the least arithmetic, and a wide one the fewest passes.
+
+    The sketch has its full width after no `halvings`.
+    """
     modes = min(problem.modes, shape.whole, shape.split)
     narrow = rounded_up(max(modes + OVERSAMPLING, int(WIDER * modes)))
     rough = shape.on_gpu and shape.itemsize == 4 and shape.whole <= shape.split
@@ -113,10 +128,11 @@ def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
         Block(rounded_up(WIDER * narrow), MIDDLE_STEPS),
         Block(int(widening * narrow), WIDE_STEPS),
     ]
-    sketch, demands = _sketch_width(shape, narrow), []
+    sketch, demands = _sketch_width(shape, narrow, halvings), []
     for block in blocks:
-        width = min(block.width, shape.whole)
-        steps = max(1, block.steps - STEPS_SAVED) if sketch else block.steps
+        width, steps = min(block.width, shape.whole), block.steps
+        if sketch:
+            steps = max(1, steps - STEPS_SAVED) + halvings * STEPS_FOR_A_HALVING
         # The whole space is never exceeded.
         steps = min(steps, math.ceil(shape.whole / width))
         deep = max(FEWEST_BLOCKS, min(MOST_BLOCKS, BASIS_VECTORS // width))
@@ -124,8 +140,6 @@ def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
         kept = width if problem.fraction else modes
         for depth in (deep, SHALLOW_BLOCKS):
             demands.append(_krylov(shape, kept, Block(width, steps), depth, sketch, rough))
-    if shape.may_copy and problem.tolerance >= FINEST_FOR_A_COPY:
-        demands += [_on_copy(demand, shape) for demand in demands]
     return demands
 
 
@@ -141,7 +155,29 @@ def _on_copy(demand: Demand, shape: Shape) -> Demand:
     )
 
 
-def _sketch_width(shape: Shape, block: int) -> int:
+def _on_turned_copy(problem: Problem, shape: Shape, unturned: list[Demand]) -> list[Demand]:
+    """The job ends as it would unturned, with a shallow basis, and needs that memory then."""
+    turned = shape._replace(whole=shape.split, split=shape.whole, cells_are_split=True)
+    ending = next(demand for demand in unturned if demand.depth == SHALLOW_BLOCKS)
+    demands = []
+    for halvings in range(MOST_HALVINGS + 1):
+        demand = _krylov_demands(problem, turned, halvings)[0]
+        # Until then, the lanes' sketches can have it.
+        spare = max(0, ending.shared_bytes - demand.shared_bytes) // shape.lanes
+        demand = replace(
+            demand,
+            passes=demand.passes + 2,
+            flops=demand.flops + PRODUCT_FLOPS * demand.block,
+            shared_bytes=max(demand.shared_bytes, ending.shared_bytes),
+            lane_bytes=max(demand.lane_bytes - spare, ending.lane_bytes),
+            coarse=True,
+            turned=True,
+        )
+        demands.append(demand)
+    return demands
+
+
+def _sketch_width(shape: Shape, block: int, halvings: int) -> int:
     """0 where a sketch does not pay."""
     width = min(
         SKETCH_COLUMNS,
@@ -149,6 +185,7 @@ def _sketch_width(shape: Shape, block: int) -> int:
         shape.split // SKETCH_COMPRESSION,
         max(COLUMNS_FOR_ANY_LANE, shape.split // (ALL_SKETCHES * shape.lanes)),
     )
+    width >>= halvings
     too_narrow = min(width, shape.whole) < SKETCH_OVERSAMPLING * block
     if too_narrow or shape.whole > shape.split or shape.panels == 1:
         return 0

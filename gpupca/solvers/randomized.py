@@ -12,7 +12,7 @@ the guesses.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,9 +20,11 @@ from gpupca.backend import Array
 from gpupca.backend.cpu import widened
 from gpupca.contracts.costs import Demand
 from gpupca.solvers import forecast
-from gpupca.solvers.coarse import finish_after_copy
+from gpupca.solvers.coarse import Copy, finish_after_copy
 from gpupca.solvers.finish import Checked, finish
 from gpupca.solvers.lanczos import Lanczos
+from gpupca.solvers.linalg import orthonormalize
+from gpupca.solvers.pricing import SHALLOW_BLOCKS
 from gpupca.solvers.problem import Factors, Gaps, Problem, Unfinished, padded
 from gpupca.solvers.scaling import Scaled
 from gpupca.solvers.sketch import Sketch, sketched
@@ -59,6 +61,7 @@ Outcome = Factors | Gaps | Unfinished
 @dataclass
 class Iteration:
     matrix: Scaled
+    """What is iterated on: the data, or for a while its turned copy."""
     problem: Problem
     demand: Demand
     worthwhile: Callable[[int], bool]
@@ -68,10 +71,11 @@ class Iteration:
     failed_checks: int = 0
 
     def solve(self) -> Outcome:
-        matrix, demand = self.matrix, self.demand
-        width = min(demand.block, matrix.size)
-        dtype = widened(matrix.dtype) if matrix.size * width <= WIDE_BASIS_ENTRIES else matrix.dtype
-        start = matrix.device.put(matrix.draw(width), dtype)
+        demand, self.data = self.demand, self.matrix
+        if demand.turned:
+            self.matrix = Scaled(self.data.source(coarse=True), self.problem.seed)
+        matrix, width = self.matrix, min(demand.block, self.matrix.size)
+        start = matrix.device.put(matrix.draw(width), _basis_type(matrix, width))
         if not demand.sketch:
             self._begin(start, demand.rough, demand.coarse)
         elif outcome := self._begin_with_sketch(start):
@@ -219,6 +223,8 @@ class Iteration:
         beyond = forecast.beyond(self.lanczos, count)
         vectors = self.lanczos.vectors(self.lanczos.width)
         del self.lanczos
+        if self.demand.turned:
+            vectors = self._turn_back(vectors)
         previous, noise, gaining = math.inf, 0.0, True
         while gaining:
             refined = finish_after_copy(self.matrix, self.problem, vectors, beyond, noise)
@@ -229,7 +235,20 @@ class Iteration:
         self._begin(vectors)
         return None
 
+    def _turn_back(self, vectors: Array) -> Array:
+        """Go on with the data itself, from the vectors on its whole side that match these."""
+        data, copy = self.data, self.matrix
+        data.gain, data.squared_norm = copy.gain, copy.squared_norm
+        self.matrix, self.demand = data, replace(self.demand, turned=False, depth=SHALLOW_BLOCKS)
+        vectors = Copy(data).to_whole_side(vectors)
+        vectors = vectors.astype(_basis_type(data, vectors.shape[1]), copy=False)
+        return orthonormalize(data.device, vectors, (), data.draw)
+
     def _count(self, values: Array) -> int:
         # Ritz values fall short of the eigenvalues, so they overstate a fraction's count.
         most = self.problem.most_modes(self.matrix.operator.rank_limit)
         return self.problem.count(values, self.matrix.squared_norm, most)
+
+
+def _basis_type(matrix: Scaled, width: int) -> np.dtype:
+    return widened(matrix.dtype) if matrix.size * width <= WIDE_BASIS_ENTRIES else matrix.dtype

@@ -13,9 +13,10 @@ from scipy.fft import idctn
 import gpupca
 from gpupca.backend import CPU
 from gpupca.engine.panels.coarse import CoarseValues
-from gpupca.engine.planning.plan import COARSE_LEVELS, coarse_bytes
+from gpupca.engine.panels.turned import TurnedCopy
+from gpupca.engine.planning.plan import COARSE_LEVELS, COARSE_RUN, coarse_bytes
 from gpupca.errors import OutputError
-from gpupca.field.working import DeviceConstants
+from gpupca.field.working import DeviceConstants, WorkingPanel
 from tests.helpers import (
     assert_contract,
     climate,
@@ -188,6 +189,30 @@ def test_a_copy_is_within_a_step_and_unbiased(rows, columns, per_byte, dtype):
     assert abs(errors.mean()) <= 0.01 * step + 3 * step / errors.size**0.5
     itemsize = constants.real.itemsize
     assert copies[0]._codes.nbytes <= coarse_bytes(values.nbytes, itemsize, per_byte) + 128
+
+
+@given(
+    samples=st.integers(1, 30),
+    cells=st.integers(1, 900),
+    runs=st.integers(1, 3),
+    per_byte=st.sampled_from(sorted(COARSE_LEVELS)),
+    seed=st.integers(0, 99),
+)
+def test_a_turned_copy_gives_by_cells_what_it_took_by_samples(samples, cells, runs, per_byte, seed):
+    generator = np.random.default_rng(seed)
+    values = generator.random((samples, cells), np.float32)
+    has_data = generator.random((samples, 1)) < 0.9
+    shift, scale = generator.random((2, cells), np.float32) + 1
+    constants = DeviceConstants(CPU, values.dtype)
+    copy = TurnedCopy(constants, values.shape, runs * COARSE_RUN, per_byte)
+    for rows in filter(len, np.array_split(generator.permutation(samples), 3)):
+        panel = WorkingPanel(constants, values[rows], rows, np.arange(cells), None, has_data[rows])
+        copy.write(panel, CPU.scratch())
+    restored = np.hstack([copy.read(own, CPU.scratch(), shift, scale) for own in copy.columns])
+    errors = (restored - (values + shift) * scale * has_data) / scale
+    step = 1 / (COARSE_LEVELS[per_byte] - 1)
+    assert abs(errors).max() <= 0.51 * step
+    assert abs(errors.mean()) <= 0.01 * step + step / errors.size**0.5
 
 
 JOBS = {

@@ -57,6 +57,7 @@ class Cluster:
         self.capacity = replace(
             self._held.leaving_room(capacity),
             description=f"{capacity.description} x {capacity.workers} workers",
+            on_cluster=True,
             prefers_cells_split=self._held.cells_should_split(capacity.workers),
         )
         self._token = ""

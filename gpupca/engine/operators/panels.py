@@ -29,7 +29,7 @@ class PanelOperator:
 
     @property
     def cells_are_split(self) -> bool:
-        return self.matrix.passes.plan.cells_are_split
+        return self.matrix.passes.plan.cells_are_split or self._is_turned
 
     @property
     def size(self) -> int:
@@ -39,6 +39,8 @@ class PanelOperator:
 
     @property
     def split_length(self) -> int:
+        if self._is_turned:
+            return len(self.matrix.passes.panel_cells())
         samples, cells = self.matrix.field.shape
         return cells if self.cells_are_split else samples
 
@@ -103,6 +105,10 @@ class PanelOperator:
     def present(self) -> tuple[np.ndarray, np.ndarray]:
         survey = self.matrix.surveyed()
         return survey.samples, survey.cells
+
+    @property
+    def _is_turned(self) -> bool:
+        return self._on_copy and self.matrix.passes.plan.demand.turned
 
     def _add_maps(self, vectors: np.ndarray, generator: np.random.Generator) -> None:
         """Noise on the long side holds so little of any mode that it costs half a pass."""

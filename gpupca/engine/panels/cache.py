@@ -5,6 +5,7 @@ a plan for coarse copies, those stay on the device in their place.
 """
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -17,6 +18,7 @@ from gpupca.engine.merge import Place
 from gpupca.engine.panels.coarse import CoarseValues
 from gpupca.engine.panels.lanes import Lane
 from gpupca.engine.panels.scratch_file import OnDisk, ScratchFile
+from gpupca.engine.panels.turned import TurnedCopy
 from gpupca.field.working import WorkingPanel
 
 
@@ -105,7 +107,8 @@ class StoredPanel:
 
 @dataclass
 class CoarsePanel:
-    values: CoarseValues
+    values: CoarseValues | None
+    """None where they are in the turned copy."""
     rest: CachedPanel
     """All but the values. It is READY, or it lacks only its mean and its scale."""
 
@@ -118,6 +121,7 @@ class Cache:
         self.batches: dict[int, list[Any]] = {}
         """Of CachedPanel, or of StoredPanel."""
         self.copies: dict[int, list[CoarsePanel]] = {}
+        self.turned: TurnedCopy | None = None
         self._reserved: dict[int, tuple[bool, int]] = {}
         self._used = {False: 0, True: 0}
         self._lock = threading.Lock()
@@ -156,8 +160,15 @@ class Cache:
             self.copies.pop(batch, None)
 
     def clear(self) -> None:
-        for batch in {*self._reserved, *self.batches}:
+        for batch in {*self._reserved, *self.batches, *self.copies}:
             self.drop(batch)
+        self.turned = None
+
+    def turned_copy(self, make: Callable[[], TurnedCopy]) -> TurnedCopy:
+        """The one that all lanes write to. The plan has made sure of its room."""
+        with self._lock:
+            self.turned = self.turned or make()
+            return self.turned
 
     def _release(self, batch: int) -> None:
         on_host, size = self._reserved.pop(batch, (False, 0))

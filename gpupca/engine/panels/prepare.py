@@ -79,23 +79,26 @@ class Preparer:
 
     def from_copy(self, copy: CoarsePanel, scratch: Scratch) -> CachedPanel:
         """A READY panel, for one visit."""
-        rest, shift, scale = copy.rest, None, None
-        if rest.state != State.READY:
-
-            def make() -> tuple[Array, Array | None]:
-                means: Array = sum(
-                    self.known.fitted[op.name][0] for op in self.pipeline.regressions
-                )
-                mean: Array = self._of_cells(rest.panel, "all means", means)
-                scale = self._of_cells(rest.panel, "scale", self.known.scale)
-                shift = (rest.panel.offset - mean).astype(self.job.dtype)
-                return shift, None if scale is None else scale.astype(self.constants.real)
-
-            shift, scale = self.constants.shared("after the copy", make)
-            rest.place = rest.place or self._place(rest.panel)
-        panel = replace(rest.panel, values=copy.values.decoded(scratch, shift, scale))
+        assert copy.values is not None
+        rest = copy.rest
+        rest.place = rest.place or self._place(rest.panel)
+        panel = replace(rest.panel, values=copy.values.decoded(scratch, *self.left_to_do(rest)))
         panel.zero_missing()
         return CachedPanel(panel, State.READY, rest.place)
+
+    def left_to_do(self, copied: CachedPanel) -> tuple[Array | None, Array | None]:
+        """What each cell of a copy must still have added, and then be multiplied by."""
+        if copied.state == State.READY:
+            return None, None
+
+        def make() -> tuple[Array, Array | None]:
+            means: Array = sum(self.known.fitted[op.name][0] for op in self.pipeline.regressions)
+            mean: Array = self._of_cells(copied.panel, "all means", means)
+            scale = self._of_cells(copied.panel, "scale", self.known.scale)
+            shift = (copied.panel.offset - mean).astype(self.job.dtype)
+            return shift, None if scale is None else scale.astype(self.constants.real)
+
+        return self.constants.shared("after the copy", make)
 
     def _mark_gaps(self, panel: WorkingPanel) -> None:
         """Replace NaN by zero and note where it was, then put in any estimates."""

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gpupca.backend import Array, Device
 from gpupca.contracts.panel import AlongSplit, Panel
 from gpupca.engine.merge import Outputs, Place, Placed, total_of
@@ -16,6 +18,7 @@ from gpupca.engine.panels.lanes import Lane, Lanes
 from gpupca.engine.panels.load import Each, Loader
 from gpupca.engine.panels.prepare import Preparer
 from gpupca.engine.panels.scratch_file import ScratchFile
+from gpupca.engine.panels.turned import TurnedCopy
 from gpupca.engine.phases import PREPARING, READING, SOLVING, ThreadSeconds, now
 from gpupca.engine.planning.estimate import GPU_BUSY_LANES, with_mask
 from gpupca.engine.planning.job import CellStatistics, Job, Task
@@ -87,6 +90,10 @@ class _Pass:
         self.kept: dict[int, list[Any]] = self.cache.batches
         if task.coarse and not task.surveying:
             self.kept = self.cache.copies
+        self.turned = task.coarse and bool(self.job.plan.turned_width)
+        """Whether the function runs on the turned copy, once all batches are in it."""
+        if self.turned:
+            self.batches = batches = [batch for batch in batches if batch not in self.kept]
         self.cached = [panel for batch in batches for panel in self.kept.get(batch, ())]
         self.absent = [batch for batch in batches if batch not in self.kept]
         # Panels that are all on a GPU are queued by this thread alone, which then never waits.
@@ -111,6 +118,9 @@ class _Pass:
             followers = self._followers(1)
             for batch in self.absent:
                 self._load(batch, followers.get(batch), lanes.each, lanes.all[0])
+        if self.turned:
+            assert self.cache.turned is not None
+            lanes.each(self.cache.turned.columns, partial(self._visit_turned, self.cache.turned))
         if any(lane.sums.grams for lane in lanes.all):
             lanes.each(lanes.all, lambda lane, _: lane.sums.finish())
         return total_of([lane.sums for lane in lanes.all]), lanes.placed
@@ -176,24 +186,30 @@ class _Pass:
             cache.spill(batch, panels, file)
 
     def _copy(self, batch: int, panels: list[CachedPanel], each: Each) -> None:
-        constants, per_byte = self.runner.constants, self.job.plan.per_byte
-        if batch in self.cache.copies or not all(map(self.preparer.can_copy, panels)):
+        constants, plan, cache = self.runner.constants, self.job.plan, self.cache
+        if batch in cache.copies or not all(map(self.preparer.can_copy, panels)):
             return
         size = sum(cached.panel.values.nbytes for cached in panels)
-        if not self.cache.reserve(batch, coarse_bytes(size, constants.real.itemsize, per_byte)):
+        size = coarse_bytes(size, constants.real.itemsize, plan.per_byte)
+        if not plan.turned_width and not cache.reserve(batch, size):
             return
         copies: dict[int, CoarsePanel] = {}
 
         def copy(number: int, lane: Lane) -> None:
-            cached = panels[number]
+            cached, values = panels[number], None
             panel, seed = cached.panel, int(cached.panel.rows[0] + cached.panel.cells[0])
-            values = CoarseValues(constants, panel.values, per_byte, seed, lane.scratch)
+            if plan.turned_width:
+                shape = self.job.pipeline.rows, len(panel.cells)
+                make = partial(TurnedCopy, constants, shape, plan.turned_width, plan.per_byte)
+                cache.turned_copy(make).write(panel, lane.scratch)
+            else:
+                values = CoarseValues(constants, panel.values, plan.per_byte, seed, lane.scratch)
             # Any mask is of the land, since a solver that meets gaps goes no further.
             rest = replace(cached, panel=replace(panel, values=None), packed_mask=None)
             copies[number] = CoarsePanel(values, rest)
 
         each(range(len(panels)), copy)
-        self.cache.copies[batch] = [copies[number] for number in sorted(copies)]
+        cache.copies[batch] = [copies[number] for number in sorted(copies)]
 
     def _visit(self, share_of_work: float, kept: Any, lane: Lane) -> None:
         lane.check()
@@ -210,18 +226,35 @@ class _Pass:
                 report = self.preparer.prepare(cached)
                 lane.sums.add(report.outputs(), cached.place)
                 since = spent.add(PREPARING, since)
-            if self.task.function and cached.place:
+            if cached.place and not self.turned:
                 shown = Panel(self.device, panel.values, panel.observed, panel.rows, panel.cells)
-                arguments = (_own_part(argument, cached.place) for argument in self.arguments)
-                lane.sums.add(enumerate(self.task.function(shown, *arguments)), cached.place)
-            if self.task.measures_norm and cached.place:
-                squares = self.device.column_squares(panel.values).sum()
-                lane.sums.add([(SQUARED_NORM, squares)], None)
+                self._run_function(shown, cached.place, lane)
             cached.pack_mask()
             if len(self.lanes.all) > 1:
                 self.device.wait()
             spent.add(SOLVING if self.task.function else PREPARING, since)
         self.runner.tick(share_of_work * size)
+
+    def _visit_turned(self, copy: TurnedCopy, columns: slice, lane: Lane) -> None:
+        """Its cells are numbered by their place in a panel of samples."""
+        spent, since = self.runner.spent, now()
+        # All panels were copied in the same state.
+        first = next(panel for panels in self.cache.copies.values() for panel in panels)
+        values = copy.read(columns, lane.scratch, *self.preparer.left_to_do(first.rest))
+        since = spent.add(READING, since)
+        cells = np.arange(columns.start, columns.stop)
+        shown = Panel(self.device, values, None, np.arange(copy.samples), cells)
+        self._run_function(shown, Place(True, copy.cells, columns), lane)
+        spent.add(SOLVING, since)
+        if not self.absent:
+            self.runner.tick(values.size)
+
+    def _run_function(self, panel: Panel, place: Place, lane: Lane) -> None:
+        if self.task.function:
+            arguments = (_own_part(argument, place) for argument in self.arguments)
+            lane.sums.add(enumerate(self.task.function(panel, *arguments)), place)
+        if self.task.measures_norm:
+            lane.sums.add([(SQUARED_NORM, self.device.column_squares(panel.values).sum())], None)
 
     def _on_device(self, argument: Any) -> Any:
         if isinstance(argument, AlongSplit):

@@ -36,6 +36,7 @@ class Capacity:
     """Up to this size double precision costs nothing, and round-off has little to average over."""
     workers: int = 1
     """How many such processes share the job."""
+    on_cluster: bool = False
     may_borrow: bool = True
     has_scratch: bool = False
     cache_limit: int = UNLIMITED

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpupca.contracts.costs import Demand
 from gpupca.engine.planning.capacity import Capacity
-from gpupca.engine.planning.plan import COARSE_LEVELS, Plan, coarse_bytes
+from gpupca.engine.planning.plan import COARSE_LEVELS, COARSE_RUN, Plan, coarse_bytes, turned_panels
 from gpupca.engine.planning.workload import Workload
 
 # Rough rates. Only their ratios matter, and only to choose between plans.
@@ -36,6 +36,8 @@ BATCHES_FOR_A_LANE = 8
 """With this many each, lanes finish at about the same time."""
 FEW_BATCHES_FOR_A_LANE = 4
 """From this many on, sharing a batch among the lanes gains nothing."""
+FEWEST_TURNED = 64
+"""With this many panels, a turned copy's padding to whole ones is small."""
 CHUNK_COPIES = 2.5
 """The stored chunk, the inflated one and the unshuffled one."""
 SMALLEST_BOX, BOXES_IN_A_BUDGET = 2 << 20, 128
@@ -108,7 +110,14 @@ class Cut:
         batches = math.ceil(self.share / batch)
         if self.together and batches >= FEW_BATCHES_FOR_A_LANE * self.lanes:
             return None
-        cache = self._cache(spare - loading, capacity.budget - host, batches)
+        if self.demand.turned:
+            # Its panels are restored in the buffers that the batches were loaded into.
+            loading = max(loading, self.lanes * self._turned_panel_bytes)
+            cache = self._turned_cache(spare - loading)
+        else:
+            cache = self._cache(spare - loading, capacity.budget - host, batches)
+        if cache is None:
+            return None
         panel, reads = min(self.panel, batch), self._reads(batch, cache)
         seconds = reads * self._reading_seconds(batch, box) + self._computing_seconds(panel)
         seconds += self._rereading_seconds(reads, cache)
@@ -127,6 +136,7 @@ class Cut:
             host_cache_bytes=cache.host_room,
             cached=0 if cache.per_byte else cache.share,
             per_byte=cache.per_byte,
+            turned_width=self._turned_width if self.demand.turned else 0,
             passes=self.passes,
             reads=reads,
             peak_bytes=peak,
@@ -137,6 +147,9 @@ class Cut:
         """Its length where memory is no object: whole chunks, and enough batches for all lanes."""
         least, share, chunk = max(self.panel, self.fewest), self.share, self.chunk
         wanted = self.capacity.batch_bytes // self.line_bytes
+        if self.demand.coarse and not self.cells_are_split:
+            # A run of maps is read as fast in short batches, and the copy needs the room.
+            wanted = 0
         wanted = max(wanted, self.length // MOST_BATCHES, least)
         if self.lanes > 1 and not self.together and not self.capacity.on_gpu:
             wanted = max(min(wanted, share // (BATCHES_FOR_A_LANE * self.lanes)), least)
@@ -172,6 +185,31 @@ class Cut:
             host_room = min(host_spare, capacity.host_cache_limit)
         share = _share(room + host_room, size, batches)
         return Cached(room, on_device, share, 0, host_room, min(host_room, size - on_device))
+
+    def _turned_cache(self, spare: int) -> Cached | None:
+        """None unless all of the copy fits, since no read can bring back a part of it."""
+        work, width, item = self.work, self._turned_width, self.work.dtype.itemsize
+        # The dither has the size of a panel.
+        room = min(spare - self._turned_panel_bytes, self.capacity.cache_limit)
+        choices = list(COARSE_LEVELS)
+        if not (work.only_centres or work.precise):
+            # The steps may prove to need double precision, and so more memory, once it is too late.
+            choices.pop()
+        for per_byte in choices:
+            cells = turned_panels(work.cells, width, per_byte) * width
+            if (size := coarse_bytes(work.pipeline.rows * cells * item, item, per_byte)) <= room:
+                return Cached(room, size + self._turned_panel_bytes, 1.0, per_byte)
+        return None
+
+    @property
+    def _turned_width(self) -> int:
+        series_bytes = self.work.pipeline.rows * self.work.dtype.itemsize
+        cells = min(self.capacity.panel_bytes // series_bytes, self.work.cells // FEWEST_TURNED)
+        return max(1, cells // COARSE_RUN) * COARSE_RUN
+
+    @property
+    def _turned_panel_bytes(self) -> int:
+        return self._turned_width * self.work.pipeline.rows * self.work.dtype.itemsize
 
     def _reads(self, batch: int, cache: Cached) -> float:
         work, full_reads = self.work, 1.0

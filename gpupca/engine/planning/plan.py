@@ -1,5 +1,6 @@
 """What the planner decides."""
 
+import math
 from dataclasses import dataclass
 
 from gpupca.contracts.costs import Demand
@@ -13,6 +14,11 @@ COARSE_RUN = 128
 def coarse_bytes(size: int, itemsize: int, per_byte: int) -> int:
     """Of the copy of `size` bytes of real numbers."""
     return size // itemsize // per_byte + 2 * size // COARSE_RUN
+
+
+def turned_panels(cells: int, width: int, per_byte: int) -> int:
+    """How many panels of that width a turned copy stores: `per_byte` of them share their bytes."""
+    return math.ceil(cells / width / per_byte) * per_byte
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Plan:
     """The share of the data that stays in memory between passes."""
     per_byte: int
     """If not 0, the cache holds only coarse copies, with that many values in a byte."""
+    turned_width: int
+    """If not 0, they are one turned copy, whose panels have that many cells."""
     passes: int
     reads: float
     """How often the input is read."""

@@ -101,7 +101,11 @@ def _shape(work: Workload, capacity: Capacity, cells_are_split: bool) -> Shape:
     at_hand = work.in_memory and work.on_gpu == capacity.on_gpu
     may_copy = not (fits_easily or at_hand or capacity.has_scratch)
     item, lanes = work.dtype.itemsize, capacity.threads * capacity.workers
-    return Shape(whole, split, item, cells_are_split, panels, capacity.on_gpu, may_copy, lanes)
+    # No worker of a cluster has whole series. A GPU is fast enough with long vectors.
+    alone_on_a_cpu = not (capacity.on_cluster or capacity.on_gpu)
+    may_turn = may_copy and alone_on_a_cpu and not cells_are_split and work.dtype.kind == "f"
+    sides = whole, split, item, cells_are_split
+    return Shape(*sides, panels, capacity.on_gpu, may_copy, lanes, may_turn)
 
 
 def _plans(

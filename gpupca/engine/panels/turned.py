@@ -1,0 +1,73 @@
+"""A coarse copy that is written by samples and read by cells.
+
+A file of whole maps can only be read by samples, and a solver's vectors then lie on the long side.
+Turned, the same data needs only short vectors, can be sketched, and has panels that stay in cache.
+"""
+
+import numpy as np
+
+from gpupca.backend import Array
+from gpupca.backend.cpu import Scratch
+from gpupca.engine.merge import as_slice
+from gpupca.engine.panels.rounding import Levels, dither_sequence, restore, rounded
+from gpupca.engine.planning.plan import COARSE_RUN, turned_panels
+from gpupca.field.working import DeviceConstants, WorkingPanel
+
+
+class TurnedCopy:
+    """Of real numbers, on the host. It is stored as panels of whole series, `width` cells each."""
+
+    def __init__(
+        self, constants: DeviceConstants, shape: tuple[int, int], width: int, per_byte: int
+    ) -> None:
+        self.device, self.dtype = constants.device, constants.dtype
+        (self.samples, self.cells), self.width, self.per_byte = shape, width, per_byte
+        panels = turned_panels(self.cells, width, per_byte)
+        self._codes = np.zeros((panels // per_byte, self.samples, width), np.uint8)
+        levels = (2, panels, self.samples, width // COARSE_RUN)
+        self._lowest, self._step = np.zeros(levels, self.dtype)
+        self._has_data = np.zeros(self.samples, bool)
+        # Each sample starts one panel later in the sequence, so a panel's numbers are a run of it.
+        sequence = dither_sequence(constants, (self.samples + panels) * width)
+        self._dither = sequence.reshape(-1, width)
+        windows = np.lib.stride_tricks.sliding_window_view(sequence, panels * width)
+        self._dither_of_sample = windows[::width].reshape(-1, per_byte, panels * width // per_byte)
+
+    @property
+    def columns(self) -> list[slice]:
+        """Of each panel."""
+        starts = range(0, self.cells, self.width)
+        return [slice(start, min(start + self.width, self.cells)) for start in starts]
+
+    def write(self, panel: WorkingPanel, scratch: Scratch) -> None:
+        """From a panel of samples. Lanes may write theirs at the same time."""
+        length = len(self._lowest) * self.width
+        self._has_data[panel.rows] = True if panel.observed is None else panel.observed[:, 0]
+        for own in self.device.spans(len(panel.rows), 2 * length * self.dtype.itemsize):
+            rows, values = as_slice(panel.rows[own]), panel.values[own]
+            span = scratch("span", (len(values), length), self.dtype)
+            span[:, : self.cells], span[:, self.cells :] = values, values[:, -1:]
+            span = span.reshape(len(values), self.per_byte, -1)
+            codes, (lowest, step) = rounded(self.device, span, self._dither_of_sample[rows])
+            for stored, new in ((self._codes, codes), (self._lowest, lowest), (self._step, step)):
+                stored[:, rows] = new.reshape(len(span), len(stored), -1).swapaxes(0, 1)
+
+    def read(
+        self, columns: slice, scratch: Scratch, shift: Array | None, scale: Array | None
+    ) -> Array:
+        """One panel of (values + shift) x scale, with one of each for every cell."""
+        number = columns.start // self.width
+        place, group = divmod(number, len(self._codes))
+        padded = scratch("batch", (self.samples, self.width), self.dtype)
+        dither = self._dither[number : number + self.samples]
+        values = padded[:, : columns.stop - columns.start]
+        for rows in self.device.spans(self.samples, padded[0].nbytes):
+            levels = Levels(self._lowest[number, rows], self._step[number, rows])
+            codes = self._codes[group, rows]
+            restore(codes, place, self.per_byte, dither[rows], levels, padded[rows])
+            if shift is not None:
+                self.device.by_column(np.add, values[rows], shift[columns])
+            if scale is not None:
+                self.device.by_column(np.multiply, values[rows], scale[columns])
+        values[~self._has_data] = 0
+        return values
