@@ -31,7 +31,8 @@ def test_with_all_modes_the_prediction_is_least_squares(ours, theirs, seed):
     left, right = values[:, :ours], values[:, ours:]
     design = np.column_stack([left, np.ones(40)])
     expected = design[30:] @ np.linalg.lstsq(design[:30], right[:30])[0]
-    np.testing.assert_allclose(gpupca.cca(left[:30], right[:30]).predict(left[30:]), expected, 1e-8)
+    model = gpupca.cca(left[:30], right[:30], pca_modes=20)
+    np.testing.assert_allclose(model.predict(left[30:]), expected, 1e-8)
 
 
 def test_finds_a_weak_shared_signal():
@@ -68,7 +69,7 @@ def test_fields_with_gaps_are_filled():
 
 def test_refuses_so_many_pcs_that_anything_correlates():
     with pytest.raises(InputError, match="pca_modes must be at most 14"):
-        gpupca.cca(climate(30), climate(30, seed=1))
+        gpupca.cca(climate(30), climate(30, seed=1), pca_modes=20)
     with pytest.raises(InputError, match="6 modes were asked for, and pca_modes allows 5"):
         gpupca.cca(climate(), climate(), 6, 5)
 
@@ -77,8 +78,23 @@ def test_agrees_with_xeofs():
     xeofs = pytest.importorskip("xeofs")
     left, right = climate(90, 3, 4, "f8", land=False), climate(90, 2, 5, "f8", 1, land=False)
     peer = xeofs.cross.CCA(4, use_pca=False, solver="full").fit(left, right, "time")
-    result = gpupca.cca(left, right, 4)
+    result = gpupca.cca(left, right, 4, 12)
     ours, theirs = result.left_series.values.T, peer.scores()[0].transpose("mode", ...).values
     np.testing.assert_allclose(oracles.likeness(ours, theirs), 1, 1e-8)
     expected = np.corrcoef(*(s.transpose("mode", ...) for s in peer.scores())).diagonal(4)
     np.testing.assert_allclose(result.correlations, expected, 1e-8)
+
+
+@pytest.mark.parametrize(("samples", "pcs"), [(12, 2), (45, 5), (100, 10), (400, 20)])
+def test_the_default_pcs_of_unrelated_fields_do_not_correlate_well(samples, pcs):
+    draws = np.random.default_rng(0).normal(size=(8, 2, samples, 60))
+    results = [gpupca.cca(left, right) for left, right in draws]
+    assert results[0].summary()["pca_modes"] == [pcs, pcs]
+    assert np.mean([result.correlations[0] for result in results]) < 0.62
+
+
+def test_the_default_pcs_follow_the_paired_samples_and_the_modes():
+    left, right = np.random.default_rng(0).normal(size=(2, 45, 60))
+    assert gpupca.cca(left, right, lag=20).summary()["pca_modes"] == [3, 3]
+    assert gpupca.cca(left, right, modes=7).summary()["pca_modes"] == [7, 7]
+    assert gpupca.rda(left, right).summary()["pca_modes"] == [5, 20]

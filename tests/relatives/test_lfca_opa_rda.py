@@ -135,7 +135,7 @@ def test_rda_is_reduced_rank_regression(causes, effects, members, lag):
     values = red_field(40 * members, causes + effects).reshape(40, members, -1)
     field = xr.DataArray(values, {"time": range(40)}, ["time", "member", "x"])
     modes = min(causes, effects, 2)
-    result = gpupca.rda(field[..., :causes], field[..., causes:], modes, lag=lag)
+    result = gpupca.rda(field[..., :causes], field[..., causes:], modes, 20, lag=lag)
     x, y = values[: 40 - lag, :, :causes].reshape(-1, causes), values[lag:, :, causes:]
     x, mean = x - x.mean(axis=0), y.mean(axis=(0, 1))
     y = y.reshape(-1, effects) - mean
@@ -188,7 +188,7 @@ def test_bad_options_are_named(method):
 
 def test_rda_refuses_a_fit_that_any_target_would_give():
     with pytest.raises(InputError, match="pca_modes must be at most 10"):
-        gpupca.rda(climate(12), climate(12, seed=1), 2)
+        gpupca.rda(climate(12), climate(12, seed=1), 2, 20)
 
 
 @pytest.mark.parametrize("method", OPTIONS)

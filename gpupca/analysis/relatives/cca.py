@@ -64,7 +64,7 @@ def cca(
     left: Any,
     right: Any,
     modes: int | None = None,
-    pca_modes: int | tuple[int, int] = 20,
+    pca_modes: int | tuple[int, int] | None = None,
     *,
     lag: int = 0,
     tol: float | None = None,
@@ -76,7 +76,8 @@ def cca(
         left, right: each a Field, or anything that `open_field` takes. They are aligned by time.
         modes: left out, it is 5, or as many as the PCs allow.
         pca_modes: how many PCs of each field to use, or a count for each; fewer if a field's
-            rank is lower.
+            rank is lower. Left out, it is one for every 10 samples, up to 20, or `modes` if that
+            is more.
         lag: pair each left time with the right one this many steps later.
         tol, seed: as for `eof`.
 

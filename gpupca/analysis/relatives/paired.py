@@ -1,5 +1,6 @@
 """What the analyses of two fields share: their common times, and a result with two sides."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
@@ -27,6 +28,9 @@ from gpupca.settings import whole_number
 
 SIDES = ("left", "right")
 DEFAULT_MODES = 5
+MOST_DEFAULT_PCS = 20
+SAMPLES_FOR_A_PC = 10
+"""With so many, the PCs of two unrelated fields correlate by about 0.6 at most."""
 Fit = TypeVar("Fit")
 
 
@@ -110,25 +114,32 @@ class PairedPcs:
     shift: Shift
 
 
+def default_pcs(samples: int, modes: int | None) -> int:
+    """Few enough that they do not correlate by chance, unless more `modes` were asked for."""
+    return max(min(MOST_DEFAULT_PCS, math.ceil(samples / SAMPLES_FOR_A_PC)), modes or 1)
+
+
 def paired_pcs(
     left: Any,
     right: Any,
     modes: int | None,
-    pca_modes: int | tuple[int, int],
+    pca_modes: int | tuple[int, int] | None,
     lag: int,
     method: str,
     tol: float | None,
     seed: int,
+    least_right_pcs: int = 1,
 ) -> PairedPcs:
-    """The leading PCs of two fields, at the times that they share."""
-    counts = pca_modes if isinstance(pca_modes, tuple | list) else (pca_modes, pca_modes)
-    if len(counts) != 2:
-        raise InputError(f"pca_modes must be one count or two, not {pca_modes!r}")
-    fewest = min(whole_number("pca_modes", count) for count in counts)
-    if modes is not None and whole_number("modes", modes) > fewest:
-        raise InputError(f"{modes} modes were asked for, and pca_modes allows {fewest}")
+    """The leading PCs of two fields, at the times that they share.
+
+    `least_right_pcs` raises the right field's default count, where more do not flatter the fit.
+    """
+    modes = None if modes is None else whole_number("modes", modes)
+    given = None if pca_modes is None else _checked_counts(pca_modes, modes)
 
     def fit(fields: list[Field]) -> list[EofResult]:
+        default = default_pcs(fields[0].shape[0], modes)
+        counts = given or (default, max(default, least_right_pcs))
         bases = []
         for basis in leading_pcs_of_both(fields, counts, tol, seed):
             require_filled(~np.isnan(basis.scores[:, 0]))
@@ -141,6 +152,16 @@ def paired_pcs(
     if modes is not None and modes > rank:
         raise InputError(f"{run.input}: {modes} modes were asked for, and the ranks allow {rank}")
     return PairedPcs(first, second, modes or min(DEFAULT_MODES, rank), run, shift)
+
+
+def _checked_counts(pca_modes: int | tuple[int, int], modes: int | None) -> tuple[int, int]:
+    counts = pca_modes if isinstance(pca_modes, tuple | list) else (pca_modes, pca_modes)
+    if len(counts) != 2:
+        raise InputError(f"pca_modes must be one count or two, not {pca_modes!r}")
+    left, right = (whole_number("pca_modes", count) for count in counts)
+    if modes is not None and modes > (fewest := min(left, right)):
+        raise InputError(f"{modes} modes were asked for, and pca_modes allows {fewest}")
+    return left, right
 
 
 @dataclass(frozen=True, eq=False, repr=False)

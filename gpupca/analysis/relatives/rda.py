@@ -14,7 +14,7 @@ import xarray as xr
 from gpupca.analysis.relatives.bases import whitened
 from gpupca.analysis.relatives.cca import CcaResult
 from gpupca.analysis.relatives.combination import Combination
-from gpupca.analysis.relatives.paired import paired_pcs
+from gpupca.analysis.relatives.paired import MOST_DEFAULT_PCS, paired_pcs
 from gpupca.errors import InputError
 from gpupca.field.labels import label_modes
 from gpupca.results.timed import timed
@@ -50,7 +50,7 @@ def rda(
     predictor: Any,
     target: Any,
     modes: int | None = None,
-    pca_modes: int | tuple[int, int] = 20,
+    pca_modes: int | tuple[int, int] | None = None,
     *,
     lag: int = 0,
     tol: float | None = None,
@@ -63,7 +63,8 @@ def rda(
             time.
         modes: left out, it is 5, or as many as the PCs allow.
         pca_modes: how many PCs of each field to use, or a count for each; fewer if a field's
-            rank is lower.
+            rank is lower. Left out, it is 20 of the target and, as for `cca`, one of the
+            predictor for every 10 samples, up to 20.
         lag: pair each of the predictor's times with the target's this many steps later.
         tol, seed: as for `eof`.
 
@@ -72,7 +73,8 @@ def rda(
         >>> rda(causes, causes[:, :2] @ [[1, 2], [3, 4]]).redundancy.values.sum().round(6)
         np.float64(1.0)
     """
-    pcs = paired_pcs(predictor, target, modes, pca_modes, lag, METHOD, tol, seed)
+    # The target's PCs keep their variances, so its weak ones add little by chance.
+    pcs = paired_pcs(predictor, target, modes, pca_modes, lag, METHOD, tol, seed, MOST_DEFAULT_PCS)
     samples = pcs.left.samples.size
     if pcs.left.modes >= samples - 1:
         raise InputError(
