@@ -29,6 +29,8 @@ ITERATIVE_RATIO, SMALLEST_ITERATIVE = 10, 400
 GRAM_DEPTH = 8
 FLOOR = 1e-4
 """Eigenvalues under this share of the first are held to the residual of one that size."""
+FIRST_LOOK = 3
+"""Only a matrix of very low rank converges in fewer steps."""
 TELLING_STEPS = 4
 """After this many, the rate of convergence tells whether `eigh` would be faster."""
 
@@ -171,9 +173,12 @@ def gaussian(size: int, seed: int) -> Draw:
 
 
 def _converges(lanczos: Lanczos, count: int, residual: float, most_steps: int) -> bool:
-    excess = math.inf
+    """The Ritz pairs cost as much as a step, so they are found only when they may be good."""
+    excess, stride = math.inf, FIRST_LOOK
     while lanczos.steps < most_steps:
-        lanczos.extend()
+        stride = min(stride, most_steps - lanczos.steps)
+        for _ in range(stride):
+            lanczos.extend()
         lanczos.solve()
         values = lanczos.values[:count]
         allowed = residual * np.maximum(values, FLOOR * values[0]) + np.finfo(float).tiny
@@ -181,7 +186,8 @@ def _converges(lanczos: Lanczos, count: int, residual: float, most_steps: int) -
         if excess <= 1:
             return True
         # Convergence speeds up, though hardly to twice its present rate.
-        needed = math.log(excess) / max(2 * math.log(previous / excess), 1e-9)
+        needed = stride * math.log(excess) / max(2 * math.log(previous / excess), 1e-9)
         if lanczos.steps >= TELLING_STEPS and lanczos.steps + needed > most_steps:
             break
+        stride = max(1, math.ceil(needed))
     return False
