@@ -25,7 +25,7 @@ class GramSum:
         """Some more columns. Narrow pieces wait for others."""
         device, (rows, width) = self.device, values.shape
         ready = values.dtype == self.dtype
-        if not (device.is_gpu or rows <= SMALL or (ready and width >= min(4 * rows, GRAM_COLUMNS))):
+        if not (device.is_gpu or rows <= SMALL or (ready and width >= min(2 * rows, GRAM_COLUMNS))):
             self._gather(values)
         elif ready and width <= LONGEST_SUM and values.nbytes <= 2 * device.panel_bytes:
             self._multiply(values)

@@ -300,5 +300,7 @@ def _side(
     found = Factors(by_sample, lengths[:count], by_cell, solver=solver)
     sums = matrix.device.get(products.transposed_times(matrix, series)).T
     cell_lengths = np.sqrt(matrix.surveyed().cell_variances * (len(series) - 1))
-    maps = (sums / np.where(cell_lengths > 0, cell_lengths, np.nan)).clip(-1, 1)
-    return result_of(matrix, found, request.problem.seed), maps.astype(dtype).reshape(2, count, -1)
+    maps = np.empty(sums.shape, dtype)
+    np.divide(sums, np.where(cell_lengths > 0, cell_lengths, np.nan), out=maps, casting="same_kind")
+    np.clip(maps, -1, 1, out=maps)
+    return result_of(matrix, found, request.problem.seed), maps.reshape(2, count, -1)
