@@ -315,3 +315,30 @@ def test_gaps_are_refused_before_any_refit_with_a_budget_for_them_all(small_pane
         with pytest.raises(BudgetError, match=f"at least {figures[1]} and"):
             regress(figures[2])
     assert regress(figures[1]).pca.run.solver == "als"
+
+
+@pytest.mark.parametrize(
+    ("words", "shared"),
+    [
+        ([], True),
+        (["--anomalies", "month", "--target-anomalies", "month"], True),
+        (["--anomalies", "month"], False),
+        (["--select", "lat=0:90"], False),
+        (["--weights", "none"], False),
+        (["--then", "mean lon"], False),
+    ],
+)
+def test_the_command_reads_a_file_that_predicts_itself_once(
+    words, shared, cli, tmp_path, monkeypatch
+):
+    fit, given = gpupca.pc_regression, []
+
+    def recorded(predictor, target, **settings):
+        given.append(predictor is target)
+        return fit(predictor, target, **settings)
+
+    monkeypatch.setattr(gpupca, "pc_regression", recorded)
+    climate(72).to_netcdf(data := tmp_path / "f.nc")
+    command = "pc_regression", data, "--target", data, "--lead", 1, "--modes", 2
+    assert cli(*command, *words, "-o", tmp_path / "m.nc")[0] == 0
+    assert given == [shared]

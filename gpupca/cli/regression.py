@@ -20,6 +20,8 @@ STEPS = (
         "target_then",
     ),
 )
+PREDICTOR_ONLY = ("sample_dim", "lat", "concat", "weights", "mask")
+"""Options that change a field without adding a step, and that the target does not have."""
 
 
 def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
@@ -63,11 +65,31 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         target = target.detrend() if args.target_detrend else target
         target = target.season(args.target_season) if args.target_season else target
         target = step_arguments.with_steps(target, args.target_then)
-        model = gpupca.pc_regression(
-            arguments.field_from(args), target, **arguments.given(args, SETTINGS)
-        )
+        predictor = arguments.field_from(args)
+        if _predicts_itself(args, path, predictor, target):
+            # As one object, the field is read and held once.
+            target = predictor
+        model = gpupca.pc_regression(predictor, target, **arguments.given(args, SETTINGS))
     model.save(args.output)
     return {"output": args.output, **model.summary()}
+
+
+def _predicts_itself(args: argparse.Namespace, path: str, predictor: Any, target: Any) -> bool:
+    """Whether both are the same cells of one variable, after the same steps."""
+    from gpupca.results.indices import is_table
+
+    if args.inputs != [path] or is_table(path):
+        return False
+    own_options = (getattr(args, name) for name in PREDICTOR_ONLY)
+    if any(own_options) or any(arguments.access_options(args).values()):
+        return False
+    names = [[source.name for source in field.sources] for field in (predictor, target)]
+    return (
+        names[0] == names[1]
+        and args.select == args.target_select
+        and (args.then or []) == (args.target_then or [])
+        and predictor.steps == target.steps
+    )
 
 
 def _predict(args: argparse.Namespace) -> dict[str, Any]:
