@@ -1,7 +1,7 @@
 """What a Field's own methods need of the engine: its prepared values, and an index's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from gpupca.backend import CPU
 from gpupca.backend.cpu import widened
 from gpupca.engine.matrix import open_matrix
+from gpupca.engine.merge import as_slice
 from gpupca.engine.planning.layout import chunk_lengths
 from gpupca.engine.rows import read_times
 from gpupca.errors import InputError
@@ -23,7 +24,9 @@ from gpupca.results.significance import averaged_like
 from gpupca.sources.source import Source
 
 PIECE_VALUES = 1 << 21
-"""How much of the input goes through the steps at once. A year's mean needs 365 maps."""
+"""How much of the input is read at once. A year's mean needs 365 maps."""
+RUN_VALUES, FEWEST_CELLS = 1 << 17, 256
+"""How much of that goes through the steps at once: it stays in cache, in rows not too short."""
 CHUNK_PIECES = 4
 """A piece grows up to this many times, so that a chunk is inflated less often."""
 MOST_INDICES = 100
@@ -39,19 +42,23 @@ def rendering_of(field: Field) -> Rendering:
         if pipeline.regressions or any(how.earlier for own in field.cell_maps for how in own):
             fitted = matrix.surveyed().fitted
         sources = matrix.field.sources
-    scale, members = pipeline.scale(fitted, field.dtype), field.input_samples.members
-    dtype = field.dtype
+    # Taking some cells of an array that lies by columns would copy it all, each time.
+    fitted = {name: np.ascontiguousarray(values) for name, values in fitted.items()}
+    steps = _FittedSteps(pipeline, fitted, pipeline.scale(fitted, field.dtype))
+    members, dtype = field.input_samples.members, field.dtype
 
     def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
         wanted = np.arange(rows.start, rows.stop)
         times = np.unique(pipeline.sources(wanted) // members)
         values = np.empty((len(wanted), field.shape[1]), dtype)
-        for piece, cells in _pieces(sources, PIECE_VALUES // (len(times) * members)):
-            raw = read_times([piece], times, widened(dtype))
-            inputs = (times[:, None] * members + np.arange(members)).reshape(-1)
-            panel = _through_steps(pipeline, fitted, raw, inputs, cells)
-            own = panel.values[np.searchsorted(panel.rows, wanted)]
-            values[:, cells] = own if scale is None else own * scale[cells]
+        inputs = (times[:, None] * members + np.arange(members)).reshape(-1)
+        width = max(FEWEST_CELLS, RUN_VALUES // len(inputs))
+        for piece, cells in _pieces(sources, PIECE_VALUES // len(inputs)):
+            raw = read_times([piece], times, _exact_type(piece, dtype))
+            out = values[:, cells[0] : cells[-1] + 1]
+            for start in range(0, len(cells), width):
+                run = slice(start, start + width)
+                steps.apply(raw[:, run], inputs, cells[run], wanted, out[:, run])
         return [values]
 
     attrs = {"units": "1"} if pipeline.standardizes else {}
@@ -89,7 +96,7 @@ def regression_on(series: Any, field: Field) -> RegressOut:
 
 
 def _pieces(sources: Sequence[Source], most: int) -> Iterator[tuple[Source, np.ndarray]]:
-    """Slabs of about `most` cells, or of one chunk, and their numbers in the field."""
+    """Slabs of about `most` cells, or of one chunk, and their consecutive numbers in the field."""
     first = 0
     for source in sources:
         cells = np.arange(first, first + source.cell_count)
@@ -108,15 +115,58 @@ def _pieces(sources: Sequence[Source], most: int) -> Iterator[tuple[Source, np.n
             yield source.take(long[0], own), rows[own].reshape(-1)
 
 
-def _through_steps(
-    pipeline: Pipeline, fitted: Fitted, raw: np.ndarray, rows: np.ndarray, cells: np.ndarray
-) -> WorkingPanel:
-    """With NaN where a value is missing."""
-    panel = WorkingPanel(DeviceConstants(CPU, raw.dtype), raw, rows, cells)
-    with CPU.active():
-        panel.mark_missing()
-        panel.simplify_observed()
-        pipeline.advance(panel, lambda name: fitted[name][:, cells] if name in fitted else None)
-    if panel.observed is None:
-        return panel
-    return replace(panel, values=np.where(panel.observed, panel.values, np.nan))
+def _exact_type(source: Source, dtype: np.dtype) -> np.dtype:
+    """The field's own type holds its values exactly, unless they are packed or are computed."""
+    as_stored = all(
+        part.packing.dtype == dtype and part.packing.scale == 1 and not part.packing.offset
+        for part in source.parts
+    )
+    return dtype if as_stored else widened(dtype)
+
+
+@dataclass(frozen=True)
+class _FittedSteps:
+    pipeline: Pipeline
+    fitted: Fitted
+    scale: np.ndarray | None
+
+    def apply(
+        self,
+        raw: np.ndarray,
+        rows: np.ndarray,
+        cells: np.ndarray,
+        wanted: np.ndarray,
+        out: np.ndarray,
+    ) -> None:
+        """Write the `wanted` rows after the steps to `out`, with NaN where a value is missing."""
+        # Without the land, most fields have no gaps, and take the steps' fast way.
+        has_data = ~np.isnan(raw).all(axis=0)
+        present = np.flatnonzero(has_data)
+        if len(present) == len(cells):
+            out[...] = self._through_steps(raw, rows, cells, wanted)
+            return
+        # The last column is for all cells without data. Gathering is faster than scattering.
+        columns = np.full((len(wanted), len(present) + 1), np.nan, out.dtype)
+        if len(present):
+            ocean = raw.take(present, axis=1)
+            columns[:, :-1] = self._through_steps(ocean, rows, cells[present], wanted)
+        places = np.where(has_data, has_data.cumsum() - 1, len(present))
+        out[...] = columns.take(places, axis=1)
+
+    def _through_steps(
+        self, raw: np.ndarray, rows: np.ndarray, cells: np.ndarray, wanted: np.ndarray
+    ) -> np.ndarray:
+        def known(name: str) -> np.ndarray | None:
+            return self.fitted[name].take(cells, axis=1) if name in self.fitted else None
+
+        wide = raw.astype(widened(raw.dtype), order="C")
+        panel = WorkingPanel(DeviceConstants(CPU, wide.dtype), wide, rows, cells)
+        with CPU.active():
+            panel.mark_missing()
+            panel.simplify_observed()
+            self.pipeline.advance(panel, known)
+        values = panel.values
+        if panel.observed is not None:
+            values = np.where(panel.observed, values, np.nan)
+        values = values[as_slice(np.searchsorted(panel.rows, wanted))]
+        return values if self.scale is None else values * self.scale[cells]

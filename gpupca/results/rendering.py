@@ -8,6 +8,7 @@ import numpy as np
 
 from gpupca import settings
 from gpupca.backend import resources
+from gpupca.backend.parallel import shares, side_by_side
 from gpupca.field.labels import KEPT_ATTRIBUTES, Labelled, Samples, Space
 from gpupca.output import PathLike, atomic, writes_csv
 from gpupca.results.archive import Writer
@@ -50,9 +51,7 @@ class Rendering:
         own, shape = self.layers[layer], (self.samples.size, self.space.size)
         values: Any
         if not lazy and shape[0] * shape[1] * own.dtype.itemsize <= _room() // 3:
-            values = np.empty(shape, own.dtype)
-            for rows in self._blocks(_room() // 2):
-                values[rows] = self.compute(rows, [layer])[0]
+            values = self._in_memory(layer, _room() // 2)
         else:
             import dask.array
 
@@ -89,6 +88,20 @@ class Rendering:
         if writes_csv(path, is_table=all(len(grid.dims) < 2 for grid in self.space.grids)):
             return self._save_table(path, inputs)
         return self._save_netcdf(path, history, inputs)
+
+    def _in_memory(self, layer: int, room: int) -> np.ndarray:
+        """The blocks are computed by as many threads as have `room` for one each."""
+        values = np.empty((self.samples.size, self.space.size), self.layers[layer].dtype)
+        blocks = list(self._blocks(room))
+        block_bytes = BYTES_PER_VALUE * values[blocks[0]].size
+        threads = len(shares(min(len(blocks), room // block_bytes), values.nbytes))
+
+        def fill(first: int) -> None:
+            for rows in blocks[first::threads]:
+                values[rows] = self.compute(rows, [layer])[0]
+
+        side_by_side(fill, range(threads))
+        return values
 
     def _save_table(self, path: PathLike, inputs: Sequence[PathLike]) -> None:
         """A row for each sample, and a column for each station."""
