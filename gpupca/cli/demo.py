@@ -37,7 +37,6 @@ def sample_field() -> Any:
     import numpy as np
     import pandas as pd
     import xarray as xr
-    from scipy.signal import lfilter
 
     generator = np.random.default_rng(1)
     time = pd.date_range("1981-01-01", periods=480, freq="MS")
@@ -48,8 +47,10 @@ def sample_field() -> Any:
         return np.exp(-(((y - north) / height) ** 2) - ((x - east) / width) ** 2)
 
     def series(period: float, memory: float) -> Any:
-        damping = [1, -2 * memory * np.cos(2 * np.pi / period), memory**2]
-        values = lfilter([1], damping, generator.normal(size=2 * len(time)))[len(time) :]
+        swing, record = 2 * memory * np.cos(2 * np.pi / period), [0.0, 0.0]
+        for shock in generator.normal(size=2 * len(time)):
+            record.append(swing * record[-1] - memory**2 * record[-2] + shock)
+        values = np.array(record[-len(time) :])
         return (values / values.std())[:, None, None]
 
     season = np.cos(2 * np.pi * (time.month.values[:, None, None] - 8) / 12) * y / 15

@@ -10,9 +10,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-# Here, since it takes more memory than a plan leaves for libraries that load later.
-from scipy.signal import detrend, fftconvolve
-
 from gpupca.analysis.relatives.bases import member_records, pcs_in_time
 from gpupca.analysis.relatives.checks import real_field
 from gpupca.analysis.relatives.combination import RankedResult
@@ -93,7 +90,10 @@ def _low_pass(record: np.ndarray, cutoff: float) -> np.ndarray:
     reach = round(PUBLISHED_REACH * max(1, cutoff / PUBLISHED_CUTOFF))
     lags = np.arange(-reach, reach + 1)
     lanczos = 2 / cutoff * np.sinc(2 * lags / cutoff) * np.sinc(lags / reach)
-    departures = detrend(record, axis=0)
-    trend = record - departures
-    mirrored = np.pad(departures, [(reach, reach), (0, 0)], "symmetric")
-    return trend + fftconvolve(mirrored, lanczos[:, None], "valid", axes=0)
+    line = np.linalg.qr(np.vander(np.linspace(-1, 1, len(record)), 2))[0]
+    trend = line @ (line.T @ record)
+    mirrored = np.pad(record - trend, [(reach, reach), (0, 0)], "symmetric")
+    # The convolution wraps around only within the mirrored ends, which are cut off.
+    length = len(mirrored)
+    spectra = np.fft.rfft(mirrored, axis=0) * np.fft.rfft(lanczos, length)[:, None]
+    return trend + np.fft.irfft(spectra, length, axis=0)[2 * reach :]
