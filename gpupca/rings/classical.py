@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
-from scipy.optimize import brentq, minimize_scalar
 
 from gpupca.rings.means import group_means
 from gpupca.rings.mixed_model import SlowError
@@ -82,6 +81,8 @@ Fit = tuple[np.ndarray, dict[str, Any]]
 
 def _exponential(t: np.ndarray, y: np.ndarray) -> Fit | None:
     """Least squares. For a given b the rest is linear, so only b is searched for."""
+    from scipy.optimize import brentq
+
     if len(t) < 5:
         return None
     since, mean = t - 1, y.mean()
@@ -133,6 +134,8 @@ def _line(t: np.ndarray, y: np.ndarray) -> Fit | None:
 
 def _exponential_to_a_floor(t: np.ndarray, y: np.ndarray) -> Fit | None:
     """Least squares with k held at the width of the narrowest years, so that it cannot dive."""
+    from scipy.optimize import minimize_scalar
+
     if len(t) < 3 or (t - t.mean()) @ (y - y.mean()) >= 0:
         return None
     k = max(uniform_filter1d(y, NEARBY_RINGS, mode="reflect").min(), 0.01 * y.mean())

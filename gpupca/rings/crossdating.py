@@ -1,19 +1,20 @@
 """Checking the dates: each series against the mean of the others, segment by segment."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import betainc
 
 from gpupca.errors import InputError
-from gpupca.rings.means import group_means
+from gpupca.rings.correlation import levels, spearman
+from gpupca.rings.means import biweights_of_others
 from gpupca.rings.prewhitening import prewhiten
 from gpupca.rings.stand import Stand
-from gpupca.rings.strength import correlations
 
 SEGMENT = 50
 SHORTEST_SEGMENT = 10
@@ -66,14 +67,16 @@ def crossdate(widths: pd.DataFrame, segment: int = SEGMENT) -> Crossdating:
     frame = stand.template[stand.names].set_axis(stand.years)
     years = np.arange(stand.years[0] - LONGEST_LAG, stand.years[-1] + LONGEST_LAG + 1)
     values = prewhiten(frame / frame.mean()).reindex(years).to_numpy()
-    whole, rows = [], []
-    for column, name in enumerate(stand.names):
-        own, master = values[:, column], _master(values, column)
+    whole: list[tuple[float, float]] = []
+    rows: list[tuple[Any, ...]] = []
+    masters = biweights_of_others(values)
+    for name, own, master in zip(stand.names, values.T, masters.T, strict=True):
         shared = np.flatnonzero(np.isfinite(own + master))
-        r = correlations(own[shared], master[shared], "spearman")
-        whole.append((float(r), _p_value(r, len(shared))))
-        for span in _segments(years, shared, segment):
-            rows.append((name, years[span[0]], years[span[-1]], *_match(own, master, span)))
+        r, count = spearman(levels(own[shared]), levels(master[shared]))
+        whole.append((float(r), float(_p_value(r, count))))
+        if len(spans := _segments(years, shared, segment)):
+            ends = years[spans[:, 0]], years[spans[:, -1]]
+            rows += zip(repeat(name), *ends, *_matches(own, master, spans))
     segments = pd.DataFrame(rows, columns=SEGMENT_COLUMNS)
     segments["doubtful"] = ~(segments["p"] < SIGNIFICANCE) | (segments["best_lag"] != 0)
     series = pd.DataFrame(whole, stand.names.rename("series"), ["correlation", "p"])
@@ -81,42 +84,33 @@ def crossdate(widths: pd.DataFrame, segment: int = SEGMENT) -> Crossdating:
     return Crossdating(series.join(counts.reindex(series.index, fill_value=0)), segments)
 
 
-def _master(values: np.ndarray, column: int) -> np.ndarray:
-    """The mean of the other series, in the years that this one could be moved to."""
-    master = np.full(len(values), np.nan)
-    if not len(own := np.flatnonzero(np.isfinite(values[:, column]))):
-        return master
-    near = slice(own[0] - LONGEST_LAG, own[-1] + LONGEST_LAG + 1)
-    others = np.delete(values[near], column, axis=1)
-    rows, columns = np.nonzero(np.isfinite(others))
-    if len(rows):
-        master[near] = group_means(others[rows, columns], rows, len(others), "biweight")
-    return master
+def _segments(years: np.ndarray, shared: np.ndarray, length: int) -> np.ndarray:
+    """segments x their rows. They start in round years and overlap by half.
 
-
-def _segments(years: np.ndarray, shared: np.ndarray, length: int) -> Iterator[np.ndarray]:
-    """They start in round years and overlap by half. Two more cover the ends, as in COFECHA."""
+    Two more cover the ends, as in COFECHA.
+    """
     if not len(shared):
-        return
+        return np.empty((0, length), int)
     length = min(length, shared[-1] - shared[0] + 1)
     first, last = shared[0], shared[-1] - length + 1
     inner = np.arange(first, last)
-    for start in sorted({first, last, *inner[years[inner] % max(length // 2, 1) == 0]}):
-        span = np.arange(start, start + length)
-        if np.isin(span, shared).sum() >= max(SHORTEST_SEGMENT, length / 2):
-            yield span
+    starts = np.union1d([first, last], inner[years[inner] % max(length // 2, 1) == 0])
+    counts = np.searchsorted(shared, starts + length) - np.searchsorted(shared, starts)
+    return starts[counts >= max(SHORTEST_SEGMENT, length / 2), None] + np.arange(length)
 
 
-def _match(own: np.ndarray, master: np.ndarray, span: np.ndarray) -> tuple[Any, ...]:
-    moved = master[span + LAGS[:, None]]
-    counts = np.isfinite(own[span] + moved).sum(axis=1)
-    r = correlations(own[span], moved, "spearman")
-    best = np.argmax(np.where(np.isfinite(r) & (counts >= LEAST_SHARE * counts[0]), r, -np.inf))
-    return r[0], _p_value(r[0], counts[0]), LAGS[best], r[best]
+def _matches(own: np.ndarray, master: np.ndarray, spans: np.ndarray) -> list[np.ndarray]:
+    """For each segment: its correlation and `p` as it is dated, its best lag, and that one's."""
+    length = spans.shape[1]
+    reach = levels(master[spans[:, :1] + np.arange(-LONGEST_LAG, length + LONGEST_LAG)])
+    moved = sliding_window_view(reach, length, axis=1)[:, LAGS + LONGEST_LAG]
+    r, counts = spearman(levels(own[spans])[:, None], moved)
+    tried = np.isfinite(r) & (counts >= LEAST_SHARE * counts[:, :1])
+    best = np.where(tried, r, -np.inf).argmax(axis=1)
+    return [r[:, 0], _p_value(r[:, 0], counts[:, 0]), LAGS[best], r[np.arange(len(r)), best]]
 
 
-def _p_value(r: Any, years: int) -> float:
+def _p_value(r: np.ndarray, years: np.ndarray) -> np.ndarray:
     """The chance of so high a correlation between unrelated series, by Student's t."""
-    if years < 3:
-        return np.nan
-    return float(betainc(years / 2 - 1, years / 2 - 1, np.clip((1 - r) / 2, 0, 1)))
+    half_freedom = np.where(years < 3, np.nan, years / 2 - 1)
+    return betainc(half_freedom, half_freedom, np.clip((1 - r) / 2, 0, 1))

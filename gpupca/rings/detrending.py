@@ -91,7 +91,17 @@ class Detrended:
         self, window: int | None = None, trees: Any = None, correlation: str = "spearman"
     ) -> pd.DataFrame:
         """rbar and EPS of the indices: see `gpupca.rings.signal_strength`."""
-        return signal_strength(self.indices, window, trees, correlation)
+        # The caller may have edited the indices since.
+        inputs = self.indices.to_numpy(), tree_numbers(trees, self.indices)
+        key = hash((repr(window), repr(correlation), *(own.tobytes() for own in inputs)))
+        if key not in self._strengths:
+            self._strengths[key] = signal_strength(self.indices, window, trees, correlation)
+        return self._strengths[key].copy()
+
+    @cached_property
+    def _strengths(self) -> dict[int, pd.DataFrame]:
+        """Those found so far. The summary, the tables and the figure all ask for the same."""
+        return {}
 
     @property
     def notes(self) -> list[str]:

@@ -6,7 +6,6 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -125,6 +124,9 @@ def series_pages(result: Detrended, title: str, path: PathLike | None) -> list[F
         page.supylabel("Ring width and growth curve (mm)", size=8.5)
         pages.append(finished(page, title, None))
     if path is not None:
+        # It takes a fifth of a second to import, which other figures are spared.
+        from matplotlib.backends.backend_pdf import PdfPages
+
         with atomic(path) as temporary, PdfPages(temporary) as book:
             for page in pages:
                 book.savefig(page)

@@ -17,7 +17,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.interpolate import BSpline
 
 from gpupca.rings.stand import Stand, classes
 
@@ -154,8 +153,10 @@ class _Design:
 def _shapes(log_ages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """At each age: the common curve's cubic B-splines, and a series' own level and bumps."""
     span = np.ptp(log_ages)
-    knots = log_ages[0] + KNOT_SPACING * np.arange(-3, span // KNOT_SPACING + 5)
-    splines = BSpline.design_matrix(log_ages, knots, 3, extrapolate=True).toarray()
+    knots = np.arange(-1, span // KNOT_SPACING + 3)
+    # On even knots they have a closed form, and SciPy's would be slow to import.
+    away = abs((log_ages[:, None] - log_ages[0]) / KNOT_SPACING - knots)
+    splines = ((2 - away).clip(0) ** 3 - 4 * (1 - away).clip(0) ** 3) / 6
     centres = np.linspace(log_ages[0], log_ages[-1], int(np.ceil(span / OWN_WIDTH)) + 1)
     bumps = np.exp(-(((log_ages[:, None] - centres) / OWN_WIDTH) ** 2))
     bumps /= np.sqrt((bumps**2).sum(axis=1).mean())

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from gpupca.errors import InputError
 from gpupca.rings.cores import found_trees
+from gpupca.rings.correlation import levels, pearson, spearman
 from gpupca.rings.stand import by_series, checked
 
 CORRELATIONS = ("spearman", "pearson")
 LEAST_OVERLAP = 30
-BATCH_VALUES = 100_000
+BATCH_VALUES = 30_000
 """Pairs of series are correlated in batches of this many values, which stay in the cache."""
 
 
@@ -119,34 +121,20 @@ def statistics(
     }
 
 
-def correlations(a: np.ndarray, b: np.ndarray, correlation: str) -> np.ndarray:
-    """Of each row of `a` with that of `b`, where both have a value. NaN if either is constant."""
-    from scipy.stats import rankdata
-
-    both = np.isfinite(a) & np.isfinite(b)
-    count = np.maximum(both.sum(axis=-1, keepdims=True), 1)
-
-    def centred(rows: np.ndarray) -> np.ndarray:
-        if correlation == "spearman":
-            rows = rankdata(np.where(both, rows, np.inf), axis=-1)
-        rows = np.where(both, rows, 0)
-        return (rows - rows.sum(axis=-1, keepdims=True) / count) * both
-
-    a, b = centred(a), centred(b)
-    spread_a, spread_b = (a * a).sum(axis=-1), (b * b).sum(axis=-1)
-    varies = np.minimum(spread_a, spread_b) > 1e-12
-    return (a * b).sum(axis=-1) / np.where(varies, np.sqrt(spread_a * spread_b), np.nan)
-
-
 def _correlated_pairs(values: np.ndarray, overlap: int, correlation: str) -> list[np.ndarray]:
     """The two columns of each pair, and their correlation."""
+    seen = np.isfinite(values)
+    columns = np.flatnonzero(seen.sum(axis=0) >= overlap)
+    series, correlate = np.ascontiguousarray(values.T[columns]), pearson
+    if correlation == "spearman":
+        series, correlate = levels(series), spearman
     found = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
-    for one, other, starts, length in _overlapping_pairs(np.isfinite(values), overlap):
-        rows = np.minimum(starts, len(values) - length)[:, None] + np.arange(length)
-        a, b = values[rows, one[:, None]], values[rows, other[:, None]]
-        r = correlations(a, b, correlation)
-        usable = np.isfinite(r) & (np.isfinite(a + b).sum(axis=1) >= overlap)
-        found.append((one[usable], other[usable], r[usable]))
+    for one, other, starts, length in _overlapping_pairs(seen[:, columns], overlap):
+        stretches = sliding_window_view(series, length, axis=1)
+        starts = np.minimum(starts, len(values) - length)
+        r, years = correlate(stretches[one, starts], stretches[other, starts])
+        usable = np.isfinite(r) & (years >= overlap)
+        found.append((columns[one[usable]], columns[other[usable]], r[usable]))
     return [np.concatenate(part) for part in zip(*found, strict=True)]
 
 
@@ -157,10 +145,9 @@ def _overlapping_pairs(
 
     In a long chronology most pairs never meet, and cost nothing here.
     """
-    columns = np.flatnonzero(seen.sum(axis=0) >= overlap)
-    if len(columns) < 2:
+    if seen.shape[1] < 2:
         return
-    columns = columns[np.argsort(seen[:, columns].argmax(axis=0))]
+    columns = np.argsort(seen.argmax(axis=0))
     starts, ends = seen[:, columns].argmax(axis=0), len(seen) - seen[::-1, columns].argmax(axis=0)
     reaches = np.searchsorted(starts, ends - overlap, "right")
     later = [np.arange(i + 1, reach) for i, reach in enumerate(reaches)]
