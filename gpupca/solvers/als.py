@@ -82,6 +82,8 @@ class Model:
     patchiness: float = 1.0
     persistence: float = 1.0
     """How much the gaps cluster in space, and in time. See `patchiness_of`."""
+    caution: float = 1.0
+    """What multiplies the noise in the loadings, where held-out values have chosen that."""
     tail_is_open: bool = True
     """Whether the field may have further modes as strong as the last, since none has faded."""
 
@@ -169,7 +171,8 @@ class Als:
             modes = self.device.xp.concatenate([modes, self.device.put(new, modes.dtype)])
             amplitudes = np.append(amplitudes, np.full(more, size))
         whole = self.device.xp.concatenate([modes, known])
-        return Model(whole, None, amplitudes, model.noise, iterations=model.iterations)
+        start = Model(whole, None, amplitudes, model.noise)
+        return replace(start, iterations=model.iterations, caution=model.caution)
 
     def fit(
         self, model: Model, tolerance: float, enough: Callable[[Model], bool] | None = None

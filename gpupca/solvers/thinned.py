@@ -71,8 +71,20 @@ def _samples_are_known(solver: Als, thinned: Model, rank: int) -> bool:
     if not solver.operator.cells_are_split or rank > len(thinned.amplitudes):
         return False
     amplitudes = thinned.amplitudes[:rank]
+    return bool(_doubt(solver, thinned, rank) < HARDLY_TURNED * (amplitudes @ amplitudes))
+
+
+def loss_in_the_gaps(solver: Als, thinned: Model) -> float:
+    """The share by which the samples' errors raise an estimate's variance, through the loadings."""
+    rank, coverage = len(thinned.amplitudes), solver.coverage
+    fitted_share = len(thinned.whole) * coverage.split / coverage.values
+    return _doubt(solver, thinned, rank) / thinned.noise * fitted_share
+
+
+def _doubt(solver: Als, thinned: Model, rank: int) -> float:
+    """The variance that the errors of the samples' factors give a value."""
     doubts = thinned.spreads[0][0].diagonal()[:rank] / solver.coverage.whole
-    return bool(doubts @ amplitudes < HARDLY_TURNED * (amplitudes @ amplitudes))
+    return float(doubts @ thinned.amplitudes[:rank])
 
 
 def _with_all_cells(solver: Als, thinned: Model) -> Model:

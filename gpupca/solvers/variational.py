@@ -39,7 +39,7 @@ LEAST_TOLERANCE = 1e-4
 
 
 class VariationalAls(Als):
-    most_caution, settled, leniency = MOST_CAUTION, SETTLED, LENIENCY
+    settled, leniency = SETTLED, LENIENCY
 
     def fit(
         self, model: Model, tolerance: float, enough: Callable[[Model], bool] | None = None
@@ -90,7 +90,7 @@ class VariationalAls(Als):
 
     def caution(self, model: Model) -> float:
         clustering = self.coherence(model) ** SPACE_POWER * self.memory(model) ** TIME_POWER
-        return min(clustering, self.most_caution)
+        return min(clustering, MOST_CAUTION)
 
     def step(self, model: Model) -> Model:
         noises = self._by_side(model.noise, self.caution(model) * model.noise)

@@ -1,6 +1,5 @@
 """Gap filling, with the rank and the errors found from held-out values."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +10,14 @@ import xarray as xr
 from gpupca.analysis import gappy
 from gpupca.analysis.eof import eof, require_variance, result_with_gaps
 from gpupca.analysis.filling.holdout import Points, withhold
+from gpupca.analysis.filling.search import (
+    RANKS,
+    FillingAls,
+    HeldOut,
+    best_model,
+    on_all_cells,
+    refitted,
+)
 from gpupca.analysis.gap_budget import budget_with_gaps
 from gpupca.analysis.open_variance import PRIOR_COUNT
 from gpupca.analysis.request import Request
@@ -28,21 +35,6 @@ from gpupca.results.timed import timed
 from gpupca.settings import whole_number
 from gpupca.solvers import als, normal
 from gpupca.solvers.pricing import LEAST_THINNING, THINNED_COLUMNS
-from gpupca.solvers.thinned import continued
-from gpupca.solvers.variational import VariationalAls
-
-RANKS = (6, 14, 28, 56)
-"""Each fit is cut short to test the ranks below it."""
-WORTHWHILE = 0.005
-"""The least relative fall in the held-out error that justifies more iterations."""
-AS_GOOD = 0.001
-"""Of the counts of modes whose errors are so near the least, the smallest is chosen."""
-
-
-class _FillingAls(VariationalAls):
-    """Weak modes matter to a filled value. This waits for them, and the trial cuts them."""
-
-    most_caution, settled, leniency = 1.2, 0.01, 1.25
 
 
 @dataclass(frozen=True)
@@ -97,7 +89,7 @@ def _filled(field: Field, request: Request, rank: int | None) -> FillResult:
         request.check_rank(field, matrix.rank_limit, "the samples and cells that hold data")
         require_variance(field, matrix.squared_norm())
         steps_of = field if field.mixes_times else None
-        solver, combination = gappy.solver_for(matrix, penalty, seed, steps_of, _FillingAls)
+        solver, combination = gappy.solver_for(matrix, penalty, seed, steps_of, FillingAls)
         trial, fitted = _tried_and_fitted(matrix, solver, steps_of, rank, seed, penalty)
         gaps = gappy.completed(matrix, solver, fitted, combination)
         count = rank or len(fitted.amplitudes)
@@ -145,12 +137,12 @@ def _tried_and_fitted(
             trial = _tried_on_some_cells(matrix, solver, steps_of, rank, seed, penalty)
     if trial is None:
         trial = _tried(matrix, solver, rank, seed)
-        return trial, solver.fit(trial.model, als.DEFAULT_TOLERANCE)
+        return trial, refitted(solver, trial.model)
     chosen = rank or len(trial.model.amplitudes)
     if not gappy.affordable(matrix, solver, chosen):
         chosen = min(chosen, rank or RANKS[1])
     if trial.suits_all_cells:
-        return trial, continued(solver, trial.model, chosen, als.DEFAULT_TOLERANCE)
+        return trial, on_all_cells(solver, trial.model, chosen)
     return trial, gappy.fitted(solver, chosen, als.DEFAULT_TOLERANCE, if_easy=chosen)
 
 
@@ -182,9 +174,11 @@ def _tried_on_some_cells(
     )
     with open_matrix(replace(field, sources=sources), complete_for=None) as part:
         gappy.planned_rank(part, rank or RANKS[1])
-        on_part = gappy.solver_for(part, penalty, seed, steps_of, _FillingAls)[0]
+        on_part = gappy.solver_for(part, penalty, seed, steps_of, FillingAls)[0]
         trial = _tried(part, on_part, rank, seed)
-        trial = replace(trial, suits_all_cells=solver.shares_models_with(on_part))
+        # The model has not seen the hidden values yet.
+        model = refitted(on_part, trial.model)
+        trial = replace(trial, model=model, suits_all_cells=solver.shares_models_with(on_part))
     # The samples' factors will seem surer by as much as there are more cells, and are hardly so.
     local, shared = trial.inflation
     return replace(trial, inflation=(local, shared * len(cells) / THINNED_COLUMNS))
@@ -193,62 +187,14 @@ def _tried_on_some_cells(
 def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
     view, observed, points = withhold(matrix, seed)
     solver = full.on_part(PanelOperator(view), replace(full.coverage, values=observed), full.known)
-    # In the data's units, unless there are several kinds of them.
-    scale = np.ones(1) if matrix.field.sources[1:] else matrix.surveyed().scale[points.cells]
-    units = np.divide(1, scale, np.zeros(len(scale)), where=scale > 0)
-
-    def errors(model: als.Model) -> np.ndarray:
-        """The root mean square error with 1, 2, ... of the model's modes."""
-        found = solver.factors(model)
-        rank, by_sample, by_cell = len(model.amplitudes), found.by_sample, found.by_cell
-        known = by_sample[rank:, points.rows] * by_cell[rank:, points.cells]
-        misses, curve = points.values - known.sum(axis=0), []
-        for series, pattern in zip(by_sample[:rank], by_cell[:rank], strict=True):
-            misses = misses - series[points.rows] * pattern[points.cells]
-            curve.append(np.sqrt(np.mean((misses * units) ** 2)))
-        return np.array(curve)
-
-    ladder = [rank] if rank else sorted({gappy.possible_rank(matrix, solver, own) for own in RANKS})
-    curve, sources, model = np.zeros(0), [], None
-    for own in ladder:
-        if not gappy.affordable(matrix, solver, own) and model:
-            break
-        model = solver.fit(solver.start(own), als.DEFAULT_TOLERANCE, _when_level(errors))
-        before = np.pad(curve, (0, own - len(curve)), constant_values=np.inf)
-        latest = np.pad(errors(model), (0, own - len(model.amplitudes)), mode="edge")
-        sources += [model] * (own - len(curve))
-        sources = [
-            model if new < old else m for new, old, m in zip(latest, before, sources, strict=True)
-        ]
-        curve = np.minimum(before, latest)
-        # A fit with far too few modes is so distorted that its best cut may be a low one.
-        roomy = own > RANKS[0] and _fewest(curve) <= 0.75 * own
-        if roomy or curve.min() > (1 - 4 * WORTHWHILE) * before.min():
-            break
-    chosen = rank or _fewest(curve)
-    model = solver.resized(sources[chosen - 1], chosen)
-    model = solver.fit(model, als.DEFAULT_TOLERANCE, lambda fitted: True)
+    model, curve, error = best_model(matrix, HeldOut.of(matrix, solver, points), rank)
     gaps = gappy.completed(view, solver, model)
     predicted = np.einsum(
         "ik,ki->i", gaps.weights[points.rows], gaps.model.loadings[:, points.cells]
     )
     misses = points.values - predicted - gaps.means[points.cells]
     inflation, calibration = _calibrated(_uncertainty(gaps), points, misses)
-    return Trial(model, True, curve, float(curve[chosen - 1]), inflation, calibration)
-
-
-def _fewest(curve: np.ndarray) -> int:
-    return int(np.argmax(curve <= (1 + AS_GOOD) * curve.min())) + 1
-
-
-def _when_level(errors: Callable[[als.Model], np.ndarray]) -> Callable[[als.Model], bool]:
-    history: list[float] = []
-
-    def level(model: als.Model) -> bool:
-        history.append(errors(model).min())
-        return len(history) > 3 and history[-1] > (1 - WORTHWHILE) * history[-2]
-
-    return level
+    return Trial(model, True, curve, error, inflation, calibration)
 
 
 def _uncertainty(gaps: gappy.GapFit) -> Uncertainty:
