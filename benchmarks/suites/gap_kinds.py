@@ -11,7 +11,6 @@ import importlib.util
 import io
 import os
 import re
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -28,8 +27,6 @@ from gpupca.bench.timing import Row
 
 MONTHS, MODES = 240, 5
 PEER_RANK, EM_ITERATIONS = 15, 30
-DINEOF_FIELD, DINEOF_SECONDS = "global SST", 20
-"""pydineof is slow, so it gets one field, and is stopped after that much CPU time."""
 NOISE_SHAPE, NOISE_TRIALS, NOISE_DRAWS = (MONTHS, 8, 18), 50, 39
 """The second largest of 39 draws is the limit of a test at 95%."""
 
@@ -90,11 +87,8 @@ def run(bench: Bench) -> None:
             found = Found(result.variances, result.patterns[:, sea(field)], result.total)
             bench.add(case, "gpupca", **errors(found, complete), **coverage(result, truth))
         for name, method in methods.items():
-            try:
-                if re.search(wanted, name) and (method is not dineof or DINEOF_FIELD in case):
-                    bench.add(case, name, **errors(method(gappy, steps), complete))
-            except TimeoutError:
-                bench.add(case, name, note=f"stopped after {DINEOF_SECONDS} s")
+            if re.search(wanted, name):
+                bench.add(case, name, **errors(method(gappy, steps), complete))
     for kind, seen in kinds(NOISE_SHAPE, seed=0).items():
         if bench.wants(case := f"{kind}, noise") and re.search(wanted, "gpupca"):
             bench.add(case, "gpupca", rule_n_errs=rule_n_errs(seen))
@@ -234,25 +228,14 @@ def dineof(gappy: xr.DataArray, steps: bool) -> Found:
     shift = 100 * np.nanstd(values)
     data = gappy.copy(data=values.reshape(gappy.shape) + shift)
     data = data.assign_coords(y=data.y, x=data.x)
-    with contextlib.redirect_stdout(io.StringIO()), time_limit(DINEOF_SECONDS):
-        filled = run_2D(data, mask=gappy.notnull().any("time"), nev=10, ncv=16, seed=0)
+    mask = gappy.notnull().any("time")
+    with contextlib.redirect_stdout(io.StringIO()):
+        # Its filter over one day does nothing to months, and would take most of the time.
+        filled = run_2D(data, mask=mask, nev=10, ncv=16, alpha=0, numit=0, seed=0)
     filled = filled.reindex_like(data).transpose(*data.dims).values.reshape(MONTHS, -1) - shift
     # It returns its modes' sum everywhere, which would lose the observed values' variance.
     filled = np.where(np.isnan(values), filled, values)
     return leading(np.cov(np.nan_to_num(filled[:, sea(gappy)]).T))
-
-
-@contextlib.contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    def stop(*_: object) -> None:
-        raise TimeoutError
-
-    signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def rule_n_errs(seen: np.ndarray) -> float:
