@@ -232,7 +232,7 @@ def als_iterations(rank: int) -> Pricing:
         shared += 8 * (ALS_START_BLOCKS * (terms + EXTRA_VECTORS) * whole)
         shared += 8 * ALS_STATISTICS * (whole + shape.split)
         if can_be_thinned(whole, shape.split):
-            shared += THINNED_COLUMNS * (5 * whole * item + 4 * equations)
+            shared += thinned_bytes(whole, terms, item)
         demand = Demand(
             "als",
             passes=ALS_PASSES,
@@ -247,6 +247,10 @@ def als_iterations(rank: int) -> Pricing:
         return [demand]
 
     return price
+
+
+def thinned_bytes(whole: int, terms: int, itemsize: int) -> int:
+    return THINNED_COLUMNS * itemsize * (5 * whole + 4 * (_pairs(terms) + terms + 1))
 
 
 def can_be_thinned(whole: int, split: int) -> bool:
