@@ -18,6 +18,9 @@ from gpupca.results.eof import EofResult
 from gpupca.results.rendering import Layer, Rendering
 from gpupca.results.text import as_text
 
+MOST_TIMES = 32
+"""In a block, unless the input's chunks have more. Larger blocks leave the cache."""
+
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
@@ -101,13 +104,19 @@ class FillResult:
         packings = (part.packing for source in field.sources for part in source.parts)
         # Unpacked values are kept exactly only in double precision.
         dtype = np.dtype(float) if any(p.scale != 1 or p.offset for p in packings) else field.dtype
-        members = field.samples.members
+        members, empty = field.samples.members, np.isnan(result.scores[:, 0])
+        first = int(empty.argmin())
+        has_estimates = ~np.isnan(model.compute(slice(first, first + 1), [0])[0])
 
         def compute(rows: slice, layers: Sequence[int]) -> list[np.ndarray]:
             times = field.input_times[rows.start // members : rows.stop // members]
-            values, estimates = read_times(field.sources, times, dtype), model.compute(rows, [0])[0]
-            gaps = np.isnan(values) & ~np.isnan(estimates)
-            arrays = {0: np.where(gaps, estimates, values), 1: gaps.view(np.int8)}
+            values = read_times(field.sources, times, dtype)
+            gaps = np.isnan(values)
+            gaps &= has_estimates
+            gaps[empty[rows]] = False
+            arrays = {0: values, 1: gaps.view(np.int8)}
+            if 0 in layers:
+                np.copyto(values, model.compute(rows, [0])[0], where=gaps)
             if 2 in layers:
                 weighted = np.sqrt(doubt.doubts[rows] @ doubt.reach + doubt.noise)
                 arrays[2] = np.where(gaps, result.preparation.in_data_units(weighted), np.nan)
@@ -120,4 +129,6 @@ class FillResult:
             Layer("_error", field.dtype, {"long_name": "standard error of the filled value"}),
         ]
         deep = max(chunk_lengths(source)[source.time_dim] for source in field.sources)
-        return Rendering(field.samples, field.space, layers, compute, deep)
+        # Each block goes through all the loadings, so it should have about as many times as they.
+        times = deep * max(1, min(self.modes, MOST_TIMES) // (members * deep))
+        return Rendering(field.samples, field.space, layers, compute, times)
