@@ -13,7 +13,7 @@ import gpupca
 from gpupca.analysis import gappy
 from gpupca.analysis.filling import fill
 from gpupca.backend import CPU, select_device
-from gpupca.solvers import normal, pricing, thinned
+from gpupca.solvers import conjugate, normal, pricing, thinned
 from tests.helpers import climate
 from tests.test_saved import FOLDER, GAPPY
 
@@ -206,6 +206,20 @@ def test_a_part_that_determines_the_samples_leaves_half_an_iteration(
     result = gpupca.eof(observed(field, CHANCE[:60] > missing), 3)
     np.testing.assert_allclose(result.variances, spectrum(field)[:3], rtol=rtol)
     assert result.total == pytest.approx(spectrum(field).sum(), rel=rtol)
+
+
+@pytest.mark.parametrize("missing", [0.3, 0.8])
+def test_conjugate_gradients_give_the_loadings_of_the_normal_equations(
+    missing, device, monkeypatch
+):
+    monkeypatch.setattr(thinned, "THINNED_COLUMNS", 100)
+    monkeypatch.setattr(gappy, "can_be_thinned", lambda whole, split: True)
+    monkeypatch.setattr(thinned, "_samples_are_known", lambda *_: True)
+    cloudy = observed(weather(3, noise=0.1, cycle=0)[:60], CHANCE[:60] > missing)
+    direct = gpupca.eof(cloudy, 3).gap_model.loadings
+    monkeypatch.setattr(conjugate, "FEWEST_TERMS", 1)
+    iterated = gpupca.eof(cloudy, 3).gap_model.loadings
+    assert 0 < np.linalg.norm(iterated - direct) < 0.005 * np.linalg.norm(direct)
 
 
 def test_batched_inverses(device):

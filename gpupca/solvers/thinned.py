@@ -12,8 +12,8 @@ import numpy as np
 
 from gpupca.backend import Array
 from gpupca.contracts.panel import AlongSplit, Into, Panel, PanelFunction, Product
+from gpupca.solvers import als_panels, conjugate
 from gpupca.solvers.als import Als, Coverage, Model
-from gpupca.solvers.als_panels import own_columns
 from gpupca.solvers.normal import observed_mask, pair_products
 from gpupca.solvers.pricing import THINNED_COLUMNS
 from gpupca.solvers.variational import VariationalAls
@@ -41,7 +41,34 @@ class Thinned:
         return float(self.device.column_squares(self.panel.values).sum())
 
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
-        return tuple(map(_plain, function(self.panel, *map(_plain, arguments))))
+        panel = self.panel
+        observed: Array = panel.observed
+
+        def share(own: slice) -> list[Any]:
+            part = replace(panel, values=panel.values[:, own], observed=observed[:, own])
+            given = (one.values[own] if isinstance(one, AlongSplit) else one for one in arguments)
+            outputs = function(replace(part, cells=panel.cells[own]), *given)
+            return [one.left @ one.right if isinstance(one, Product) else one for one in outputs]
+
+        shares = self.device.in_shares(share, len(self.columns), panel.values.nbytes)
+        return tuple(map(self._merged, zip(*shares, strict=True)))
+
+    def sides(self, whole: Array, split: Array) -> tuple[Array, Array]:
+        return (whole, split) if self.cells_are_split else (split, whole)
+
+    def among_all(self, model: Model, length: int) -> Model:
+        """Its model as one of the matrix, which has `length` columns and no data in the others."""
+        assert model.split is not None
+        xp, columns = self.device.xp, self.device.put(self.columns)
+        split = xp.zeros((len(model.split), length), model.split.dtype)
+        counts = xp.zeros(length, model.counts[1].dtype)
+        split[:, columns], counts[columns] = model.split, model.counts[1]
+        return replace(model, split=split, counts=(model.counts[0], counts))
+
+    def _merged(self, outputs: tuple[Any, ...]) -> Array:
+        if isinstance(outputs[0], AlongSplit):
+            return self.device.xp.concatenate([own.values for own in outputs])
+        return sum(outputs[1:], outputs[0])
 
 
 def thinned_solver(solver: Als) -> Als:
@@ -92,7 +119,11 @@ def _with_all_cells(solver: Als, thinned: Model) -> Model:
     device, whole = solver.device, thinned.whole
     products = pair_products(device, whole, thinned.covariance)
     arguments = whole * solver.matrix.gain, products, thinned.ridges[1]
-    split, counts = solver.operator.sweep(own_columns, *arguments)
+    if len(whole) < conjugate.FEWEST_TERMS:
+        split, counts = solver.operator.sweep(als_panels.own_columns, *arguments)
+    else:
+        more = solver.matrix.gain, thinned.noise, *conjugate.Preconditioned.of(device, thinned)
+        split, counts = solver.operator.sweep(conjugate.own_columns, *arguments, *more)
     spreads = thinned.spreads[0], thinned.spreads[1] * solver.coverage.split / THINNED_COLUMNS
     return replace(
         thinned,
@@ -112,12 +143,6 @@ def _near(solver: Als, start: Model) -> Callable[[Model], bool]:
         return bool(((modes @ span) ** 2).sum() > (1 - HARDLY_TURNED) * (modes**2).sum())
 
     return hardly_turned
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Product):
-        return value.left @ value.right
-    return value.values if isinstance(value, AlongSplit) else value
 
 
 def _gathered(panel: Panel, chosen: tuple[np.ndarray]) -> tuple[Any, ...]:

@@ -12,13 +12,14 @@ from gpupca.analysis.eof import eof, require_variance, result_with_gaps
 from gpupca.analysis.filling.holdout import Points, withhold
 from gpupca.analysis.filling.search import (
     RANKS,
+    WORTHWHILE,
     FillingAls,
     HeldOut,
     best_model,
     on_all_cells,
     refitted,
 )
-from gpupca.analysis.gap_budget import budget_with_gaps
+from gpupca.analysis.gap_budget import budget_with_gaps, model_bytes
 from gpupca.analysis.open_variance import PRIOR_COUNT
 from gpupca.analysis.request import Request
 from gpupca.backend import resources
@@ -34,7 +35,8 @@ from gpupca.results.rendering import one_time_bytes
 from gpupca.results.timed import timed
 from gpupca.settings import whole_number
 from gpupca.solvers import als, normal
-from gpupca.solvers.pricing import LEAST_THINNING, THINNED_COLUMNS
+from gpupca.solvers.pricing import LEAST_THINNING, THINNED_COLUMNS, thinned_bytes
+from gpupca.solvers.thinned import Thinned, thinned_solver
 
 
 @dataclass(frozen=True)
@@ -176,9 +178,11 @@ def _tried_on_some_cells(
         gappy.planned_rank(part, rank or RANKS[1])
         on_part = gappy.solver_for(part, penalty, seed, steps_of, FillingAls)[0]
         trial = _tried(part, on_part, rank, seed)
-        # The model has not seen the hidden values yet.
-        model = refitted(on_part, trial.model)
-        trial = replace(trial, model=model, suits_all_cells=solver.shares_models_with(on_part))
+        suits = solver.shares_models_with(on_part)
+        if _can_be_gathered(part, on_part, rank):
+            on_part = thinned_solver(on_part)
+        model = refitted(on_part, trial.model, WORTHWHILE)
+        trial = replace(trial, model=model, suits_all_cells=suits)
     # The samples' factors will seem surer by as much as there are more cells, and are hardly so.
     local, shared = trial.inflation
     return replace(trial, inflation=(local, shared * len(cells) / THINNED_COLUMNS))
@@ -187,7 +191,12 @@ def _tried_on_some_cells(
 def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
     view, observed, points = withhold(matrix, seed)
     solver = full.on_part(PanelOperator(view), replace(full.coverage, values=observed), full.known)
-    model, curve, error = best_model(matrix, HeldOut.of(matrix, solver, points), rank)
+    held_out = HeldOut.of(matrix, solver, points)
+    if _can_be_gathered(matrix, solver, rank):
+        held_out = held_out.gathered()
+    model, curve, error = best_model(matrix, held_out, rank)
+    if isinstance(part := held_out.solver.operator, Thinned):
+        model = part.among_all(model, matrix.field.shape[1])
     gaps = gappy.completed(view, solver, model)
     predicted = np.einsum(
         "ik,ki->i", gaps.weights[points.rows], gaps.model.loadings[:, points.cells]
@@ -195,6 +204,16 @@ def _tried(matrix: Matrix, full: als.Als, rank: int | None, seed: int) -> Trial:
     misses = points.values - predicted - gaps.means[points.cells]
     inflation, calibration = _calibrated(_uncertainty(gaps), points, misses)
     return Trial(model, True, curve, error, inflation, calibration)
+
+
+def _can_be_gathered(matrix: Matrix, solver: als.Als, rank: int | None) -> bool:
+    """Cells that were picked from a large field lie a few in each panel, which is slow."""
+    if matrix.shape[1] != THINNED_COLUMNS or not solver.operator.cells_are_split:
+        return False
+    terms = (rank or RANKS[-1]) + len(solver.known)
+    size = thinned_bytes(matrix.field.shape[0], terms, matrix.dtype.itemsize)
+    # The matrix keeps its panels meanwhile.
+    return matrix.passes.plan.peak_bytes + model_bytes(matrix, terms) + size < matrix.budget / 2
 
 
 def _uncertainty(gaps: gappy.GapFit) -> Uncertainty:

@@ -10,7 +10,7 @@ from gpupca.analysis import gappy
 from gpupca.analysis.filling.holdout import Points
 from gpupca.engine.matrix import Matrix
 from gpupca.solvers.als import DEFAULT_TOLERANCE, Als, Model
-from gpupca.solvers.thinned import continued, loss_in_the_gaps
+from gpupca.solvers.thinned import Thinned, continued, loss_in_the_gaps, thinned_solver
 from gpupca.solvers.variational import VariationalAls
 
 RANKS = (6, 14, 28, 56)
@@ -63,6 +63,13 @@ class HeldOut:
         scale = np.ones(1) if matrix.field.sources[1:] else matrix.surveyed().scale[points.cells]
         return cls(solver, points, np.divide(1, scale, np.zeros(len(scale)), where=scale > 0))
 
+    def gathered(self) -> "HeldOut":
+        """The same in one array, for a matrix of just as many cells as a `Thinned` has."""
+        solver = thinned_solver(self.solver)
+        assert isinstance(solver.operator, Thinned)
+        cells = np.searchsorted(solver.operator.columns, self.points.cells)
+        return HeldOut(solver, replace(self.points, cells=cells), self.units)
+
     def errors(self, model: Model) -> np.ndarray:
         """The root mean square error with 1, 2, ... of the model's modes."""
         found, points = self.solver.factors(model), self.points
@@ -101,14 +108,16 @@ def best_model(matrix: Matrix, held_out: HeldOut, rank: int | None) -> Choice:
     error = held_out.errors(model)[-1]
     for caution in CAUTIONS if isinstance(solver, FillingAls) else ():
         shrunk = held_out.fitted(replace(model, caution=caution, ridges=()), WARM_ITERATIONS)
-        if (lower := held_out.errors(shrunk)[-1]) > (1 - AS_GOOD) * error:
+        before, lower = error, held_out.errors(shrunk)[-1]
+        if lower < (1 - AS_GOOD) * before:
+            model, error = shrunk, lower
+        if lower >= (1 - WORTHWHILE) * before:
             break
-        model, error = shrunk, lower
     curve[(rank or len(model.amplitudes)) - 1] = error
     return Choice(model, curve, float(error))
 
 
-def refitted(solver: Als, tested: Model) -> Model:
+def refitted(solver: Als, tested: Model, least_fall: float = STEADY) -> Model:
     """With the hidden values too, and no further than the noise falls.
 
     Where cells have few values, caution raises the noise and that raises the shrinking. Left to
@@ -120,7 +129,7 @@ def refitted(solver: Als, tested: Model) -> Model:
 
     def steady(model: Model) -> bool:
         noises.append(model.noise)
-        return len(noises) > WARM_ITERATIONS and noises[-1] > (1 - STEADY) * noises[-2]
+        return len(noises) > WARM_ITERATIONS and noises[-1] > (1 - least_fall) * noises[-2]
 
     return solver.fit(tested, 0, steady)
 
