@@ -215,11 +215,18 @@ def _red_noise_slopes(
     drawn = unbiased + generator.normal(size=shape) * np.sqrt((1 - memory**2) / count)
     lagged = np.fft.irfft(abs(np.fft.rfft(weights, 2 * len(weights))) ** 2)[: len(weights)]
     table = np.tanh(np.linspace(-2, np.arctanh(1 - 0.5 / count), 200))
-    gains = [(2 * lagged @ r ** np.arange(len(lagged)) - lagged[0]) / (1 - r**2) for r in table]
+    gains = [(2 * _power_series(lagged, r) - lagged[0]) / (1 - r**2) for r in table]
     gain = np.exp(np.interp(drawn, table, np.log(gains))) * (1 - memory**2)
     root = np.linalg.qr(residuals, "r")
     mixed = generator.normal(size=(draws, len(root))) @ root
     return mixed * np.sqrt(gain / generator.chisquare(count - 3, (draws, 1)))
+
+
+def _power_series(coefficients: np.ndarray, x: float) -> float:
+    """For |x| < 1, without the powers that are round-off, which are most of a long record's."""
+    tiny = np.finfo(float).eps
+    count = min(len(coefficients), 1 + int(np.log(tiny) / np.log(max(abs(x), tiny))))
+    return float(coefficients[:count] @ x ** np.arange(count))
 
 
 def _tested(

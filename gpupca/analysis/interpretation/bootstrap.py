@@ -120,12 +120,20 @@ def _resampled(
     """Eigenvalues (draws x count) and eigenvectors (draws x modes x count) of resamples."""
     times, _, rank = scores.shape
     values, turns = np.empty((draws, count)), np.empty((draws, rank, count))
+    present = np.isfinite(scores[:, :, 0])
+    times_of_rows = np.nonzero(present)[0]
+    # With a row of ones, one product also gives the sums and the count.
+    series = np.vstack([np.ones(len(times_of_rows)), scores[present].T]).copy("C")
+    weighted = np.empty_like(series)
     for draw in range(draws):
         starts = generator.integers(times, size=(-(-times // block), 1))
-        rows = scores[(starts + np.arange(block)).ravel()[:times] % times].reshape(-1, rank)
-        rows = rows[np.isfinite(rows[:, 0])]
-        rows -= center * rows.mean(axis=0)
-        found, vectors = np.linalg.eigh(rows.T @ rows / (len(rows) - 1))
+        # Weighting each time by how often it is drawn is faster than copying it so often.
+        drawn = np.bincount((starts + np.arange(block)).ravel()[:times] % times, minlength=times)
+        np.multiply(series, np.sqrt(drawn)[times_of_rows], out=weighted)
+        moments = weighted @ weighted.T
+        size, sums = moments[0, 0], moments[0, 1:]
+        scatter = moments[1:, 1:] - center * np.outer(sums, sums) / size
+        found, vectors = np.linalg.eigh(scatter / (size - 1))
         vectors = vectors[:, ::-1][:, :count]
         values[draw] = found[::-1][:count].clip(0)
         turns[draw] = vectors * np.where(vectors.diagonal() < 0, -1, 1)
