@@ -108,9 +108,7 @@ class Trial:
 
     def _on_target_rows(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """From a column for each pair to one for each of the target's samples."""
-        spread = np.zeros((len(self.baseline), len(weights)))
-        np.add.at(spread, rows, weights.T)
-        return spread.T
+        return np.array([np.bincount(rows, own, len(self.baseline)) for own in weights])
 
     @cached_property
     def _common_fit(self) -> np.ndarray:
@@ -154,7 +152,7 @@ class Trial:
             return np.ascontiguousarray(values, self.target.dtype)
 
         common = cast(self.baseline), cast(self._common_fit), self._gain
-        weights = cast(np.vstack([model.weights for model in models]))
+        weights = np.vstack([model.weights for model in models], dtype=self.target.dtype)
         held_out = [own for model in models for own in (cast(model.design), as_slice(model.rows))]
         outputs = self.target.sweep(function, *common, weights, *held_out)
         return [self.target.device.get(output) for output in outputs]
