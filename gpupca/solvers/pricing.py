@@ -19,8 +19,8 @@ GRAM_COPIES = 8
 """Of the Gram matrix, in the data's precision, that adding it up and `eigh` take."""
 SMALL_GRAM = 4096
 """A Gram matrix up to this size may be worth it even on the longer side."""
-EIGH_FLOPS = 8
-"""For each cube of a matrix's size."""
+EIGH_FLOPS = 13
+"""For each cube of a matrix's size: products of so many operations take as long as `eigh`."""
 GRAM_LANCZOS_FLOPS = 120
 """For each entry of the Gram matrix and each vector: some sixty products."""
 
