@@ -15,13 +15,15 @@ from gpupca.backend import Array
 from gpupca.backend.cpu import widened
 from gpupca.contracts.costs import on_side
 from gpupca.solvers.finish import Checked, finish
-from gpupca.solvers.lanczos import leading_eigenpairs
+from gpupca.solvers.lanczos import dense_eigenpairs, iterated_eigenpairs
 from gpupca.solvers.pricing import pricing
 from gpupca.solvers.problem import Factors, Gaps, Problem, Unfinished, padded
 from gpupca.solvers.scaling import Scaled
 
 RESIDUALS = {32: 1e-6, 64: 1e-10}
 """The relative residual to which G's eigenpairs are found, by the bits of the data's numbers."""
+GROWTH = 2
+"""How many times the fewest modes that could reach a variance fraction are tried next."""
 KEPT_GRAM = 1000
 """The Gram matrix of up to this many cells, 8 MB, is handed on with the factors."""
 
@@ -48,10 +50,7 @@ def _attempt(matrix: Scaled, problem: Problem, dtype: np.dtype) -> Checked | Gap
     gram = matrix.gram(dtype)
     if matrix.operator.has_gaps:
         return Gaps()
-    # One more than the last pass takes, which tells how near the others are.
-    wanted = len(gram) if problem.fraction else min(len(gram), padded(problem.modes) + 1)
-    residual = RESIDUALS[np.finfo(matrix.dtype).bits]
-    values, vectors = leading_eigenpairs(matrix.device, gram, wanted, residual, matrix.draw)
+    values, vectors = _enough_eigenpairs(matrix, problem, gram)
     scatter = None
     if not matrix.cells_are_split and len(gram) <= KEPT_GRAM and matrix.gain == 1:
         scatter = gram
@@ -68,3 +67,20 @@ def _attempt(matrix: Scaled, problem: Problem, dtype: np.dtype) -> Checked | Gap
     if scatter is not None:
         found = WithScatter(found.by_sample, found.singular, found.by_cell, scatter)
     return Checked(found, error)
+
+
+def _enough_eigenpairs(matrix: Scaled, problem: Problem, gram: Array) -> tuple[np.ndarray, Array]:
+    """One more than the last pass takes, which tells how near the others are."""
+    device, modes, total = matrix.device, problem.modes, matrix.squared_norm
+    residual = RESIDUALS[np.finfo(matrix.dtype).bits]
+    while found := iterated_eigenpairs(device, gram, padded(modes) + 1, residual, matrix.draw):
+        values = found[0]
+        modes = problem.count(values, total, matrix.operator.rank_limit)
+        if padded(modes) < len(values):
+            return found
+        if problem.fraction and modes > len(values):
+            # No later mode holds more than the last one found.
+            lacking = problem.fraction * total - values.sum()
+            further = lacking / max(values[-1], lacking / len(gram))
+            modes = GROWTH * (len(values) + math.ceil(further))
+    return dense_eigenpairs(device, gram, len(gram) if problem.fraction else padded(modes) + 1)

@@ -152,17 +152,30 @@ def leading_eigenpairs(
     device: Device, gram: Array, count: int, residual: float, draw: Draw
 ) -> tuple[np.ndarray, Array]:
     """The `count` largest eigenvalues, on the host, and eigenvectors of a Gram matrix."""
+    found = iterated_eigenpairs(device, gram, count, residual, draw)
+    return found or dense_eigenpairs(device, gram, count)
+
+
+def iterated_eigenpairs(
+    device: Device, gram: Array, count: int, residual: float, draw: Draw
+) -> tuple[np.ndarray, Array] | None:
+    """None where `dense_eigenpairs` is faster."""
     size, width = len(gram), count + EXTRA_VECTORS
-    if size > max(SMALLEST_ITERATIVE, ITERATIVE_RATIO * width):
+    if size <= max(SMALLEST_ITERATIVE, ITERATIVE_RATIO * width):
+        return None
 
-        def apply(block: Array) -> Array:
-            # BLAS is faster with the thin factor on the left.
-            return adjoint(adjoint(block) @ gram)
+    def apply(block: Array) -> Array:
+        # BLAS is faster with the thin factor on the left.
+        return adjoint(adjoint(block) @ gram)
 
-        lanczos = Lanczos(apply, device, device.put(draw(width), gram.dtype), draw, GRAM_DEPTH)
-        # After this many steps the dense solver would have been as fast.
-        if _converges(lanczos, count, residual, size // (2 * width)):
-            return lanczos.values[:count], lanczos.vectors(count)
+    lanczos = Lanczos(apply, device, device.put(draw(width), gram.dtype), draw, GRAM_DEPTH)
+    # After this many steps the dense solver would have been as fast.
+    if not _converges(lanczos, count, residual, size // (2 * width)):
+        return None
+    return lanczos.values[:count], lanczos.vectors(count)
+
+
+def dense_eigenpairs(device: Device, gram: Array, count: int) -> tuple[np.ndarray, Array]:
     values, vectors = device.xp.linalg.eigh(gram)
     return device.get(values)[::-1][:count].clip(0), vectors[:, ::-1][:, :count].copy()
 

@@ -120,6 +120,15 @@ def test_a_variance_fraction_gives_the_fewest_modes_that_reach_it(solver, fracti
     assert_contract(result, values)
 
 
+def test_a_fraction_of_a_large_gram_matrix_needs_only_its_leading_eigenpairs(monkeypatch):
+    values = matrix_with(0.9 ** np.arange(200), 900, 1000, "f4")
+    eigenvalues, _, total = oracle(values)
+    monkeypatch.delattr("gpupca.solvers.exact.dense_eigenpairs")
+    result = gpupca.eof(values, 0.998, solver="exact")
+    assert result.modes == np.searchsorted(np.cumsum(eigenvalues), 0.998 * total) + 1 > 25
+    assert_contract(result, values)
+
+
 @pytest.mark.parametrize("factor", [1e-30, 1e-15, 1e15, 1e30])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("solver", ["exact", "randomized"])
