@@ -78,7 +78,10 @@ class WorkingPanel:
 
     def column_sums(self) -> Array:
         if self.sums is None:
-            self.sums = self.device.xp.ones(len(self.rows), self.values.dtype) @ self.values
+            ones = self.device.xp.ones(len(self.rows), self.values.dtype)
+            # `@` keeps the GIL for a short result, and `dot` copies a strided matrix.
+            is_packed = self.values.flags.c_contiguous
+            self.sums = ones.dot(self.values) if is_packed else ones @ self.values
         return self.sums
 
     def column_squares(self) -> Array:

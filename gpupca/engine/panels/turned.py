@@ -41,16 +41,13 @@ class TurnedCopy:
 
     def write(self, panel: WorkingPanel, scratch: Scratch) -> None:
         """From a panel of samples. Lanes may write theirs at the same time."""
-        length = len(self._lowest) * self.width
         self._has_data[panel.rows] = True if panel.observed is None else panel.observed[:, 0]
-        for own in self.device.spans(len(panel.rows), 2 * length * self.dtype.itemsize):
-            rows, values = as_slice(panel.rows[own]), panel.values[own]
-            span = scratch("span", (len(values), length), self.dtype)
-            span[:, : self.cells], span[:, self.cells :] = values, values[:, -1:]
-            span = span.reshape(len(values), self.per_byte, -1)
-            codes, (lowest, step) = rounded(self.device, span, self._dither_of_sample[rows])
-            for stored, new in ((self._codes, codes), (self._lowest, lowest), (self._step, step)):
-                stored[:, rows] = new.reshape(len(span), len(stored), -1).swapaxes(0, 1)
+        spans = self.device.spans(len(panel.rows), 2 * panel.values[0].nbytes)
+        parts = [self._rounded(panel.values[own], panel.rows[own], scratch) for own in spans]
+        # All at once, since a single sample has only a few bytes in each panel of cells.
+        for stored, *new in zip((self._codes, self._lowest, self._step), *parts, strict=True):
+            by_sample = np.concatenate(new).reshape(len(panel.rows), len(stored), -1)
+            stored[:, as_slice(panel.rows)] = by_sample.swapaxes(0, 1)
 
     def read(
         self, columns: slice, scratch: Scratch, shift: Array | None, scale: Array | None
@@ -71,3 +68,11 @@ class TurnedCopy:
                 self.device.by_column(np.multiply, values[rows], scale[columns])
         values[~self._has_data] = 0
         return values
+
+    def _rounded(self, values: Array, rows: np.ndarray, scratch: Scratch) -> tuple[Array, ...]:
+        """The bytes, the lowest levels and the steps of some samples."""
+        padded = scratch("span", (len(rows), len(self._lowest) * self.width), self.dtype)
+        padded[:, : self.cells], padded[:, self.cells :] = values, values[:, -1:]
+        padded = padded.reshape(len(rows), self.per_byte, -1)
+        codes, levels = rounded(self.device, padded, self._dither_of_sample[as_slice(rows)])
+        return codes, *levels

@@ -10,13 +10,15 @@ import numpy as np
 
 from gpupca.backend.budget import has_room
 from gpupca.backend.cpu import Scratch
-from gpupca.sources.reader import Box, readable
+from gpupca.sources.reader import Box, contiguous_chunks, pieces, readable, whole_box
 
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 SMALL_CHUNK_BYTES = 4 << 10
 """Below this, Python's cost for each chunk outweighs what working in parallel gains."""
 BYTES_FOR_A_CHUNK = 200
 """While the index is made. Where that would break the budget, h5py finds each chunk itself."""
+UNSHUFFLED_BYTES = 1 << 20
+"""So much is unshuffled at once, which stays in cache."""
 
 
 def filters_of(dataset: h5py.Dataset) -> list[int]:
@@ -83,12 +85,12 @@ def inflate(
     planes = np.frombuffer(inflated, np.uint8).reshape(stored.itemsize, *chunks)
     planes = planes[(slice(None), *inside)]
     if stored.isnative and out.flags.c_contiguous:
-        _interleave(planes, out)
+        _unshuffle(planes, out, scratch)
     else:
-        out[...] = _interleave(planes, scratch("unshuffled", out.shape, stored))
+        out[...] = _unshuffle(planes, scratch("unshuffled", out.shape, stored), scratch)
 
 
-def inflate_stack(packed: list[Any], shuffled: bool, out: np.ndarray) -> None:
+def inflate_stack(packed: list[Any], shuffled: bool, out: np.ndarray, scratch: Scratch) -> None:
     """Write whole chunks of native numbers to the rows of `out`, or raise a DeflateError.
 
     Unshuffling small chunks one by one would take longer than inflating them, and hold the GIL.
@@ -96,7 +98,7 @@ def inflate_stack(packed: list[Any], shuffled: bool, out: np.ndarray) -> None:
     joined = b"".join([_inflated(own, out[0].nbytes) for own in packed])
     if shuffled:
         planes = np.frombuffer(joined, np.uint8).reshape(len(out), out.itemsize, -1)
-        _interleave(planes.swapaxes(0, 1), out)
+        _unshuffle(planes.swapaxes(0, 1), out, scratch)
     else:
         out[...] = np.frombuffer(joined, out.dtype).reshape(out.shape)
 
@@ -109,17 +111,31 @@ def _inflated(packed: Any, size: int) -> Any:
     return inflated
 
 
-def _interleave(planes: np.ndarray, out: np.ndarray) -> np.ndarray:
+def _unshuffle(planes: np.ndarray, out: np.ndarray, scratch: Scratch) -> np.ndarray:
     """Undo HDF5's shuffle, which stores the first byte of every value, then the second..."""
-    if len(planes) in (2, 4):
-        # Shifts are vectorised, and strided byte copies are not.
-        words = out.view(f"<u{len(planes)}")
-        words[...] = planes[-1]
-        for plane in planes[-2::-1]:
-            words <<= 8
-            words |= plane
-    else:
+    if len(planes) not in (2, 4, 8):
         places = out[..., None].view(np.uint8)
         for place, plane in enumerate(planes):
             places[..., place] = plane
+    elif out.nbytes <= UNSHUFFLED_BYTES:
+        _join_in_pairs(planes, out, scratch)
+    else:
+        sizes = contiguous_chunks(out.shape, UNSHUFFLED_BYTES // out.itemsize)
+        for piece in pieces(whole_box(out.shape), sizes):
+            _join_in_pairs(planes[:, *piece], out[piece], scratch)
     return out
+
+
+def _join_in_pairs(parts: np.ndarray, out: np.ndarray, scratch: Scratch) -> None:
+    """Pairs of bytes become words, and pairs of those longer ones, until they are the values.
+
+    Widening and OR are vectorised, and strided copies are not.
+    """
+    while len(parts) > 1:
+        word, shape = np.dtype(f"<u{2 * parts.itemsize}"), (len(parts) // 2, *out.shape)
+        low = out.view(word)[None] if len(parts) == 2 else scratch(word.name, shape, word)
+        high = scratch("high halves", shape, word)
+        low[...], high[...] = parts[0::2], parts[1::2]
+        # One half further on, each high half meets the zeros that widening gave its low half.
+        low.ravel().view(parts.dtype)[1:] |= high.ravel().view(parts.dtype)[:-1]
+        parts = low

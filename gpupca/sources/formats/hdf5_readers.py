@@ -261,7 +261,7 @@ class ChunkReader(LibraryReader):
         packed = scratch("span", (ends[-1],), np.uint8)
         _read_in_order(descriptor, entries, packed)
         chunks = [packed.data[start:end] for start, end in itertools.pairwise([0, *ends])]
-        inflate_stack(chunks, SHUFFLE in self.filters, out)
+        inflate_stack(chunks, SHUFFLE in self.filters, out, scratch)
 
 
 def _is_at_its_path(handle: h5py.File) -> bool:
