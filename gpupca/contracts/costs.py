@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpupca.contracts.panel import PanelFunction
+
 GRAM_COLUMNS = 4096
 """How many wait to be multiplied. A narrower Gram product mostly adds up its result."""
 
@@ -24,6 +26,8 @@ class Shape(NamedTuple):
     """At most, on all workers together."""
     may_turn: bool = False
     """Whether such a copy could be swept with the other side split."""
+    may_preview: bool = False
+    """Whether the pass that makes such a copy could also run a demand's `preview`."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,11 @@ class Demand:
     """Whether they run on a coarse copy of the matrix."""
     turned: bool = False
     """Whether that copy has the other side split."""
+    preview: PanelFunction | None = None
+    """Run on the panels of samples while their mean is being fitted, if nothing prevents that.
+
+    They have lost only a guess at it, and are not yet weighted: the argument is their cells' scale.
+    """
 
     def operations(self, values: int) -> float:
         return self.flops * values + self.serial_flops

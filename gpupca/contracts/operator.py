@@ -87,6 +87,9 @@ class SweptOperator(Operator, Protocol):
         If that demand is `turned`, this is the transpose: its split side is our whole side.
         """
 
+    def take_preview(self) -> Array | None:
+        """The one output of the adopted demand's `preview`, if that has run. Only once."""
+
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
         """Run `function` on every panel and merge its outputs: one pass.
 

@@ -90,6 +90,7 @@ class Passes:
             self._checkpoint = Checkpoint(self.options.checkpoint, field, *how)
         self.coarse_squared_norm: float | None = None
         """Of the coarse copy, where that is swept before the survey is complete."""
+        self.previewed: Outputs = {}
         self._price = thin_products(columns=1, passes=1)
         self._expected_passes = 0
         self._job: Job | None = None
@@ -130,6 +131,7 @@ class Passes:
             if plan.cached < 1:
                 # Without the land there is more room. The pass that fits the steps makes sure.
                 self._plan_for_present_cells()
+                self._preview()
                 self.fit_steps(until_gaps=True)
                 if not self.capacity.has_scratch:
                     self._plan_for_present_cells()
@@ -181,7 +183,7 @@ class Passes:
     def release(self) -> None:
         """Free the panels. A later pass would read them again."""
         self.executor.close()
-        self._job = None
+        self._job, self.previewed = None, {}
         self._give_back_memory()
 
     def _needs_precision(self, fitted: Fitted, scale: np.ndarray, spread: float = 0) -> bool:
@@ -213,6 +215,14 @@ class Passes:
             self.executor.values_read += values_read
             typical = typical if self.work.copies_before_the_fit else None
             self.surveyor.assume_present(present, present is not None, typical)
+
+    def _preview(self) -> None:
+        """Fit the mean, in a pass that also does what the plan's demand would like done early."""
+        function, known = self.plan.demand.preview, self.surveyor.for_samples
+        if function and known.typical is not None:
+            cells = self.panel_cells()
+            scale = np.ones(len(cells)) if known.scale is None else known.scale[cells]
+            self.previewed = self.run(function, (scale.astype(self.dtype),))
 
     def _plan_for_present_cells(self) -> None:
         present = self.surveyor.for_samples.present

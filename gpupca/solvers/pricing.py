@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpupca.contracts.costs import Demand, Pricing, Shape, gram_lane_bytes
 from gpupca.solvers.lanczos import EXTRA_VECTORS, ITERATIVE_RATIO
 from gpupca.solvers.problem import Problem, padded, rounded_up
+from gpupca.solvers.sketch import SketchOfSamples
 
 PRODUCT_FLOPS = 4
 """For each value and vector in A Aᴴ Q: a multiplication and an addition, there and back."""
@@ -43,6 +44,8 @@ ROUGH_SPEEDUP, FREE_ROUGH_WIDTH = 4, 16
 
 SKETCH_COLUMNS, SKETCH_VALUES = 8192, 2**24
 """The largest sketch. A wider one would seldom save another pass."""
+PREVIEW_VALUES, STEERED_BLOCKS = 2**25, 6
+"""The largest sketch from the first read of data that does not fit, and the basis beside it."""
 SKETCH_COMPRESSION = 20
 """The matrix is at least this many times wider, so that all steps on a sketch cost half a pass."""
 ALL_SKETCHES, COLUMNS_FOR_ANY_LANE = 8, 2048
@@ -52,7 +55,7 @@ SKETCH_OVERSAMPLING = 8
 """A sketch that is not this many times wider than the block saves less than its pass costs."""
 SKETCH_FLOPS, SKETCH_STEPS, STEPS_SAVED = 12, 7, 3
 """For each value, to make it. Then the steps taken on it, and the passes that those save."""
-MOST_HALVINGS, STEPS_FOR_A_HALVING = 3, 0.3
+HALVINGS, STEPS_FOR_A_HALVING = (0, 0.5, 1, 1.5, 2, 3), 0.3
 """Beside a coarse copy there may be room only for a narrower sketch, which saves fewer steps."""
 
 FINEST_FOR_A_COPY = 1e-6
@@ -114,7 +117,7 @@ def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
     return demands + on_copy
 
 
-def _krylov_demands(problem: Problem, shape: Shape, halvings: int = 0) -> list[Demand]:
+def _krylov_demands(problem: Problem, shape: Shape, halvings: float = 0) -> list[Demand]:
     """A narrow block does the least arithmetic, and a wide one the fewest passes.
 
     The sketch has its full width after no `halvings`.
@@ -160,8 +163,11 @@ def _on_turned_copy(problem: Problem, shape: Shape, unturned: list[Demand]) -> l
     turned = shape._replace(whole=shape.split, split=shape.whole, cells_are_split=True)
     ending = next(demand for demand in unturned if demand.depth == SHALLOW_BLOCKS)
     demands = []
-    for halvings in range(MOST_HALVINGS + 1):
+    for halvings in HALVINGS:
         demand = _krylov_demands(problem, turned, halvings)[0]
+        # A variance fraction needs a better norm than a sketch has.
+        if shape.may_preview and demand.sketch and not problem.fraction:
+            demand = _previewed(problem, turned, halvings)
         # Until then, the lanes' sketches can have it.
         spare = max(0, ending.shared_bytes - demand.shared_bytes) // shape.lanes
         demand = replace(
@@ -177,7 +183,25 @@ def _on_turned_copy(problem: Problem, shape: Shape, unturned: list[Demand]) -> l
     return demands
 
 
-def _sketch_width(shape: Shape, block: int, halvings: int) -> int:
+def _previewed(problem: Problem, turned: Shape, halvings: float) -> Demand:
+    """The first read makes the sketch. All lanes fill the same one, so it can be wider."""
+    demand = _krylov_demands(problem, turned._replace(lanes=1), halvings)[0]
+    width = min(SKETCH_COLUMNS, PREVIEW_VALUES // turned.whole, turned.split // SKETCH_COMPRESSION)
+    width = int(width / 2**halvings)
+    row_bytes = turned.whole * turned.itemsize
+    basis_bytes = (STEERED_BLOCKS + 1) * demand.block * turned.whole * 8
+    return replace(
+        demand,
+        passes=demand.passes - 1,
+        shared_bytes=basis_bytes + width * row_bytes,
+        lane_bytes=demand.block * row_bytes,
+        depth=STEERED_BLOCKS,
+        sketch=0,
+        preview=SketchOfSamples(width, problem.seed),
+    )
+
+
+def _sketch_width(shape: Shape, block: int, halvings: float) -> int:
     """0 where a sketch does not pay."""
     width = min(
         SKETCH_COLUMNS,
@@ -185,7 +209,7 @@ def _sketch_width(shape: Shape, block: int, halvings: int) -> int:
         shape.split // SKETCH_COMPRESSION,
         max(COLUMNS_FOR_ANY_LANE, shape.split // (ALL_SKETCHES * shape.lanes)),
     )
-    width >>= halvings
+    width = int(width / 2**halvings)
     too_narrow = min(width, shape.whole) < SKETCH_OVERSAMPLING * block
     if too_narrow or shape.whole > shape.split or shape.panels == 1:
         return 0

@@ -69,6 +69,9 @@ class Iteration:
     error: float = math.inf
     """Of the Ritz pairs after the last step."""
     failed_checks: int = 0
+    was_sketched: bool = False
+    ready_modes: int = 0
+    """How many a sketch has brought so far on the copy that the data itself is next."""
 
     def solve(self) -> Outcome:
         demand, self.data = self.demand, self.matrix
@@ -76,10 +79,10 @@ class Iteration:
             self.matrix = Scaled(self.data.source(coarse=True), self.problem.seed)
         matrix, width = self.matrix, min(demand.block, self.matrix.size)
         start = matrix.device.put(matrix.draw(width), _basis_type(matrix, width))
-        if not demand.sketch:
-            self._begin(start, demand.rough, demand.coarse)
-        elif outcome := self._begin_with_sketch(start):
+        if outcome := self._begin_with_any_sketch(start):
             return outcome
+        if self.ready_modes and (factors := self._check_after_copy(self.ready_modes)):
+            return factors
         if matrix.operator.has_gaps:
             return Gaps()
         # Rough passes are so fast that looking at the first ones costs more than it could save.
@@ -91,12 +94,16 @@ class Iteration:
                 return outcome
         return Unfinished(self.problem.modes, self.error)
 
-    def _begin_with_sketch(self, start: Array) -> Outcome | None:
+    def _begin_with_any_sketch(self, start: Array) -> Outcome | None:
         """A sharp sketch usually ends the job. Otherwise it leaves a Krylov space begun."""
         matrix, problem, demand, width = self.matrix, self.problem, self.demand, start.shape[1]
         sketch = sketched(matrix, demand, problem.seed)
+        if sketch is None:
+            self._begin(start, demand.rough, demand.coarse)
+            return None
         if isinstance(sketch, Gaps):
             return sketch
+        self.was_sketched = True
         self.lanczos = Lanczos(sketch.normal, matrix.device, start, matrix.draw, demand.depth)
         while self.lanczos.steps < TELLING_STEPS and not self.lanczos.exhausted:
             self.lanczos.extend()
@@ -132,7 +139,9 @@ class Iteration:
             sketch.take_over(self.lanczos)
             self._step_on_sketch(count, max(expected, target))
             if expected <= target and coarse:
-                return self._check_after_copy(count)
+                # The last read needs the sketch's memory.
+                self.ready_modes = count
+                return None
             if expected <= target and (factors := self._finish(count).within(target)):
                 return factors
         more = matrix.draw(full_width - width).astype(self.lanczos.basis[0].dtype)
@@ -169,7 +178,7 @@ class Iteration:
         rate = self.error / (previous or 1)
         half_step = self.matrix.cells_are_split
         expected = self.error * forecast.finishing_factor(lanczos, count, rate, half_step)
-        if lanczos.steps == 1 and not self.demand.sketch:
+        if lanczos.steps == 1 and not self.was_sketched:
             target *= FIRST_STEP_CAUTION
         ready = lanczos.exhausted or expected <= target
         if self.coarse and (ready or lanczos.steps >= MOST_COARSE_STEPS):

@@ -46,7 +46,10 @@ class Scaled:
 
     def measure(self, coarse: bool = False) -> None:
         """Learn the norm, and with it the gain."""
-        squares = self.source(coarse).squared_norm()
+        self.assume(self.source(coarse).squared_norm())
+
+    def assume(self, squares: float) -> None:
+        """Take this for the sum of squares of A."""
         self.gain = gain_for(squares, self.dtype)
         self.squared_norm = squares * self.gain * self.gain
 

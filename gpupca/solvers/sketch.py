@@ -21,7 +21,7 @@ import numpy as np
 from gpupca.backend import CPU, thin
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.contracts.costs import Demand
-from gpupca.contracts.panel import Into, Panel
+from gpupca.contracts.panel import BySample, Into, Panel
 from gpupca.solvers.lanczos import Lanczos
 from gpupca.solvers.problem import Gaps
 from gpupca.solvers.scaling import Scaled
@@ -89,8 +89,25 @@ class Sketch:
         lanczos.apply = normal
 
 
-def sketched(matrix: Scaled, demand: Demand, seed: int) -> Sketch | Gaps:
+@dataclass(frozen=True)
+class SketchOfSamples:
+    """A preview that gives each panel of samples its own rows of S, which are not yet centred."""
+
+    width: int
+    seed: int
+
+    def __call__(self, panel: Panel, scale: np.ndarray) -> tuple[Any, ...]:
+        factors = scale * _signs(self.seed, len(scale))
+        return (BySample(_signed_sums(panel.values, factors, self.width)),)
+
+
+def sketched(matrix: Scaled, demand: Demand, seed: int) -> Sketch | Gaps | None:
+    """None if the demand has no sketch, or has counted on a preview that could not run."""
     operator = matrix.source(demand.coarse)
+    if demand.preview and (sums := operator.take_preview()) is not None:
+        return _from_preview(matrix, sums)
+    if not demand.sketch:
+        return None
     length = operator.split_length
     rows, (differences, squares) = operator.sweep(_sketch_of_panel, demand.sketch, length, seed)
     if operator.has_gaps:
@@ -99,6 +116,19 @@ def sketched(matrix: Scaled, demand: Demand, seed: int) -> Sketch | Gaps:
     if matrix.gain != 1:
         rows *= matrix.gain
     return Sketch(rows, matrix.squared_norm, float(differences / squares) if squares else 1.0)
+
+
+def _from_preview(matrix: Scaled, sums: np.ndarray) -> Sketch:
+    """The sketch's own norm stands for the matrix's, and its roughness is not measured."""
+    has_data = sums.any(axis=1)
+    # Taking out the mean of the samples commutes with adding up cells.
+    means = sums.sum(axis=0, dtype=np.float64) / max(1, has_data.sum())
+    CPU.by_column(np.subtract, sums, means.astype(sums.dtype))
+    sums[~has_data] = 0
+    matrix.assume(float(CPU.column_squares(sums).sum()))
+    if matrix.gain != 1:
+        sums *= matrix.gain
+    return Sketch(sums.T, matrix.squared_norm, roughness=1.0)
 
 
 def _sketch_of_panel(panel: Panel, width: int, length: int, seed: int) -> tuple[Any, ...]:
@@ -111,11 +141,7 @@ def _sketch_of_panel(panel: Panel, width: int, length: int, seed: int) -> tuple[
     count = min(columns, max(FEWEST_SUMS, width * (last + 1) // length - start))
     offset = first * SCRAMBLER % OFFSETS
     signs = _signs(seed, 1 << (OFFSETS + columns).bit_length())[offset : offset + columns]
-    signs = signs.astype(values.dtype, copy=False)
-    even = columns // count * count
-    groups = values[:, :even].reshape(len(values), -1, count)
-    sums = np.einsum("rgc,gc->cr", groups, signs[:even].reshape(-1, count))
-    sums[: columns - even] += (values[:, even:] * signs[even:]).T
+    sums = _signed_sums(values, signs, count).T
 
     stride = math.ceil(len(values) / PROBED_ROWS)
     probed = values[first % PROBED_ROWS * stride // PROBED_ROWS :: stride]
@@ -123,6 +149,16 @@ def _sketch_of_panel(panel: Panel, width: int, length: int, seed: int) -> tuple[
     steps = np.diff(probed, axis=1)
     texture = np.array([np.vdot(steps, steps).real / 2, np.vdot(probed, probed).real])
     return Into(width + FEWEST_SUMS, start + np.arange(count), sums), texture
+
+
+def _signed_sums(values: np.ndarray, signs: np.ndarray, count: int) -> np.ndarray:
+    """Each row's values times `signs`, added in turn to `count` sums."""
+    signs, columns = signs.astype(values.dtype, copy=False), values.shape[1]
+    even = columns // count * count
+    groups = values[:, :even].reshape(len(values), -1, count)
+    sums = np.einsum("rgc,gc->rc", groups, signs[:even].reshape(-1, count))
+    sums[:, : columns - even] += values[:, even:] * signs[even:]
+    return sums
 
 
 @lru_cache(maxsize=2)

@@ -140,6 +140,9 @@ class GappyOperator(DenseOperator):
     def coarse(self) -> "GappyOperator":
         return self
 
+    def take_preview(self) -> None:
+        return None
+
     def present(self) -> tuple[np.ndarray, np.ndarray]:
         return self.observed.any(axis=1), self.observed.any(axis=0)
 

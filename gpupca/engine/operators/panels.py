@@ -59,6 +59,9 @@ class PanelOperator:
     def coarse(self) -> "PanelOperator":
         return PanelOperator(self.matrix, on_copy=True)
 
+    def take_preview(self) -> Array | None:
+        return self.matrix.passes.previewed.pop("0", None)
+
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
         if self.cells_are_split:
             return self.matrix.sweep(function, *arguments, coarse=self._on_copy)

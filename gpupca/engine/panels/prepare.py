@@ -67,6 +67,9 @@ class Preparer:
                 cached.state, cached.place = State.UNSCALED, self._place(panel)
             if self.task.surveying and self.job.panels_fit_themselves and self.task.function:
                 own_scale = self.pipeline.scale(progress.fitted, self.job.dtype)
+        if cached.state == State.IN_STEPS and self.task.function and self.known.typical is not None:
+            # For a preview.
+            cached.place = self._place(panel)
         # Only now, since the factors that balance several variables come from a pass of their own.
         if cached.state == State.UNSCALED and self.task.function:
             self._scale(panel, own_scale)

@@ -104,8 +104,9 @@ def _shape(work: Workload, capacity: Capacity, cells_are_split: bool) -> Shape:
     # No worker of a cluster has whole series. A GPU is fast enough with long vectors.
     alone_on_a_cpu = not (capacity.on_cluster or capacity.on_gpu)
     may_turn = may_copy and alone_on_a_cpu and not cells_are_split and work.dtype.kind == "f"
+    may_preview = may_turn and work.copies_before_the_fit and not work.pipeline.standardizes
     sides = whole, split, item, cells_are_split
-    return Shape(*sides, panels, capacity.on_gpu, may_copy, lanes, may_turn)
+    return Shape(*sides, panels, capacity.on_gpu, may_copy, lanes, may_turn, may_preview)
 
 
 def _plans(
