@@ -42,3 +42,14 @@ def test_thin_operations_agree_with_numpy(rows, inner, columns, order, skip, str
         expected = tall - right[:, 0]
         thin.by_column(np.subtract, tall, right[:, 0])
     np.testing.assert_array_equal(tall, expected)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(32, 9000, 24), (7, 30_001, 8), (64, 5120, 56), (1, 40_000, 32)])
+def test_products_with_a_few_whole_maps_agree_with_numpy(shape, order, monkeypatch):
+    monkeypatch.setattr(thin, "has_small_products", lambda: True)
+    (maps, cells, width), generator = shape, np.random.default_rng(0)
+    flat, series = generator.normal(size=(maps, cells)), generator.normal(size=(maps, width))
+    patterns = np.asarray(generator.normal(size=(cells, width)), order=order)
+    np.testing.assert_allclose(thin.product(flat, patterns), flat @ patterns, atol=1e-10)
+    np.testing.assert_allclose(thin.product(flat.T, series), flat.T @ series, atol=1e-10)

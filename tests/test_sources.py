@@ -59,9 +59,10 @@ def test_any_box_of_any_chunking_reads_as_h5py_does(data, dtype, tmp_path_factor
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hdf5_chunks, "SMALL_CHUNK_BYTES", 0)
+        patch.setattr(hdf5_chunks, "UNSHUFFLED_BYTES", data.draw(st.sampled_from([24, 1 << 20])))
         reader = gpupca.open_field(path).sources[0].parts[0].reader
+        np.testing.assert_array_equal(reader.read(box, CPU.scratch()), values[box])
     assert "h5py" not in reader.storage
-    np.testing.assert_array_equal(reader.read(box, CPU.scratch()), values[box])
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ STREAMS = 48
 """How many runs of memory the CPU can fetch ahead of their use."""
 TILE = 128, 64
 """The piece of a wide matrix that stays in the nearest cache."""
+FLAT_ROWS, FLAT_COLUMNS = 64, 256
+"""A matrix of so few rows, such as some whole maps, is cut only along them, into such pieces."""
 LONG_ROW = 12_288
 """NumPy copies the operands of shorter rows to a buffer."""
 FEWEST_LONG_ROWS = 8
@@ -29,6 +31,9 @@ def product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) 
     if out is None and _by_columns(left):
         return left_product(right.T, left.T).T
     step = SMALL_PRODUCT // right.size // KERNEL_ROWS * KERNEL_ROWS
+    if out is None and not step and len(left) <= FLAT_ROWS and not _by_columns(right):
+        # Here `right` is the long one.
+        return left_product(left, right)
     if not 2 * KERNEL_ROWS <= step < len(left) or not _in_place(left):
         return np.matmul(left, right, out=out)
     if out is None:
@@ -51,6 +56,9 @@ def left_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return product(right.T, left.T).T
     rows, columns = right.shape
     thickness = max(1, len(left))
+    is_flat = rows <= FLAT_ROWS and thickness * rows * FLAT_COLUMNS <= SMALL_PRODUCT
+    if is_flat and thickness * right.size > SMALL_PRODUCT and _in_place(right):
+        return _flat_product(left, right)
     # `right` is cut into tiles of `step` rows and `width` columns: whole rows, if enough fit.
     step = SMALL_PRODUCT // (thickness * max(1, columns)) // KERNEL_DEPTH * KERNEL_DEPTH
     width = columns
@@ -80,6 +88,19 @@ def by_column(operation: np.ufunc, values: np.ndarray, operands: np.ndarray) -> 
         operation(long_rows, np.tile(operands.reshape(-1), fold), out=long_rows)
         values = values[even:]
     operation(values, operands, out=values)
+
+
+def _flat_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    out = np.empty((len(left), right.shape[1]), np.result_type(left, right))
+    even = right.shape[1] // FLAT_COLUMNS * FLAT_COLUMNS
+
+    def pieces(matrix: np.ndarray) -> np.ndarray:
+        return matrix[:, :even].reshape(len(matrix), -1, FLAT_COLUMNS).swapaxes(0, 1)
+
+    left = np.ascontiguousarray(left)
+    np.matmul(left, pieces(right), out=pieces(out))
+    np.matmul(left, right[:, even:], out=out[:, even:])
+    return out
 
 
 def _batches(matrix: np.ndarray, rows: int, apart: bool) -> np.ndarray:

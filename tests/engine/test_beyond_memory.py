@@ -14,6 +14,7 @@ import gpupca
 from gpupca.backend import CPU
 from gpupca.engine.panels.coarse import CoarseValues
 from gpupca.engine.panels.turned import TurnedCopy
+from gpupca.engine.passes import Passes
 from gpupca.engine.planning.plan import COARSE_LEVELS, COARSE_RUN, coarse_bytes
 from gpupca.errors import OutputError
 from gpupca.field.working import DeviceConstants, WorkingPanel
@@ -131,6 +132,41 @@ def test_a_further_read_keeps_weak_modes_clear_of_a_strong_one_s_round_off(
         result = gpupca.eof(path, 8, solver="randomized")
     assert_contract(result, values)
     assert 2.9 < result.run.reads < result.run.passes
+
+
+def wide_maps(size=1):
+    values = (size * (matrix_with(1 / np.arange(1, 61), 200, 6000, "f4") + 0.01)).astype("f4")
+    values[:, 100:900] = np.nan
+    return values
+
+
+def fitted_in_a_third(values, folder):
+    path = write_hdf5(folder / "x.h5", values, chunks=(1, 6000), compression=1)
+    limits = {"cache_limit": values.nbytes // 3, "panel_bytes": 1 << 18, "batch_bytes": 1 << 19}
+    with planning_with(prefers_cells_split=False, **limits):
+        return gpupca.eof(path, 3)
+
+
+@pytest.mark.parametrize(("size", "empty_maps"), [(1, []), (1e-25, [7]), (1e25, [7, 199])])
+def test_the_first_read_s_sketch_saves_passes_and_no_accuracy(
+    size, empty_maps, small_panels, tmp_path, monkeypatch
+):
+    values = wide_maps(size)
+    values[empty_maps] = np.nan
+    result = fitted_in_a_third(values, tmp_path)
+    monkeypatch.setattr(Passes, "_preview", lambda self: None)
+    without = fitted_in_a_third(values, tmp_path)
+    assert_contract(result, values)
+    assert_contract(without, values)
+    assert result.run.reads < 2.1 and result.run.passes < without.run.passes
+
+
+def test_a_cell_that_starts_late_ends_the_first_read_s_sketch(small_panels, tmp_path):
+    values = wide_maps()
+    values[150:, 100] = 0.01
+    result = fitted_in_a_third(values, tmp_path)
+    assert result.run.solver == "als"
+    np.testing.assert_allclose(result.variances, gpupca.eof(wide_maps(), 3).variances, 0.01)
 
 
 def test_anomalies_with_land_are_copied_without_centring_too(room, tmp_path):
