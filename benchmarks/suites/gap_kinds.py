@@ -26,6 +26,8 @@ from benchmarks.harness import Bench
 from gpupca.bench.timing import Row
 
 MONTHS, MODES = 240, 5
+TRIALS = 8
+"""Of each case, for the intervals. The first has too few eigenvalues to tell 90% from 98%."""
 PEER_RANK, EM_ITERATIONS = 15, 30
 NOISE_SHAPE, NOISE_TRIALS, NOISE_DRAWS = (MONTHS, 8, 18), 50, 39
 """The second largest of 39 draws is the limit of a test at 95%."""
@@ -67,6 +69,11 @@ CHECKING: Fields = {
 """No constant may be chosen on these. The last has years, which are taken for months."""
 
 
+class Trial(NamedTuple):
+    field: xr.DataArray
+    seen: np.ndarray
+
+
 class Found(NamedTuple):
     eigenvalues: np.ndarray
     patterns: np.ndarray
@@ -78,14 +85,16 @@ def run(bench: Bench) -> None:
     if importlib.util.find_spec("pydineof"):
         methods["pydineof"] = dineof
     wanted = bench.only.partition(" ")[2]
-    for case, field, seen, steps in cases(TUNING if "tuning" in bench.only else CHECKING):
+    for case, trials, steps in cases(TUNING if "tuning" in bench.only else CHECKING):
         if not bench.wants(case):
             continue
+        field, seen = trials[0]
         complete, gappy = prepared(field, steps), field.where(seen)
         if re.search(wanted, "gpupca"):
-            result, truth = fitted(gappy, steps), fitted(field, steps)
+            fits = [(fitted(own.where(at), steps), fitted(own, steps)) for own, at in trials]
+            result, covered = fits[0][0], pd.DataFrame([coverage(*pair) for pair in fits]).mean()
             found = Found(result.variances, result.patterns[:, sea(field)], result.total)
-            bench.add(case, "gpupca", **errors(found, complete), **coverage(result, truth))
+            bench.add(case, "gpupca", **errors(found, complete), **covered.to_dict())
         for name, method in methods.items():
             if re.search(wanted, name):
                 bench.add(case, name, **errors(method(gappy, steps), complete))
@@ -94,17 +103,32 @@ def run(bench: Bench) -> None:
             bench.add(case, "gpupca", rule_n_errs=rule_n_errs(seen))
 
 
-def cases(fields: Fields) -> Iterator[tuple[str, xr.DataArray, np.ndarray, bool]]:
+def cases(fields: Fields) -> Iterator[tuple[str, list[Trial], bool]]:
     for name, source in fields.items():
         if isinstance(source, Real) and "GPUPCA_REAL_DATA" not in os.environ:
             continue
-        field = real(*source) if isinstance(source, Real) else synthetic(*source)
         seed = 1 + [*TUNING, *CHECKING].index(name)
-        for kind, seen in kinds(field.shape, seed).items():
-            # A cell without any value has no pattern to compare.
-            usable = field.where(seen.sum(axis=0) > 0)
-            yield f"{kind}, plain, {name}", usable, seen, False
-            yield f"{kind}, with steps, {name}", usable, seen, True
+        drawn = [trials_of(source, seed, number) for number in range(TRIALS)]
+        for kind in drawn[0]:
+            trials = [own[kind] for own in drawn]
+            yield f"{kind}, plain, {name}", trials, False
+            yield f"{kind}, with steps, {name}", trials, True
+
+
+def trials_of(source: Synthetic | Real, seed: int, number: int) -> dict[str, Trial]:
+    """Later trials draw the gaps and any synthetic field anew.
+
+    Some kinds of gaps are not random, so they are also mirrored in latitude and in time.
+    """
+    shift = 100 * number
+    if isinstance(source, Real):
+        field = real(*source)
+    else:
+        field = synthetic(*source._replace(seed=source.seed + shift))
+    mirrored = [axis for axis, odd in ((1, number % 2), (0, number // 2 % 2)) if odd]
+    masks = {kind: np.flip(own, mirrored) for kind, own in kinds(field.shape, seed + shift).items()}
+    # A cell without any value has no pattern to compare.
+    return {kind: Trial(field.where(seen.any(axis=0)), seen) for kind, seen in masks.items()}
 
 
 def labelled(values: np.ndarray) -> xr.DataArray:
