@@ -9,6 +9,7 @@ import numpy as np
 
 from gpupca.backend import Array, Device
 from gpupca.backend.cpu import widened
+from gpupca.field.mask import Mask, are_few
 
 
 @dataclass
@@ -61,10 +62,21 @@ class WorkingPanel:
     """For each cell, variance that `values` lack because some are estimates."""
     lost: int = 0
     """Observed values that the operations could not use."""
+    _mask: Mask | None = None
 
     @property
     def device(self) -> Device:
         return self.constants.device
+
+    @property
+    def mask(self) -> Mask:
+        """Of `observed`, which is only ever replaced, never changed in place."""
+        if self._mask is None or self._mask.observed is not self.observed:
+            self._mask = Mask(self.device, self.observed)
+        return self._mask
+
+    def forget_mask(self) -> None:
+        self._mask = None
 
     def writable(self) -> Array:
         """`values`, to be changed in place."""
@@ -94,22 +106,26 @@ class WorkingPanel:
         xp = self.device.xp
         if self.observed is None:
             return xp.full(1, len(self.rows), np.float64)
-        return self.observed.sum(axis=0, dtype=np.int32).astype(np.float64)
+        return self.mask.column_counts.astype(np.float64)
 
     def row_counts(self) -> Array:
         xp = self.device.xp
         if self.observed is None:
             return xp.full(len(self.rows), len(self.cells), np.float64)
-        counts = self.observed.sum(axis=1, dtype=np.int32).astype(np.float64)
+        counts = self.mask.row_counts.astype(np.float64)
         return counts * (len(self.cells) // self.observed.shape[1])
 
     def mark_missing(self) -> None:
         """Replace NaN by zero, and note where it was."""
         xp = self.device.xp
         missing = xp.isnan(self.values)
-        if bool(missing.any()):
-            xp.copyto(self.writable(), 0, where=missing)
+        if count := int(xp.count_nonzero(missing)):
+            few = are_few(count, missing.shape)
+            if not few:
+                xp.copyto(self.writable(), 0, where=missing)
             self.observed = xp.logical_not(missing, out=missing)
+            if few:
+                self.mask.zero_gaps(self.writable())
 
     def drop_unobserved_cells(self) -> None:
         if self.observed is not None:
@@ -119,7 +135,7 @@ class WorkingPanel:
 
     def zero_missing(self) -> None:
         if self.observed is not None:
-            self.values *= self.observed
+            self.mask.zero_gaps(self.values)
 
     def restrict(self, usable: Array) -> None:
         """Treat values as missing where `usable` is false."""
@@ -133,8 +149,13 @@ class WorkingPanel:
         if self.observed is None:
             first = xp.where(xp.isfinite(values[0]), values[0], 0)
         else:
-            first = values[self.observed.argmax(axis=0), xp.arange(values.shape[1])]
-        self.device.by_column(xp.subtract, values, first)
+            first = values[self.mask.first_rows(), xp.arange(values.shape[1])]
+        if self.observed is not None and self.mask.gaps is not None and self.offset is not None:
+            # Only the cells whose first value is missing can still start from another than zero.
+            late = xp.flatnonzero(first)
+            values[:, late] -= first[late]
+        else:
+            self.device.by_column(xp.subtract, values, first)
         self.zero_missing()
         wide = first.astype(widened(first.dtype))
         self.offset = wide if self.offset is None else wide + self.offset

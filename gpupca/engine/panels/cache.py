@@ -44,6 +44,7 @@ class CachedPanel:
         """Keep only what the next pass needs."""
         panel = self.panel
         panel.forget_sums()
+        panel.forget_mask()
         if panel.observed is not None and panel.observed.shape[1] > 1:
             if self.packed_mask is None:
                 self.packed_mask = panel.device.xp.packbits(panel.observed.reshape(-1))
