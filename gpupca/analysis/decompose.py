@@ -28,11 +28,13 @@ FRACTION_GROWTH = 3
 """While a filled matrix's modes fall short of a variance fraction, their count grows so fast."""
 
 
-def complete_modes(matrix: Matrix, request: Request) -> Factors | Gaps:
+def complete_modes(
+    matrix: Matrix, request: Request, operator: Operator | None = None
+) -> Factors | Gaps:
     """The modes of a matrix that was opened to allow gaps, unless ALS must find them."""
     if request.solver == "als":
         return Gaps()
-    operator = PanelOperator(matrix)
+    operator = operator or PanelOperator(matrix)
     try:
         found = auto.solve(operator, request.problem, request.solver)
     except BudgetError as refusal:
@@ -40,7 +42,7 @@ def complete_modes(matrix: Matrix, request: Request) -> Factors | Gaps:
             raise
         raise BudgetError(f"{refusal}{_enough_for_the_fraction(matrix, request)}") from None
     if isinstance(found, Factors):
-        return _as_requested(found, operator, request, matrix.field)
+        return as_requested(found, operator, request, matrix.field)
     if request.solver != "auto":
         raise InputError(
             f"{matrix.field.label} has gaps, which the solver {request.solver!r} cannot "
@@ -81,13 +83,13 @@ def filled_modes(
     operator, problem = PanelOperator(filled), request.problem
     if open_variance is None:
         found = replace(auto.solve_complete(operator, problem), solver="als")
-        return _as_requested(found, operator, request, filled.field), None
+        return as_requested(found, operator, request, filled.field), None
     count = problem.modes
     while True:
         # A mode's error and its place in the order depend on those next to it.
         wanted = replace(problem, modes=count + NEIGHBOURS, fraction=None)
         found = replace(auto.solve_complete(operator, wanted), solver="als")
-        found = _as_requested(found, operator, request, filled.field)
+        found = as_requested(found, operator, request, filled.field)
         whole = total or filled.squared_norm()
         last = len(found.singular) < wanted.modes or len(found.singular) == operator.rank_limit
         found, errors = with_open_variance(filled, found, open_variance, whole, last)
@@ -95,9 +97,11 @@ def filled_modes(
         if needed <= count or last:
             break
         count *= FRACTION_GROWTH
-    kept = slice(needed)
-    found = Factors(found.by_sample[kept], found.singular[kept], found.by_cell[kept], solver="als")
-    return found, errors.of_modes(kept)
+    return leading(found, slice(needed)), errors.of_modes(slice(needed))
+
+
+def leading(found: Factors, kept: slice) -> Factors:
+    return Factors(found.by_sample[kept], found.singular[kept], found.by_cell[kept], solver="als")
 
 
 def derived_modes(operator: Operator, request: Request, field: Field) -> Factors:
@@ -106,10 +110,10 @@ def derived_modes(operator: Operator, request: Request, field: Field) -> Factors
     request.check_rank(field, operator.rank_limit, what)
     found = auto.solve_complete(operator, request.problem, request.solver)
     request.check_rank(field, operator.rank_limit, what)
-    return _as_requested(found, operator, request, field)
+    return as_requested(found, operator, request, field)
 
 
-def _as_requested(found: Factors, operator: Operator, request: Request, field: Field) -> Factors:
+def as_requested(found: Factors, operator: Operator, request: Request, field: Field) -> Factors:
     """In the data's precision, and with null modes only if their count was asked for."""
     samples, cells = present = operator.present()
     what = f"the {samples.sum()} samples and {cells.sum()} cells that hold data"

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.analysis.decompose import complete_modes, filled_modes
+from gpupca.analysis.decompose import filled_modes
+from gpupca.analysis.few_gaps import corrected, modes_with_zeros
 from gpupca.analysis.gap_budget import budget_with_gaps
 from gpupca.analysis.gappy import HIGHEST_RANK, SPARE_MODES, GapFit, fit_gaps, preparation_of
 from gpupca.analysis.request import Request
@@ -69,9 +70,12 @@ def eof_of(matrix: Matrix, request: Request) -> EofResult:
     matrix.foresee(EOFS.bytes(matrix, request.problem.modes))
     if request.solver == "auto":
         matrix.foresee_gaps(lambda: budget_for_gaps(matrix, request.problem.modes))
-    found = complete_modes(matrix, request)
-    if isinstance(found, Factors):
+    found = modes_with_zeros(matrix, request)
+    if isinstance(found, Factors) and not matrix.has_gaps:
         return result_of(matrix, found, seed)
+    if isinstance(found, Factors) and (few := corrected(matrix, request, found)):
+        return replace(result_of(matrix, few.factors, seed, few.gaps), gap_errors=few.errors)
+    del found
     if field.mixes_times:
         matrix.release()
         return _filled_before_steps(matrix.field, request, matrix.center)

@@ -30,10 +30,14 @@ FULL_TAIL = 4
 
 
 def inflation_of(solver: Als, model: Model) -> Inflation:
-    """None where the model leaves only independent noise."""
-    share = min(1, (solver.tail(model) - 1) / FULL_TAIL)
-    slowness = min(1 + model.iterations / SLOW_ITERATIONS, MOST_SLOWNESS)
     as_one = solver.coherence(model) * solver.memory(model)
+    return inflation_for(solver.tail(model), as_one, model.iterations)
+
+
+def inflation_for(tail: float, as_one: float, iterations: int) -> Inflation:
+    """None where the model leaves only independent noise. See `Als.tail` and `Als.coherence`."""
+    share = min(1, (tail - 1) / FULL_TAIL)
+    slowness = min(1 + iterations / SLOW_ITERATIONS, MOST_SLOWNESS)
     scores = max(1, SCORES_INFLATION * as_one * slowness**SCORES_POWER)
     loadings = max(1, LOADINGS_INFLATION * as_one * slowness**LOADINGS_POWER)
     full = scores, loadings, SHARED_ERROR, EIGENVALUE_SHARE
@@ -86,7 +90,7 @@ def _errors(
     scores, squares = scores / unit**0.5, squares / unit
     direct = inflation.scores * lacking.scores / unit
     # The errors of the mean and the climatology reach complete samples too.
-    direct += inflation.shared * direct.mean(axis=0) * present[:, None]
+    direct += max(inflation.shared, 1 / present.sum()) * direct.mean(axis=0) * present[:, None]
     of_loadings = inflation.loadings * squares * lacking.loadings / unit
     across = (scores**2 + direct / 2).T @ direct
     across += np.outer(of_loadings, patterns**2 @ left_open.loading_shares)

@@ -206,7 +206,7 @@ def completed(
         loadings[-1] -= means
     open_variance = OpenVariance.of(survey, found, regressed, residuals, unexplained)
     # The model's own may be that of a few cells.
-    model = replace(model, patchiness=_patchiness(survey, regressed, open_variance.loadings))
+    model = replace(model, patchiness=patchiness_in(survey, regressed, open_variance.loadings))
     open_variance = replace(open_variance, inflation=inflation_of(solver, model))
     complete = filled(matrix, weights, loadings.T, means, float(squares.sum()))
     squares = squares + open_variance.by_cell
@@ -226,7 +226,7 @@ def preparation_of(matrix: Matrix, gaps: GapFit | None) -> Preparation:
     return replace(preparation, fitted=fitted)
 
 
-def _patchiness(survey: Survey, regressed: Regressed, loadings: np.ndarray) -> float:
+def patchiness_in(survey: Survey, regressed: Regressed, loadings: np.ndarray) -> float:
     scatter = scatter_of(CPU, np.vstack([regressed.normal, survey.sample_counts]))
     complete = np.append((loadings @ loadings.T)[pairs(len(loadings))], survey.shape[1])
     return patchiness_of(scatter, complete, len(loadings), float(survey.sample_counts.sum()))

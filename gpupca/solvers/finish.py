@@ -58,15 +58,16 @@ def finish(
         to_split, to_whole = to_split @ turn, turn * reciprocal(singular, dtype)
     count = problem.count(singular**2, matrix.squared_norm, matrix.operator.rank_limit)
     count = min(count, len(singular))
-    whole = combinations(device, to_whole[:, :count].T, source).astype(dtype, copy=False)
-    split = combinations(device, adjoint(to_split[:, :count]), adjoint(halfway).T)
+    kept = count + problem.unchecked
+    whole = combinations(device, to_whole[:, :kept].T, source).astype(dtype, copy=False)
+    split = combinations(device, adjoint(to_split[:, :kept]), adjoint(halfway).T)
     del halfway, source
 
     # Twice, because the residual is tiny beside what is taken out.
     project_out(device, image, [vectors, vectors])
     errors = _errors(matrix, ritz_values, rotation, image, beyond, origin, count)
     by_sample, by_cell = matrix.operator.sides(whole.T, split.T)
-    singular = without_round_off(singular, dtype)[:count] / matrix.gain
+    singular = without_round_off(singular, dtype)[:kept] / matrix.gain
     return Checked(Factors(by_sample.T, singular, by_cell.T, solver=solver), float(errors.max()))
 
 

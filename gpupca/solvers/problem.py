@@ -30,6 +30,11 @@ class Problem:
         """What an error estimate must reach. It leaves half of the tolerance to round-off."""
         return self.tolerance / 2
 
+    @property
+    def unchecked(self) -> int:
+        """How many further modes to return as they are, of those that the last pass has anyway."""
+        return 0
+
     def count(self, eigenvalues: np.ndarray, total: float, limit: int) -> int:
         """How many modes are wanted, given the leading eigenvalues. May exceed their number."""
         wanted = self.modes
