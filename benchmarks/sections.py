@@ -154,8 +154,10 @@ file.""",
         "Cores",
         """\
 This shows how jobs scale with threads. The serial share is the part of a one-thread job that
-holds the GIL, by `py-spy`, and threads can gain at most its inverse. The files are those of the
-suite `engine`, and the case with gaps finds 10 modes of 600 x 180 x 360 with clouds.""",
+holds the GIL, by `py-spy`, and threads can gain at most its inverse. A node of 32 cores or more
+works in pieces that are four times as large, and the last column is the share of a one-thread job
+with those. The files are those of the suite `engine`, and the case with gaps finds 10 modes of
+600 x 180 x 360 with clouds.""",
     ),
     "cluster-cpu": Section(
         "Clusters",

@@ -12,6 +12,7 @@ from benchmarks.fields import Spec
 from benchmarks.harness import Bench
 from benchmarks.machine import THREADS
 from gpupca.bench.timing import Row, Work
+from gpupca.engine.planning.capacity import MOST_GROWTH, adjusting
 
 SAMPLES_A_SECOND = 400
 JOBS = {
@@ -31,7 +32,8 @@ def run(bench: Bench) -> None:
         for threads in (1 << power for power in range(THREADS.bit_length())):
             row = bench.measure(case, f"{threads} threads", job, case, path, threads, runs=2)
             if row and threads == 1 and shutil.which("py-spy"):
-                row["serial_share"] = serial_share(case, path)
+                row["serial_share"] = serial_share(case, path, growth=1)
+                row["on_a_large_node"] = serial_share(case, path, MOST_GROWTH)
 
 
 def job(case: str, path: Any, threads: int) -> Work:
@@ -48,11 +50,14 @@ def job(case: str, path: Any, threads: int) -> Work:
     return work
 
 
-def serial_share(case: str, path: Path) -> float:
-    """Of py-spy's samples of a job with one thread, those in which it holds the GIL."""
+def serial_share(case: str, path: Path, growth: int) -> float:
+    """Of py-spy's samples of a job with one thread, those in which it holds the GIL.
+
+    Its panels and boxes are `growth` times their usual size, as a node of many cores has them.
+    """
     with tempfile.NamedTemporaryFile("r") as stacks:
         spy = ["py-spy", "record", "--gil", "--nonblocking", "-f", "raw", "-o", stacks.name]
-        child = [sys.executable, "-m", __name__, case, str(path)]
+        child = [sys.executable, "-m", __name__, case, str(path), str(growth)]
         words = [*spy, "-r", str(SAMPLES_A_SECOND), "--", *child]
         output = subprocess.run(words, capture_output=True, text=True).stdout
         samples = sum(int(line.split()[-1]) for line in stacks if "sampled (" in line)
@@ -68,5 +73,6 @@ def sampled(work: Work) -> None:
 
 
 if __name__ == "__main__":
-    (warm := job(sys.argv[1], sys.argv[2], 1))()
-    sampled(warm)
+    with adjusting(lambda capacity: capacity.with_pieces_times(int(sys.argv[3]))):
+        (warm := job(sys.argv[1], sys.argv[2], 1))()
+        sampled(warm)

@@ -62,7 +62,7 @@ class Device:
 
     panel_bytes = 8 << 20
     """A panel this large stays in the last cache between its two products. With smaller ones,
-    the Python around the products holds the GIL long enough to limit a large node."""
+    the Python around the products takes longer than that saves."""
     batch_bytes = 16 << 20
     """How much a lane loads before it works on the panels in it."""
     box_bytes = 4 << 20

@@ -1,5 +1,6 @@
 """The passes over one field: under which plan they run, and what they have found out so far."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -64,6 +65,7 @@ class Passes:
         self.executor = executor_for(field, self.options, stack)
         self.device = self.executor.device
         capacity = replace(self.executor.capacity, has_scratch=bool(self.options.scratch))
+        capacity = capacity.with_pieces_for(math.prod(field.shape) * field.dtype.itemsize)
         self.capacity, self._share = adjusted(capacity), share
         self._plan: Plan | None = None
         stack.callback(self.release)

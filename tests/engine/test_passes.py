@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import gpupca
+from gpupca.backend import CPU
+from gpupca.engine.planning.capacity import Capacity
 from tests.helpers import climate, write_netcdf
 
 WIDE, TALL = climate(96, 30, 40), climate(900, 6, 10)
@@ -84,3 +86,13 @@ def test_the_plan_follows_the_chunks_and_the_budget(chunks, memory, plan, cli, t
     words = ["--modes", 4, "--memory", memory, "--threads", 3, "--device", "cpu", "--json"]
     shown = json.loads(cli("info", path, *words)[1])
     assert tuple(shown[name] for name in ("panels", "threads", "passes", "reads")) == plan
+
+
+@pytest.mark.parametrize(
+    ("threads", "gigabytes", "growth"), [(2, 100, 1), (16, 100, 2), (128, 100, 4), (128, 1, 1)]
+)
+def test_a_large_node_takes_larger_panels_while_each_thread_has_some(threads, gigabytes, growth):
+    usual = Capacity.here(CPU, None, threads)
+    grown = usual.with_pieces_for(gigabytes * 10**9)
+    assert grown.panel_bytes == growth * usual.panel_bytes
+    assert grown.box_bytes == growth * usual.box_bytes

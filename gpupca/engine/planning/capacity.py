@@ -12,6 +12,10 @@ GPU_SHARE = 0.9
 """Of the card's free memory. The rest is for CUDA's libraries and the pool's rounding."""
 GPU_LIBRARY_BYTES = 512 << 20
 """Host memory that CUDA's libraries take as they load their kernels."""
+THREADS_FOR_USUAL_PIECES, MOST_GROWTH = 8, 4
+"""Beyond that many threads, panels and boxes grow with their number, up to that factor."""
+PANELS_FOR_A_THREAD = 4
+"""With fewer, the threads would not finish at about the same time."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,26 @@ class Capacity:
             device.batch_bytes,
             device.box_bytes,
             resources.LIBRARY_BYTES + GPU_LIBRARY_BYTES * device.is_gpu,
+        )
+
+    def with_pieces_for(self, data_bytes: int) -> "Capacity":
+        """On a large node, with larger pieces, since the Python around each holds the GIL.
+
+        They no longer stay in cache, but neither would the usual ones of so many threads.
+        """
+        if self.on_gpu:
+            return self
+        for_a_thread = data_bytes // (self.workers * self.threads)
+        wanted = min(self.threads // THREADS_FOR_USUAL_PIECES, MOST_GROWTH)
+        possible = for_a_thread // (PANELS_FOR_A_THREAD * self.panel_bytes)
+        return self.with_pieces_times(max(1, min(wanted, possible)))
+
+    def with_pieces_times(self, factor: int) -> "Capacity":
+        return replace(
+            self,
+            panel_bytes=factor * self.panel_bytes,
+            batch_bytes=factor * self.batch_bytes,
+            box_bytes=factor * self.box_bytes,
         )
 
     def part(self, share: float) -> "Capacity":
