@@ -66,7 +66,7 @@ CHECKING: Fields = {
     "global SST": Real("cobe2_global_5deg.nc", "sst", 240, (2, 2)),
     "air temperature": Real("A1B_north_america.nc", "air_temperature", 0, (2, 2)),
 }
-"""No constant may be chosen on these. The last has years, which are taken for months."""
+"""No constant may be fitted to these. The last has years, which are taken for months."""
 
 
 class Trial(NamedTuple):
@@ -289,6 +289,6 @@ def coverage(result: gpupca.EofResult, truth: gpupca.EofResult) -> Row:
     pcs = abs(result.scores * signs - truth.scores) <= 1.96 * result.pc_errors.values
     return {
         "eigenvalues_covered": 100 * float(eigenvalues.mean()),
-        "pcs_covered": 100 * float(pcs.mean()),
+        "pcs_covered": 100 * float(pcs[~np.isnan(result.scores)].mean()),
         "undetermined": int(result.undetermined.sum()),
     }

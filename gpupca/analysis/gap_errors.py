@@ -16,12 +16,11 @@ from gpupca.results.gap_errors import GapErrors
 from gpupca.solvers.als import Als, Model
 from gpupca.solvers.problem import Factors
 
-SCORES_INFLATION, SCORES_POWER = 0.32, 2.5
-LOADINGS_INFLATION, LOADINGS_POWER = 1.75, 0.9
-"""Each multiplies the residuals that count as one, and that power of ALS's slowness."""
-SHARED_ERROR, EIGENVALUE_SHARE = 0.12, 0.7
-"""See `Inflation`. All six put the 95% quantile right on the tuning fields of the suite `gap_kinds`
-in benchmarks/, whose other fields check them."""
+SCORES_INFLATION, SCORES_POWER, LOADINGS_INFLATION = 0.39, 2.5, 1.7
+"""Each multiplies the residuals that count as one, the first also that power of ALS's slowness."""
+SHARED_ERROR, EIGENVALUE_SHARE, IN_STEP, LASTING = 0.025, 0.55, 400, 1.45
+"""See `Inflation`. All seven put the 95% quantile right for each kind of gap, on the tuning fields
+of the suite `gap_kinds` in benchmarks/, whose other fields check them."""
 SLOW_ITERATIONS, MOST_SLOWNESS = 10, 6
 """The more information is missing, the slower ALS converges (Meng and Rubin, JASA 86, 1991)."""
 LEAST_COVER = 0.01
@@ -39,8 +38,9 @@ def inflation_for(tail: float, as_one: float, iterations: int) -> Inflation:
     share = min(1, (tail - 1) / FULL_TAIL)
     slowness = min(1 + iterations / SLOW_ITERATIONS, MOST_SLOWNESS)
     scores = max(1, SCORES_INFLATION * as_one * slowness**SCORES_POWER)
-    loadings = max(1, LOADINGS_INFLATION * as_one * slowness**LOADINGS_POWER)
-    full = scores, loadings, SHARED_ERROR, EIGENVALUE_SHARE
+    # No error is smaller than the model's own.
+    eigenvalues = max(EIGENVALUE_SHARE, 1 / scores)
+    full = scores, LOADINGS_INFLATION * as_one, SHARED_ERROR, eigenvalues, IN_STEP, LASTING
     return Inflation(
         *(own + share * (most - own) for own, most in zip(NO_INFLATION, full, strict=True))
     )
@@ -90,8 +90,11 @@ def _errors(
     scores, squares = scores / unit**0.5, squares / unit
     direct = inflation.scores * lacking.scores / unit
     # The errors of the mean and the climatology reach complete samples too.
-    direct += max(inflation.shared, 1 / present.sum()) * direct.mean(axis=0) * present[:, None]
-    of_loadings = inflation.loadings * squares * lacking.loadings / unit
+    shared = inflation.shared + 1 - left_open.left + 1 / present.sum()
+    direct += shared * direct.mean(axis=0) * present[:, None]
+    sizes = np.sqrt(lacking.scores / unit)
+    extrapolation = 1 + inflation.in_step * _squared_cosines(scores, sizes)
+    of_loadings = inflation.loadings * extrapolation * squares * lacking.loadings / unit
     across = (scores**2 + direct / 2).T @ direct
     across += np.outer(of_loadings, patterns**2 @ left_open.loading_shares)
     entries = across + across.T
@@ -105,9 +108,15 @@ def _errors(
     cover = (patterns**2 @ left_open.cell_cover).clip(LEAST_COVER)
     unseen = lacking.unmodelled * (scores**2).sum(axis=0) * (cover**-2 - 1) / 2
     moved = 2 * inflation.eigenvalues * entries.diagonal()
+    moved += inflation.lasting * left_open.lasting_share() * (abs(scores) * sizes).sum(axis=0) ** 2
     eigenvalues = unit * np.sqrt(moved + unseen**2) / max(1, present.sum() - 1)
     outside = lacking.loadings / unit / np.maximum(squares, np.finfo(float).tiny)
     turned = np.sqrt((mixing.sum(axis=0) + outside).clip(0, 1))
     return GapErrors(
         eigenvalues, pcs, turned, *left_open.cover(present), np.array(left_open.total() / total)
     )
+
+
+def _squared_cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    lengths = (first**2).sum(axis=0) * (second**2).sum(axis=0)
+    return (first * second).sum(axis=0) ** 2 / np.maximum(lengths, np.finfo(float).tiny)

@@ -36,9 +36,15 @@ class Inflation(NamedTuple):
     """The part of the mean of the scores' variances that every sample gets."""
     eigenvalues: float
     """The part of the inflated variances that reaches the eigenvalues."""
+    in_step: float
+    """Where a mode has one sign in the gaps, as winter does, its loadings there are extrapolated.
+    Their variance grows by this times the squared cosine of its series and the series' errors."""
+    lasting: float
+    """Under gaps that last, the scores are all too large or all too small, which does not average
+    out of an eigenvalue. This multiplies `OpenVariance.lasting_share` to give that part."""
 
 
-NO_INFLATION = Inflation(1, 1, 0, 1)
+NO_INFLATION = Inflation(1, 1, 0, 1, 0, 0)
 
 
 class OfModes(NamedTuple):
@@ -143,6 +149,11 @@ class OpenVariance:
         """What the whole sum of squares lacks after the steps."""
         kept = self.variances_after_maps(_shares(self.sample_gaps)[:, None]).sum()
         return float(self.left * kept * self.by_cell.sum())
+
+    def lasting_share(self) -> float:
+        """How much of the samples' counts of gaps comes in spells: 0 if even, or if at random."""
+        swings = self.sample_gaps - self.sample_gaps.mean()
+        return float(max(0, swings[1:] @ swings[:-1]) / (self.sample_gaps @ self.sample_gaps or 1))
 
     def per_sample(self, present: np.ndarray) -> np.ndarray:
         """Each cell's open variance, averaged over the samples as the time maps will use them."""
