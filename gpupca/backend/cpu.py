@@ -16,6 +16,7 @@ Array = Any
 """A NumPy or a CuPy array."""
 Allocate = Callable[[int], Array]
 """Makes a buffer of at least so many bytes."""
+CACHE_LINE = 64
 LARGEST_GRAM = 8192
 """With several threads, OpenBLAS crashes on symmetric products of some 20,000 rows."""
 PIVOT_FLOOR = 30
@@ -90,7 +91,12 @@ class Device:
 
     def scratch(self) -> Scratch:
         """Buffers on the device."""
-        return Scratch(lambda size: self.xp.empty(size, np.uint8))
+        return Scratch(self.buffer)
+
+    def buffer(self, size: int) -> Array:
+        """That many bytes on the device. They start a cache line, so that no load spans two."""
+        padded = np.empty(size + CACHE_LINE, np.uint8)
+        return padded[-padded.ctypes.data % CACHE_LINE :][:size]
 
     def staging(self) -> Scratch:
         """Buffers on the host. `send` is fastest from the one that is named "box"."""

@@ -178,6 +178,9 @@ class CudaDevice(Device):
         _launch("column_squares", runs * columns, values, rows, columns, *steps, runs, sums)
         return cupy.ones(runs) @ sums
 
+    def buffer(self, size: int) -> Array:
+        return cupy.empty(size, np.uint8)
+
     def row_extremes(self, values: Array) -> tuple[Array, Array]:
         return values.min(axis=1), values.max(axis=1)
 

@@ -153,7 +153,7 @@ class _Pass:
             size = with_mask(count * job.dtype.itemsize)
             stays = not (job.pipeline.resamples or job.plan.per_byte) and cache.reserve(batch, size)
             if stays:
-                return self.device.xp.empty(count, job.dtype)
+                return self.device.buffer(count * job.dtype.itemsize).view(job.dtype)
             return lane.scratch("batch", (count,), job.dtype)
 
         read = self._timed(READING, each)

@@ -16,6 +16,7 @@ FEWEST_LINES, FEWEST_LONG_LINES = 128, 32
 """A narrower panel spends its time on the factor that it is multiplied with."""
 LONGEST_PANEL = 1 << 22
 """Counts along a panel stay exact in float32."""
+VECTOR_CELLS, CONFLICTING_CELLS = 64, 512
 GPU_PANELS = 16
 """A panel takes at most one part in this many of a card."""
 
@@ -141,7 +142,16 @@ def _panel_lengths(
         # A GPU would copy a slice of columns for each product.
         longest = length
     # Where there are many lengths to try, every second one is enough.
-    return _halvings(longest)[::2] if longest > 2 * FEWEST_LINES else _halvings(longest)
+    lengths = _halvings(longest)[::2] if longest > 2 * FEWEST_LINES else _halvings(longest)
+    if cells_are_split and not capacity.on_gpu:
+        return [own if own == length else _aligned(own) for own in lengths]
+    return lengths
+
+
+def _aligned(width: int) -> int:
+    """One a little narrower, whose rows are whole vectors and do not compete for a cache's sets."""
+    width = width // VECTOR_CELLS * VECTOR_CELLS or width
+    return width - VECTOR_CELLS if width % CONFLICTING_CELLS == 0 else width
 
 
 def _halvings(count: int) -> list[int]:
