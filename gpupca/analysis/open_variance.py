@@ -107,7 +107,7 @@ class OpenVariance:
         (samples, cells), counts, rank = survey.shape, survey.cell_counts, len(found.open_loadings)
         cell_gaps = (samples - counts) * survey.cells
         sample_gaps = (cells - survey.sample_counts) * survey.samples
-        loadings = found.by_cell[:rank].astype(float)
+        loadings = found.by_cell[:rank].astype(float, copy=False)
         ridge = (
             found.sample_ridge.fixed + found.sample_ridge.counted * found.doubts[survey.cells].sum()
         )
@@ -136,7 +136,10 @@ class OpenVariance:
     def by_cell(self) -> np.ndarray:
         """What each cell's sum of squares lacks."""
         of_series = normal.unpacked(self.of_series.sum(axis=1, keepdims=True))[0]
-        reach = ((of_series @ self.loadings) * self.loadings).sum(axis=0).clip(0)
+        reach = np.empty(self.loadings.shape[1])
+        for cells in CPU.spans(len(reach), self.loadings[:, 0].nbytes):
+            own = self.loadings[:, cells]
+            reach[cells] = np.einsum("kc,kc->c", of_series @ own, own).clip(0)
         series = self.series.astype(float)
         from_loadings = max(0.0, float(((series @ self.of_loadings) * series).sum()))
         return (
@@ -163,6 +166,8 @@ class OpenVariance:
 
     def with_scale(self, new: np.ndarray) -> "OpenVariance":
         """For the matrix of the same field whose cells have this scale."""
+        if new is self.scale:
+            return self
         change = np.nan_to_num(
             np.divide(new, self.scale, np.zeros(len(new)), where=self.scale != 0)
         )

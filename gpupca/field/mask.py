@@ -9,6 +9,8 @@ from gpupca.backend import Array, Device
 
 FEW_GAPS = 0.01
 """Below this share, going to the gaps one by one is faster than going through all values."""
+WORD = 8
+ALL_OBSERVED = np.ones(WORD, bool).view(np.uint64)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,4 +63,10 @@ def are_few(gaps: int, shape: tuple[int, ...]) -> bool:
 
 def places_of_gaps(device: Device, observed: Array) -> tuple[Array, Array]:
     """Their rows, in order, and their columns."""
-    return device.xp.divmod(device.xp.flatnonzero(~observed), observed.shape[1])
+    xp, flat = device.xp, device.xp.ascontiguousarray(observed).reshape(-1)
+    # Eight at a time, since nearly all such words are without a gap.
+    whole = len(flat) // WORD * WORD
+    words = xp.flatnonzero(flat[:whole].view(np.uint64) != ALL_OBSERVED)
+    within = xp.flatnonzero(~flat[:whole].reshape(-1, WORD).take(words, axis=0))
+    places = words[within // WORD] * WORD + within % WORD, whole + xp.flatnonzero(~flat[whole:])
+    return xp.divmod(xp.concatenate(places), observed.shape[1])

@@ -12,7 +12,7 @@ from gpupca.backend import CPU
 from gpupca.solvers.normal import Ridge, pair_products, solve_ridge, unpacked
 from gpupca.solvers.patchiness import patchiness_of, scatter_of
 
-LIGHT_LEVERAGE = 0.1
+LIGHT_LEVERAGE = 0.05
 """Filling a cell's gaps and projecting it again shrinks its loadings' error by the leverage of the
 gaps. Cells with more than this get their normal matrices."""
 
@@ -69,9 +69,8 @@ def loadings_of(
         doubt += unpacked(inverse.sum(axis=1, keepdims=True))[0] - len(heavy) * if_complete
         among_heavy = patchiness_of(scatter_of(CPU, sums), complete, len(penalties), sums[-1].sum())
         persistence += in_heavy.mean() * (among_heavy - 1)
-    for _ in range(2):
-        found = gaps.projected(series, gaps.estimates(series, found), cells)
-        found += right
+    found = gaps.projected(series, gaps.estimates(series, found), cells)
+    found += right
     return Loadings(found, doubt, persistence)
 
 
