@@ -188,18 +188,19 @@ def _places(matrix: Matrix) -> Places:
     counts = ((survey.shape[0] - survey.cell_counts) * survey.cells).astype(np.intp)
     # In a tuple, so that they stay on the host.
     (numbers,) = matrix.sweep(_numbers_of_gaps, (counts, counts.cumsum(), survey.samples))
-    return Places(*np.divmod(np.sort(matrix.device.get(numbers)), len(counts)))
+    cells, samples = np.divmod(np.sort(matrix.device.get(numbers)), len(survey.samples))
+    return Places(samples, cells)
 
 
 def _numbers_of_gaps(panel: Panel, known: tuple[np.ndarray, ...]) -> tuple[Any, ...]:
-    """Their flat positions in the field. Each cell has as many places for them as it needs."""
+    """Their positions in the field, cell by cell. Each cell has its own run of the output."""
     all_counts, ends, present = known
     counts, numbers = all_counts[panel.cells], np.zeros(0, np.intp)
     if counts.any():
         observed = panel.device.xp.broadcast_to(panel.observed, panel.values.shape)
         rows, columns = map(panel.device.get, places_of_gaps(panel.device, observed))
         rows = panel.samples[rows]
-        numbers = (rows * len(ends) + panel.cells[columns])[present[rows]]
+        numbers = (panel.cells[columns] * len(present) + rows)[present[rows]]
     own = np.repeat(ends[panel.cells] - counts.cumsum(), counts) + np.arange(len(numbers))
     return (Into(int(ends[-1]), own, panel.device.put(numbers)),)
 
@@ -211,7 +212,8 @@ def _regressed(
     survey, rank = matrix.surveyed(), len(loadings) - 1
     right = products.times(matrix, loadings[:rank].T.astype(matrix.dtype, "C"))
     right = matrix.device.get(right).T.astype(float)
-    in_gaps = sums_at(loadings, gaps.cells, gaps.samples, len(survey.samples))
+    order = np.argsort(gaps.samples)
+    in_gaps = sums_at(loadings, gaps.cells[order], gaps.samples[order], len(survey.samples))
     complete = np.append((loadings @ loadings.T)[pairs(rank + 1)], survey.shape[1])
     sums, rows = (complete[:, None] - in_gaps) * survey.samples, places(rank + 1)
     right -= sums[rows[:rank, -1]]

@@ -10,7 +10,13 @@ the other's are solved. On real fields they are far too small, so they are infla
 
 import numpy as np
 
-from gpupca.analysis.open_variance import NO_INFLATION, Inflation, OfModes, OpenVariance
+from gpupca.analysis.open_variance import (
+    NO_INFLATION,
+    Inflation,
+    OfModes,
+    OpenVariance,
+    over_patterns,
+)
 from gpupca.engine.matrix import Matrix
 from gpupca.results.gap_errors import GapErrors
 from gpupca.solvers.als import Als, Model
@@ -96,7 +102,7 @@ def _errors(
     extrapolation = 1 + inflation.in_step * _squared_cosines(scores, sizes)
     of_loadings = inflation.loadings * extrapolation * squares * lacking.loadings / unit
     across = (scores**2 + direct / 2).T @ direct
-    across += np.outer(of_loadings, patterns**2 @ left_open.loading_shares)
+    across += np.outer(of_loadings, over_patterns(patterns, left_open.loading_shares))
     entries = across + across.T
     distances = squares - squares[:, None]
     mixing = entries / (distances**2 + 2 * entries + np.finfo(float).tiny)
@@ -105,7 +111,7 @@ def _errors(
     pcs[~present] = np.nan
     # A mode that the model could not tell from noise is filled with zeros. If it is real, it has
     # only the square of its observed share of its variance, which is then two errors away.
-    cover = (patterns**2 @ left_open.cell_cover).clip(LEAST_COVER)
+    cover = over_patterns(patterns, left_open.cell_cover).clip(LEAST_COVER)
     unseen = lacking.unmodelled * (scores**2).sum(axis=0) * (cover**-2 - 1) / 2
     moved = 2 * inflation.eigenvalues * entries.diagonal()
     moved += inflation.lasting * left_open.lasting_share() * (abs(scores) * sizes).sum(axis=0) ** 2

@@ -193,7 +193,7 @@ class OpenVariance:
 
         times = self.variances_after_maps(_shares(self.sample_gaps)[:, None])
         noise = self.noise * self.cell_gaps
-        noise_in_scores = times * (patterns**2 @ noise * outside)
+        noise_in_scores = times * (over_patterns(patterns, noise) * outside)
         if not wide:
             from_noise = noise_in_scores.sum(axis=0)
         else:
@@ -228,6 +228,11 @@ class OpenVariance:
     @cached_property
     def _gram_inverse(self) -> np.ndarray:
         return np.linalg.pinv(self._gram + np.diag(self.ridge), hermitian=True)
+
+
+def over_patterns(patterns: np.ndarray, by_cell: np.ndarray) -> np.ndarray:
+    """patterns**2 @ by_cell, without a temporary of the patterns' size."""
+    return np.array([(own * by_cell) @ own for own in patterns])
 
 
 def _noise(survey: Survey, residuals: np.ndarray, mean: float) -> np.ndarray:

@@ -18,7 +18,7 @@ gaps. Cells with more than this get their normal matrices."""
 
 
 class Places(NamedTuple):
-    """Of the gaps, in the order of their samples."""
+    """Of the gaps, in the order of their cells."""
 
     samples: np.ndarray
     cells: np.ndarray
@@ -57,10 +57,9 @@ def loadings_of(
     doubt = (series * np.bincount(gaps.samples, ~in_heavy, series.shape[1])) @ series.T
     found, persistence = right, 1.0
     if len(heavy):
-        order = np.flatnonzero(in_heavy)[np.argsort(gaps.cells[in_heavy], kind="stable")]
-        owners = np.searchsorted(heavy, gaps.cells[order])
+        owners = np.searchsorted(heavy, gaps.cells[in_heavy])
         complete = pair_products(CPU, series) @ present
-        sums = complete[:, None] - sums_at(series, gaps.samples[order], owners, len(heavy))
+        sums = complete[:, None] - sums_at(series, gaps.samples[in_heavy], owners, len(heavy))
         ridge = Ridge(penalties, np.zeros(len(penalties)))
         found = right.copy()
         found[:, heavy], inverse = solve_ridge(CPU, sums, right[:, heavy], ridge, None, True)
