@@ -11,6 +11,7 @@ import xarray as xr
 
 from gpupca.errors import InputError, in_use, require
 from gpupca.sources.arrays import Files, object_catalog, xarray_catalog
+from gpupca.sources.dates.lost_bounds import with_lost_bounds
 from gpupca.sources.formats.direct import check_size
 from gpupca.sources.formats.keys import (
     MappingKeys,
@@ -75,7 +76,8 @@ def catalog_of(item: Any, access: Access) -> Opened:
         from gpupca.sources.formats.hdf5 import dataset_catalog
 
         return nullcontext(dataset_catalog(item))
-    return nullcontext(object_catalog(item))
+    catalog = object_catalog(item)
+    return nullcontext(with_lost_bounds(catalog, lambda path: _file_catalog(path, Access())))
 
 
 def is_store(item: Any) -> bool:
