@@ -149,11 +149,13 @@ def result_of(matrix: Matrix, found: Factors, seed: int, gaps: GapFit | None = N
     scores = device.get(found.by_sample).T * found.singular.astype(patterns.real.dtype)
     scores[~survey.samples] = np.nan
     counts = gaps.counts(len(patterns)) if gaps else {}
+    # It may read a map, which the run must count.
+    preparation = preparation_of(matrix, gaps)
     return EofResult(
         run=Run.of(matrix, found.solver, seed, **counts),
         space=field.space,
         samples=field.samples,
-        preparation=preparation_of(matrix, gaps),
+        preparation=preparation,
         patterns=patterns,
         scores=scores,
         variances=found.singular**2 / degrees,

@@ -87,18 +87,21 @@ def _plan(field: Any, args: argparse.Namespace) -> dict[str, Any]:
     if args.solver == "als":
         price = als_and_regression(model_rank(request.problem.modes))
     with open_matrix(field, center=not args.no_center, dtype=request.dtype) as matrix:
-        sizes = {"device": matrix.usage.location, "data_bytes": matrix.passes.work.data_bytes}
+        sizes = {"device": matrix.usage.location, "data_bytes": matrix.data_bytes}
         try:
-            plan = matrix.passes.planned(price)
+            outlook = matrix.outlook(price)
         except BudgetError as error:
             return sizes | {"plan": f"refused: {error}"}
+        solver = outlook.solver
+        if args.solver == "auto":
+            solver += " (als if there are gaps)"
         return sizes | {
-            "solver": plan.demand.solver + " (als if there are gaps)" * (args.solver == "auto"),
-            "panels": matrix.passes.work.describe_panels(plan),
-            "threads": plan.lanes,
-            "passes": plan.passes,
-            "reads": round(plan.reads, 2),
-            "cached_fraction": round(plan.cached, 3),
-            "peak_memory_bytes": plan.peak_bytes,
+            "solver": solver,
+            "panels": outlook.panels,
+            "threads": outlook.threads,
+            "passes": outlook.passes,
+            "reads": round(outlook.reads, 2),
+            "cached_fraction": round(outlook.cached_fraction, 3),
+            "peak_memory_bytes": outlook.peak_bytes,
             "memory_budget_bytes": matrix.budget,
         }

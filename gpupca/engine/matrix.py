@@ -59,6 +59,18 @@ class Usage(NamedTuple):
     reads: float
 
 
+class Outlook(NamedTuple):
+    """What some passes would cost, in the words and numbers that a user is shown."""
+
+    solver: str
+    panels: str
+    threads: int
+    passes: int
+    reads: float
+    cached_fraction: float
+    peak_bytes: int
+
+
 @dataclass(frozen=True)
 class Edit:
     """A change to every panel, made as it is swept."""
@@ -106,6 +118,10 @@ class Matrix:
         return self.passes.capacity.budget
 
     @property
+    def data_bytes(self) -> int:
+        return self.passes.work.data_bytes
+
+    @property
     def usage(self) -> Usage:
         passes, work = self.passes, self.passes.work
         reads = passes.executor.values_read / (work.rows * work.cells)
@@ -115,6 +131,19 @@ class Matrix:
         """The fastest of some ways to go on; None if none fits in memory."""
         plan = self.passes.best_plan(self._with_edits(price))
         return plan.demand if plan else None
+
+    def outlook(self, price: Pricing) -> Outlook:
+        """What `adopt` would start with, or the error with which it would refuse. Reads nothing."""
+        plan = self.passes.planned(self._with_edits(price))
+        return Outlook(
+            solver=plan.demand.solver,
+            panels=self.passes.work.describe_panels(plan),
+            threads=plan.lanes,
+            passes=plan.passes,
+            reads=plan.reads,
+            cached_fraction=plan.cached,
+            peak_bytes=plan.peak_bytes,
+        )
 
     def adopt(self, price: Pricing) -> Demand:
         """Plan the coming passes for the fastest of some ways, or refuse them if none fits.
@@ -206,7 +235,11 @@ class Matrix:
 
     def first_map(self, source: Source) -> np.ndarray:
         """Of a source beneath the field, with NaN where it is missing or masked."""
-        return self.passes.executor.read_maps([source], np.arange(1), source.dtype)[0]
+        executor = self.passes.executor
+        (values,) = executor.read_maps([source], np.arange(1), source.dtype)
+        # Reads are counted in the field's values, of which one map stands for this one.
+        executor.values_read += self.passes.work.cells
+        return values
 
     def edited(self, edit: Edit) -> "Matrix":
         """Another matrix, which shares this one's panels, plan and count of passes."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from gpupca.analysis.eof import budget_for_gaps
 from gpupca.analysis.regression import folds as fold_pcs
 from gpupca.analysis.regression import grams, validation
 from gpupca.analysis.regression.scatters import from_scatters
-from gpupca.analysis.regression.validation import Model, Trial
+from gpupca.analysis.regression.validation import CellSums, Model, Trial
 from gpupca.backend import Array
 from gpupca.contracts.costs import Pricing
 from gpupca.engine import products
@@ -42,6 +42,36 @@ PREDICTOR_SHARE, TARGET_SHARE = 0.4, 0.3
 """Of the free memory. The rest is for the folds' own PCs, which may have to be fitted anew."""
 FLOPS_OF_A_TERM = 3
 """For each value of the target and term of a model, to find its errors without a Gram matrix."""
+SWEPT_FLOPS_OF_A_TERM = 60
+"""The same for all the models of a usual job together, as the planner is told."""
+BYTES_OF_A_TERM = 24
+"""For each pair and fold: three arrays in double precision."""
+GAPS_IN_A_RECORD = 50
+"""The default gap is the lead plus one such part of the record."""
+
+
+class Scheme(NamedTuple):
+    """How the skill is measured."""
+
+    most_modes: int
+    choosing: bool
+    """Whether the count of modes is chosen, or else is `most_modes`."""
+    folds: int
+    gap: int
+
+    @property
+    def fits(self) -> int:
+        """To choose the count for one block, each of the others is held out with it."""
+        couples = math.comb(self.folds, 2) if self.choosing else 0
+        return self.folds + couples
+
+
+class Validated(NamedTuple):
+    modes: int
+    models: list[Model]
+    """One for each block, with the count of modes that the other blocks chose."""
+    sums: CellSums
+    skill_by_modes: np.ndarray
 
 
 @timed
@@ -77,9 +107,10 @@ def pc_regression(
             "would flatter the skill"
         )
     choosing = isinstance(modes, str) and modes == "auto"
-    most = whole_number(
-        *("max_modes", max_modes) if choosing else ("modes, if not 'auto',", modes), 0
-    )
+    if choosing:
+        most = whole_number("max_modes", max_modes, 0)
+    else:
+        most = whole_number("modes, if not 'auto',", modes, 0)
     lead, folds = whole_number("lead", lead, 0), whole_number("folds", folds, 2 + choosing)
     if folds > MOST_FOLDS[choosing]:
         raise InputError(f"folds must be at most {MOST_FOLDS[choosing]} with modes={modes!r}")
@@ -89,63 +120,76 @@ def pc_regression(
         raise InputError("pc_regression needs real data, and this is complex")
     with pairing(field.label, wanted.label):
         left, right, shift = paired_rows(field.samples, wanted.samples, lead)
-    members = field.samples.members
-    gap = lead + -(-len(left) // members // 50) if gap is None else whole_number("gap", gap, 0)
+    if gap is None:
+        gap = lead + math.ceil(len(left) // field.samples.members / GAPS_IN_A_RECORD)
+    scheme = Scheme(most, choosing, folds, whole_number("gap", gap, 0))
 
     with _opened(field, wanted) as (matrix, observed):
-        baseline = removed_terms(wanted.steps, wanted.samples)
-        terms = min(most, *field.shape) + 2
-        held_bytes = 24 * len(left) * folds * terms
-        sweeps = whole_series("regression", 60 * terms, held_bytes, copies=5)
-        _require_budget(matrix, observed, sweeps, terms)
-        observed.adopt(sweeps)
-        fits = folds + choosing * math.comb(folds, 2)
-        gram, target_gram = _grams(matrix, observed, sweeps, fits * (baseline.shape[1] + most))
-        if not matrix.usage.passes:
-            matrix.adopt(products.thin_products(terms - 1, 3))
-        both = matrix.surveyed().samples[left] & observed.surveyed().samples[right]
-        if matrix.has_gaps:
-            _require_budget(matrix, observed, sweeps, terms)
-        left, right = left[both], right[both]
-        blocks = validation.time_blocks(left // members, folds)
-        trial = Trial(observed, baseline, left, right, left // members, blocks, gap, target_gram)
-        most = _affordable(trial, matrix, most, choosing)
-
-        pcs = _pcs_of_folds(trial, matrix, gram, most)
-        models = list(trial.models(pcs, [[fold] for fold in range(folds)], most))
-        errors = np.vstack(trial.errors(models))[np.argsort(np.hstack([m.pairs for m in models]))]
-        count = validation.fewest_modes(errors, trial.times) if choosing else most
-        counts = validation.nested_choices(trial, pcs, most) if choosing else [most] * folds
-        models = [m.first(baseline.shape[1] + k) for m, k in zip(models, counts, strict=True)]
-        sums = trial.by_cell(models)
-        if not sums[0].sum() > 0:
-            raise InputError(f"{wanted.label} is constant at the times that the predictor has")
-
-        del pcs
-        pca = grams.eofs_from(matrix, gram, max(count, 1))
-        slopes, offset, series = _fit(trial, pca, count, models)
-    dtype, misses = np.result_type(wanted.dtype, np.float32), sums[0] + sums[1] - 2 * sums[2]
-    varied = np.where(sums[0] > 0, sums[0], np.nan)
-    correlation = sums[2] / np.sqrt(varied * np.where(sums[1] > 0, sums[1], np.inf))
-    verified, held_out = _on_times(wanted, right, series)
-    clocks = field.samples.clock, wanted.samples.clock
-    starts = clocks[0].describe(left[0] // members), verified.clock.describe(0)
-    facts = {"target": wanted.label, "lead": lead, "pairs": len(left)}
-    facts |= {"first_pair": " predicts ".join(starts), "folds": folds, "gap": gap}
+        trial, gram = _first_passes(matrix, observed, left, right, scheme)
+        found = _cross_validated(trial, matrix, gram, scheme)
+        pca = grams.eofs_from(matrix, gram, max(found.modes, 1))
+        slopes, offset, series = _fit(trial, pca, found.modes, found.models)
+    verified, held_out = _on_times(wanted, trial.right, series)
+    first_times = field.samples.clock.describe(trial.times[0]), verified.clock.describe(0)
+    facts = {"target": wanted.label, "lead": lead, "pairs": len(trial.left)}
+    facts |= {"first_pair": " predicts ".join(first_times), "folds": folds, "gap": scheme.gap}
+    dtype = np.result_type(wanted.dtype, np.float32)
     return RegressionResult(
         run=replace(pca.run, paths=field.paths + wanted.paths),
         pca=pca,
         target=wanted.space,
         slopes=slopes.astype(dtype),
-        maps=np.array([offset, 1 - misses / varied, correlation], dtype),
-        modes=count,
-        skill=float(1 - misses.sum() / sums[0].sum()),
-        curve=1 - errors.sum(axis=0) / errors[:, 0].sum(),
+        maps=np.array([offset, found.sums.local_skill(), found.sums.correlation()], dtype),
+        modes=found.modes,
+        skill=found.sums.skill(),
+        curve=found.skill_by_modes,
         shift=shift,
         facts=facts,
         verified=verified,
         held_out=held_out,
     )
+
+
+def _first_passes(
+    matrix: Matrix, target: Matrix, left: np.ndarray, right: np.ndarray, scheme: Scheme
+) -> tuple[Trial, Array | None]:
+    """The pairs of rows that both hold data, and the predictor's Gram matrix where that pays."""
+    baseline = removed_terms(target.field.steps, target.field.samples)
+    terms = min(scheme.most_modes, *matrix.field.shape) + 2
+    held_bytes = BYTES_OF_A_TERM * len(left) * scheme.folds * terms
+    sweeps = whole_series("regression", SWEPT_FLOPS_OF_A_TERM * terms, held_bytes, copies=5)
+    _require_budget(matrix, target, sweeps, terms)
+    target.adopt(sweeps)
+    all_terms = scheme.fits * (baseline.shape[1] + scheme.most_modes)
+    gram, target_gram = _grams(matrix, target, sweeps, all_terms)
+    if not matrix.usage.passes:
+        matrix.adopt(products.thin_products(columns=terms - 1, passes=3))
+    both = matrix.surveyed().samples[left] & target.surveyed().samples[right]
+    if matrix.has_gaps:
+        _require_budget(matrix, target, sweeps, terms)
+    left, right = left[both], right[both]
+    times = left // matrix.field.samples.members
+    blocks = validation.time_blocks(times, scheme.folds)
+    return Trial(target, baseline, left, right, times, blocks, scheme.gap, target_gram), gram
+
+
+def _cross_validated(trial: Trial, matrix: Matrix, gram: Array | None, scheme: Scheme) -> Validated:
+    most = _affordable(trial, matrix, scheme.most_modes, scheme.choosing)
+    pcs = _pcs_of_folds(trial, matrix, gram, most)
+    models = list(trial.models(pcs, [[fold] for fold in range(scheme.folds)], most))
+    in_order_of_time = np.argsort(np.hstack([model.pairs for model in models]))
+    errors = np.vstack(trial.errors(models))[in_order_of_time]
+    count, counts = most, [most] * scheme.folds
+    if scheme.choosing:
+        count = validation.fewest_modes(errors, trial.times)
+        counts = validation.nested_choices(trial, pcs, most)
+    terms = trial.baseline.shape[1]
+    models = [model.first(terms + own) for model, own in zip(models, counts, strict=True)]
+    sums = trial.by_cell(models)
+    if not sums.observed.sum() > 0:
+        label = trial.target.field.label
+        raise InputError(f"{label} is constant at the times that the predictor has")
+    return Validated(count, models, sums, 1 - errors.sum(axis=0) / errors[:, 0].sum())
 
 
 def _is_the_same(predictor: Any, target: Any) -> bool:
@@ -174,19 +218,21 @@ def _require_budget(matrix: Matrix, target: Matrix, sweeps: Pricing, modes: int)
     needed = max(target.least_budget(sweeps), with_gaps() if matrix.has_gaps else 0)
     matrix.foresee(EOFS.bytes(matrix, modes) + EOFS.bytes(target, modes), needed)
     matrix.foresee_gaps(with_gaps)
-    matrix.passes.planned(pricing(Problem(modes), "auto"))
+    matrix.outlook(pricing(Problem(modes), "auto"))
 
 
 def _grams(
     matrix: Matrix, target: Matrix, sweeps: Pricing, terms: int
 ) -> tuple[Array | None, Array | None]:
     """Of the predictor and of the target, where each pays. All models have `terms` together."""
-    gram = target_gram = fold_pcs.gram_for_folds(matrix, sweeps) if target is matrix else None
+    shared = fold_pcs.gram_for_folds(matrix, sweeps) if target is matrix else None
+    target_gram = shared
     samples, cells = target.field.shape
     if target_gram is None and samples <= min(cells, FLOPS_OF_A_TERM * terms):
         target_gram = grams.sample_gram(target, 1, sweeps)
     _check_target(target)
-    return gram if target is matrix else fold_pcs.gram_for_folds(matrix), target_gram
+    gram = shared if target is matrix else fold_pcs.gram_for_folds(matrix)
+    return gram, target_gram
 
 
 def _pcs_of_folds(
@@ -230,7 +276,8 @@ def _fit(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Slopes and offset from all pairs; for an index, also it and its hindcast. In its units."""
     target, preparation = trial.target, trial.target.preparation()
-    scores = pca.scores[trial.left].astype(float) * (np.arange(pca.modes) < count)
+    scores = pca.scores[trial.left].astype(float)
+    scores[:, count:] = 0
     means = scores.mean(axis=0)
     solution = np.linalg.pinv(scores - means)
     weights = np.zeros((len(trial.baseline), pca.modes + 1))

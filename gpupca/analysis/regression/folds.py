@@ -20,6 +20,8 @@ from gpupca.solvers.lanczos import gaussian, leading_eigenpairs
 HeldOutPcs = Callable[[Sequence[np.ndarray], int], Iterator[np.ndarray]]
 """(the training rows of each fit, modes) -> for each, samples x up to that many PCs."""
 MOST_SAMPLES_FOR_GRAM = 10_000
+FEW_SAMPLES = 1000
+"""The Gram matrix of so many is cheap, even if they outnumber the cells."""
 RESIDUAL = 1e-6
 """To which a fold's eigenpairs are found, relative to their values."""
 ROUND_OFF = {32: 1e-6, 64: 1e-13}
@@ -41,7 +43,7 @@ def gram_for_folds(matrix: Matrix, beside: Pricing | None = None) -> Array | Non
     None where that is not exact (a scale or gaps fitted on the data), or is the slower way.
     """
     field, (samples, cells) = matrix.field, matrix.field.shape
-    if not steps_are_linear(field) or samples > min(MOST_SAMPLES_FOR_GRAM, max(1000, cells)):
+    if not steps_are_linear(field) or samples > min(MOST_SAMPLES_FOR_GRAM, max(FEW_SAMPLES, cells)):
         return None
     return sample_gram(matrix, 1 + FOLD_COPIES * at_once(matrix, samples), beside)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,34 @@ BATCH_BYTES = 64 << 20
 """Of the weights of the models that share a pass over the target."""
 MOST_IN_BASELINE = 0.5
 """If the pairs' own baseline has a larger share of their squares, a Gram matrix lacks digits."""
+ROUND_OFF = 1e-6
+"""Errors that differ by less than this share of the baseline's are equal."""
+
+
+class CellSums(NamedTuple):
+    """At each cell of the target, sums over the held-out departures from its baseline."""
+
+    observed: np.ndarray
+    predicted: np.ndarray
+    """Both are sums of squares."""
+    products: np.ndarray
+
+    def skill(self) -> float:
+        return float(1 - self._misses().sum() / self.observed.sum())
+
+    def local_skill(self) -> np.ndarray:
+        return 1 - self._misses() / self._where_varying()
+
+    def correlation(self) -> np.ndarray:
+        """0 where nothing is predicted."""
+        predicted = np.where(self.predicted > 0, self.predicted, np.inf)
+        return self.products / np.sqrt(self._where_varying() * predicted)
+
+    def _misses(self) -> np.ndarray:
+        return self.observed + self.predicted - 2 * self.products
+
+    def _where_varying(self) -> np.ndarray:
+        return np.where(self.observed > 0, self.observed, np.nan)
 
 
 @dataclass(frozen=True)
@@ -83,9 +111,8 @@ class Trial:
                 found, batch = found + self._errors(batch), []
         return found + self._errors(batch)
 
-    def by_cell(self, models: Sequence[Model]) -> list[np.ndarray]:
-        """Σ observed², Σ predicted² and Σ their product, as departures from the baseline."""
-        return self._sweep(_cell_sums, models)
+    def by_cell(self, models: Sequence[Model]) -> CellSums:
+        return CellSums(*self._sweep(_cell_sums, models))
 
     def _model(self, held_out: Sequence[int], scores: np.ndarray, modes: int) -> Model:
         training, pairs = self.training(held_out), np.flatnonzero(np.isin(self.blocks, held_out))
@@ -191,7 +218,7 @@ def fewest_modes(errors: np.ndarray, times: np.ndarray) -> int:
     count = max(2, round(2 * len(distinct) ** 0.5))
     runs = np.zeros((count, errors.shape[1]))
     np.add.at(runs, places * count // len(distinct), excess)
-    allowed = runs.std(axis=0, ddof=1) * count**0.5 + 1e-6 * errors[:, 0].sum()
+    allowed = runs.std(axis=0, ddof=1) * count**0.5 + ROUND_OFF * errors[:, 0].sum()
     allowed[0] *= 2
     return int((runs.sum(axis=0) <= allowed).argmax())
 

@@ -56,11 +56,13 @@ class LaggedResult(FittedModes, Projecting):
         patterns[..., ~matrix.surveyed().cells] = np.nan
         scores = (get(found.by_sample).T * found.singular).astype(dtype)
         degrees = max(1, len(scores) - 1)
+        # It may read a map, which the run must count.
+        preparation = matrix.preparation()
         return cls(
             run=Run.of(matrix, found.solver, seed),
             space=field.space,
             samples=field.samples,
-            preparation=matrix.preparation(),
+            preparation=preparation,
             patterns=patterns,
             scores=scores,
             variances=found.singular**2 / degrees,
