@@ -67,6 +67,28 @@ def _named(modes: list[int]) -> str:
     return f"{'modes' if modes[1:] else 'mode'} {', '.join(map(str, modes))}"
 
 
+def _skill(s: Any) -> str:
+    found = (
+        f"With {counted(s.modes, 'mode|modes')}, the skill out of sample is {s.skill:.3f}: "
+        "1 is perfect, and 0 is that of the mean."
+    )
+    if s.modes or not s.skill_with_that_many:
+        return found
+    return (
+        f"{found} No count of modes beats the mean by more than chance could, so the model "
+        "predicts a constant. To fit some all the same, give their count as modes (--modes)."
+    )
+
+
+def _kept(s: Any) -> str:
+    so_far = "" if s.decided else " so far"
+    return f"The rule {s.rule!r} keeps {counted(s.modes, 'mode|modes')}{so_far}."
+
+
+def _first_correlation(s: Any) -> str:
+    return f"The first pair of series has a correlation of {s.correlations[0]:.3f} in this sample."
+
+
 FINDINGS: dict[str, Callable[[Any], str]] = {
     "cumulative_fraction": lambda s: _explaining(s.modes, s.cumulative_fraction[-1]),
     "joint_variance_fraction": lambda s: _explaining(s.modes, s.joint_variance_fraction),
@@ -75,9 +97,15 @@ FINDINGS: dict[str, Callable[[Any], str]] = {
     ),
     "redundancy": lambda s: _explaining(s.modes, sum(s.redundancy), "target's variance"),
     "undetermined_modes": lambda s: f"The gaps leave {_named(s.undetermined_modes)} undetermined.",
-    "skill": lambda s: (
-        f"With {counted(s.modes, 'mode|modes')}, the skill out of sample is {s.skill:.3f}: "
-        "1 is perfect, and 0 is that of the mean."
+    "skill": _skill,
+    "decided": _kept,
+    "left_variance_fraction": _first_correlation,
+    "subspace_overlap": lambda s: (
+        f"The two sets of patterns overlap by {s.subspace_overlap:.3f}, where 1 is the same span."
+    ),
+    "pattern_correlation": lambda s: (
+        f"The model's map of mode {s.modes[0]} has a correlation of "
+        f"{s.pattern_correlation[0]:.3f} with the observed one."
     ),
     "validation_error": lambda s: (
         f"The gaps are filled from {counted(s.modes, 'mode|modes')}, with a root mean square error "

@@ -123,6 +123,7 @@ def test_what_no_step_removed():
 def test_old_and_new_results_are_put_in_words(name):
     new, old = repr(MAKERS[name]()), repr(gpupca.load(FOLDER / f"{name}.nc"))
     assert all(f"\n{title} " in new for title in ("dates", "weights", "solver", "time"))
+    assert all(text.split("\n\n")[0].endswith(".") for text in (old, new)), "no sentence leads"
     assert "\nweights " in old and "masked cells" not in old + new
 
 
@@ -132,10 +133,38 @@ def test_chosen_modes_keep_their_numbers(command, cli, tmp_path):
     gpupca.eof(gpupca.open_field(data).season("JJA"), 3).save(fit := tmp_path / "eof.nc")
     words = command, fit, data, "--modes", "1,3", "-o", tmp_path / "out.nc"
     lines = cli(*words)[1].splitlines()
-    assert [line.split()[0] for line in lines[:3]] == ["mode", "1", "3"]
+    table = lines[next(row for row, line in enumerate(lines) if line.startswith("mode")) :]
+    assert [line.split()[0] for line in table[:3]] == ["mode", "1", "3"]
     assert json.loads(cli(*words, "--json")[1])["sampling"].startswith("8, made from 96, from 1980")
 
 
 def test_a_share_is_never_rounded_to_all_or_nothing():
     shown = [wording.percent(share) for share in (0.0002, 0.5, 0.9998, 1.0)]
     assert shown == ["under 0.1%", "50.0%", "over 99.9%", "100.0%"]
+
+
+@pytest.mark.parametrize(
+    "method", [gpupca.ica, gpupca.pop, lambda data, count: gpupca.lfca(data, 4, count)]
+)
+def test_combinations_of_pcs_explain_what_those_do(method):
+    values = np.random.default_rng(0).laplace(size=(60, 8))
+    variances, _, total = oracle(values)
+    assert f"3 modes explain {variances[:3].sum() / total:.1%} of" in repr(method(values, 3))
+
+
+def test_rotated_waves_explain_what_the_chosen_ones_did():
+    waves = gpupca.hilbert_eof(FIELD, 4)
+    joint = gpupca.rotate(waves, [1, 3]).summary()["joint_variance_fraction"]
+    assert joint == pytest.approx(float(waves.variance_fraction.sel(mode=[1, 3]).sum()))
+
+
+def test_a_regression_without_modes_says_why():
+    predictor, target = np.split(np.random.default_rng(0).normal(size=(100, 6)), [5], axis=1)
+    chosen, given = (gpupca.pc_regression(predictor, target[:, 0], own) for own in ("auto", 0))
+    assert chosen.modes == 0 and "No count of modes" in " ".join(repr(chosen).split())
+    assert "No count of modes" not in " ".join(repr(given).split())
+
+
+def test_the_map_that_shows_the_cells_behind_a_mean_counts_as_read():
+    result = gpupca.eof(gpupca.open_field(FIELD).mean("lon"), 2)
+    assert result.run.reads == pytest.approx(1 + 1 / len(FIELD), abs=1e-3)

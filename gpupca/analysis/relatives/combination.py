@@ -95,6 +95,11 @@ class Combination(Projecting):
         series = self.series[~np.isnan(self.series[:, 0])]
         return (abs(series.astype(widened(series.dtype))) ** 2).sum(axis=0) / (len(series) - 1)
 
+    def joint_share(self) -> float:
+        """Of the field's variance, that which the modes explain together. They may be oblique."""
+        parts = self.filters @ self.loadings
+        return float(self.basis.variances @ (abs(parts) ** 2).sum(axis=1) / self.basis.total)
+
     def combined(self, scores: np.ndarray) -> np.ndarray:
         series = self._narrowed(scores @ self.filters)
         series.flags.writeable = False
@@ -280,7 +285,8 @@ class CombinedResult(DeclaredResult, Projecting):
         return cls(Run.read(reader), Combination.read(reader), *map(reader.value, cls.SETTINGS))
 
     def _summary(self, **more: Any) -> dict[str, Any]:
-        return summary_of(self.run, self.samples.size, self.space.size, modes=self.modes, **more)
+        more |= {"modes": self.modes, "joint_variance_fraction": self.combination.joint_share()}
+        return summary_of(self.run, self.samples.size, self.space.size, **more)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
