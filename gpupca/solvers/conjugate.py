@@ -62,12 +62,17 @@ def own_columns(
     device, xp, own = panel.device, panel.device.xp, Preconditioned(*equations)
     mask = observed_mask(panel)
     counts = xp.ones(len(mask), mask.dtype) @ mask
-    diagonal, modelled = counts.clip(1) + own.penalties, xp.empty_like(mask)
+    diagonal, half = counts.clip(1) + own.penalties, (len(mask) + 1) // 2
 
     def normal_times(loadings: Array) -> Array:
-        xp.matmul(own.whole.T, loadings, out=modelled)
-        xp.multiply(modelled, mask, out=modelled)
-        return own.whole @ modelled + counts * (own.doubt @ loadings) + own.penalties * loadings
+        image = counts * (own.doubt @ loadings) + own.penalties * loadings
+        # The plan has room for the mask and half a panel.
+        for rows in (slice(half), slice(half, None)):
+            modelled = own.whole[:, rows].T @ loadings
+            modelled *= mask[rows]
+            image += own.whole[:, rows] @ modelled
+            del modelled
+        return image
 
     residual = (gain * own.whole) @ panel.values
     found, direction = xp.zeros_like(residual), residual / diagonal
@@ -87,7 +92,8 @@ def own_columns(
             break
     # A last step of the usual length costs no product.
     found = own.terms @ (found + descent)
-    if len(left):
-        sums, right = products @ mask[:, left], whole @ panel.values[:, left]
-        found[:, left] = solve_ridge(device, sums, right, ridge, known=None, invert=False).factors
+    for run in device.spans(len(left), len(mask) * mask.itemsize):
+        cells = left[run]
+        sums, right = products @ mask[:, cells], whole @ panel.values[:, cells]
+        found[:, cells] = solve_ridge(device, sums, right, ridge, known=None, invert=False).factors
     return AlongSplit(found.T), AlongSplit(counts)
