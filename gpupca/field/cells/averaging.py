@@ -132,10 +132,12 @@ class Averaging:
         visit: Callable[[Tile], None] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """And the sum of weights behind each."""
-        shape = (len(new_cells), *(sides[dim].stop - sides[dim].start for dim in self.others))
-        terms = 1 + bool(self.baseline)
-        sums = np.zeros((terms, *shape), widened(self.source.dtype))
-        coverage = np.zeros((terms, *shape))
+        terms = 2 if self.baseline else 1
+        lengths = [sides[dim].stop - sides[dim].start for dim in self.others]
+        # Each map lies in one piece, since a tile holds few maps and the reader wants whole ones.
+        stored = (terms, *lengths, len(new_cells))
+        sums = np.moveaxis(np.zeros(stored, widened(self.source.dtype)), -1, 1)
+        coverage = np.moveaxis(np.zeros(stored), -1, 1)
         wanted = {dim: np.arange(sides[dim].start, sides[dim].stop) for dim in self.others}
         for tile in self._values(part, wanted | self._needed(new_cells), scratch):
             if visit:
@@ -143,13 +145,17 @@ class Averaging:
             shares = self._shares_in(tile.sides, new_cells)
             if not len(shares.touched):
                 continue
-            place = (shares.touched, *(within(tile.sides[d], sides[d]) for d in self.others))
+            place = (
+                _as_run(shares.touched),
+                *(within(tile.sides[d], sides[d]) for d in self.others),
+            )
             for term, own in enumerate(self._terms(part, tile)):
                 added, covered = self._sums(shares, own, scratch)
                 sums[term][place] += added
                 coverage[term][place] += covered
         with np.errstate(invalid="ignore"):
-            return (sums / coverage).sum(axis=0), coverage[0]
+            sums /= coverage
+        return sums.sum(axis=0) if self.baseline else sums[0], coverage[0]
 
     def _values(self, part: int, wanted: dict[str, np.ndarray], scratch: Scratch) -> Iterator[Tile]:
         """Each chunk is read once, and a large one is unpacked in pieces."""
@@ -351,6 +357,12 @@ def _zeroed(tile: Tile, scratch: Scratch) -> np.ndarray:
     # As integers NaN times 0 is 0, and a product has none of a masked copy's branches.
     bits = scratch("zeroed", values.shape, np.int32)
     return np.multiply(values.view(np.int32), ~missing, out=bits).view(np.float32)
+
+
+def _as_run(positions: np.ndarray) -> slice | np.ndarray:
+    """Ascending positions as a slice, if they have no holes: that indexes without a copy."""
+    first, last = int(positions[0]), int(positions[-1])
+    return slice(first, last + 1) if last - first + 1 == len(positions) else positions
 
 
 def within(inner: slice, outer: slice) -> slice:
