@@ -83,8 +83,9 @@ class PrincipalModel(Decomposer):
             rows = self.singular_values_.astype(float)[:, None] * self.components_
             if np.vdot(rows, rows) < (1 - NEGLIGIBLE_SHARE) * squares:
                 warnings.warn(
-                    "the model remembers only its components of the samples so far; "
-                    "for a more exact result, give the first batch to partial_fit too",
+                    "the model remembers only its components of the samples so far, as "
+                    "scikit-learn's does; for a more exact result, give the first batch to "
+                    "partial_fit too, or to IncrementalPCA.fit",
                     stacklevel=4,
                 )
         return Seen(samples, self._exact_mean(), np.full(features, squares / features), rows)
