@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 SOLVERS = ("auto", "exact", "randomized", "als")
 DEFAULT_MODES = 10
+LEAST_TOLERANCE = 1e-13
+"""What round-off allows in double precision."""
+LEAST_SINGLE_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class Request:
     ) -> "Request":
         if solver not in SOLVERS:
             raise InputError(f"solver must be one of {', '.join(SOLVERS)}, not {solver!r}")
-        if tol is not None and not (isinstance(tol, Real) and 1e-13 <= tol < 1):
-            raise InputError(f"tol must be a number from 1e-13 up to 1, not {tol!r}")
+        if tol is not None and not (isinstance(tol, Real) and LEAST_TOLERANCE <= tol < 1):
+            raise InputError(f"tol must be a number from {LEAST_TOLERANCE} up to 1, not {tol!r}")
         if penalty is not None and not (isinstance(penalty, Real) and 0 <= penalty < np.inf):
             raise InputError(f"penalty must be a number that is not negative, not {penalty!r}")
         problem = Problem(
@@ -55,7 +58,7 @@ class Request:
     @property
     def dtype(self) -> type:
         """The least precision that can meet the tolerance."""
-        return np.float64 if self.problem.tolerance < 1e-6 else np.float32
+        return np.float64 if self.problem.tolerance < LEAST_SINGLE_TOLERANCE else np.float32
 
     def check_shape(self, data: "Field", center: bool) -> None:
         samples, cells = data.shape

@@ -16,6 +16,10 @@ from gpupca.field.preparation import open_like
 from gpupca.field.steps import without_selections
 from gpupca.results.eof import EofResult
 
+SAME_PC, SAME_PC_WITH_GAPS = 0.01, 0.9
+"""By how much of its length the data's first PC may differ from the result's. Gaps count as zeros
+here, where the fit estimated them."""
+
 
 def at_times(field: Field, positions: np.ndarray) -> Field:
     """The field at some positions of its input's time axis, which are all that its steps see."""
@@ -39,6 +43,6 @@ def fitted_matrix(result: EofResult, data: Any) -> Iterator[Matrix]:
         scores = matrix.device.get(products.times(matrix, result.patterns[:1].conj().T))[:, 0]
         expected = np.nan_to_num(result.scores[:, 0]).astype(scores.dtype)
         mismatch = np.linalg.norm(scores - expected) / np.linalg.norm(expected)
-        if mismatch > (0.9 if result.gap_model else 0.01):
+        if mismatch > (SAME_PC_WITH_GAPS if result.gap_model else SAME_PC):
             raise wrong
         yield matrix

@@ -32,6 +32,8 @@ ALL_METHODS = (
 CROSSDATING = ("crossdating.csv", "segments.csv")
 CHRONOLOGY_OPTIONS = ("residual", "stabilize", "min_depth", "min_sss", "confidence")
 WINDOW = 50
+LARGEST_CRN_INDEX = 9.989
+"""The format has four columns for an index in thousandths, and 9990 marks a missing one."""
 
 
 def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
@@ -246,8 +248,8 @@ def _detrend(args: argparse.Namespace, common: dict[str, Any], site: str) -> _An
     summary, index = result.summary(trees, args.correlation) | settings, chronology["index"]
     if args.min_depth or args.min_sss:
         summary["years_kept"] = f"{index.index[0]} to {index.index[-1]}"
-    # The format has four columns for an index; one wild year must not stop the rest.
-    beyond = (index > 9.989) | (index < 0)
+    # One wild year must not stop the rest.
+    beyond = (index > LARGEST_CRN_INDEX) | (index < 0)
     if beyond.any():
         note = f"{beyond.sum()} indices do not fit chronology.crn, and are only in chronology.csv"
         summary["notes"] = [*summary.get("notes", ()), note]

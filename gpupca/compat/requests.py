@@ -11,6 +11,7 @@ from gpupca.solvers.restarted import ALL_DIGITS
 
 EXACT_SIDE = 500
 """scikit-learn and xeofs run LAPACK's SVD up to this size, and their users count on its digits."""
+TEN_DIGITS = 1e-10
 
 
 def seed_of(random_state: Any) -> int:
@@ -27,5 +28,7 @@ def to_all_digits(request: Request) -> Request:
 
 def to_ten_digits(request: Request, dtype: np.dtype) -> Request:
     """Hold the solvers for complete data to ten digits in an eigenvalue, if the data has them."""
-    tolerance = min(request.problem.tolerance, 1e-10 if np.finfo(dtype).bits == 64 else 1)
+    if np.finfo(dtype).bits < 64:
+        return request
+    tolerance = min(request.problem.tolerance, TEN_DIGITS)
     return replace(request, problem=replace(request.problem, tolerance=tolerance))

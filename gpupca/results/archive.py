@@ -293,8 +293,11 @@ class Reader:
                 values = values + 1j * self.dataset.variables[f"{own}_imag"].values
             shape, lengths = [], list(values.shape)
             for dim in (grid if dim is space else dim for dim in dims):
-                shape.append(dim.size if isinstance(dim, Axes) else lengths[0])
-                del lengths[: len(dim.dims) if isinstance(dim, Axes) else 1]
+                if isinstance(dim, Axes):
+                    shape.append(dim.size)
+                    del lengths[: len(dim.dims)]
+                else:
+                    shape.append(lengths.pop(0))
             parts.append(values.reshape(shape))
         return np.concatenate(parts, list(dims).index(space)) if space and parts[1:] else parts[0]
 

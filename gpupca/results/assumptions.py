@@ -8,6 +8,7 @@ import numpy as np
 
 from gpupca.field.field import Field
 from gpupca.field.labels import Samples
+from gpupca.results.wording import counted
 from gpupca.sources.clock import DAY, Clock
 from gpupca.sources.joining.repeats import count_repeats
 
@@ -76,5 +77,6 @@ def _spacing(clock: Clock) -> str:
     for unit, seconds in TIME_UNITS.items():
         count = round(usual / seconds)
         if count and abs(usual / seconds - count) <= CALENDAR_SLACK / 2:
-            return f", {'' if even else 'mostly '}{count} {unit}{'s' * (count > 1)} apart"
+            apart = counted(count, f"{unit}|{unit}s apart")
+            return f", {apart}" if even else f", mostly {apart}"
     return ""

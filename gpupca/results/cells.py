@@ -13,6 +13,25 @@ from gpupca.field.opening import open_field
 from gpupca.sources.positions import degrees as in_degrees
 from gpupca.sources.roles import role_of
 
+NOWHERE = 10.0
+"""Each coordinate of a cell without a position: far from every point on the unit sphere."""
+NEIGHBOURS = 6
+"""A point is on the grid if it is no farther from a cell than that many other cells are."""
+POLAR_LATITUDE = 80
+"""Beyond it a cell's neighbours crowd along its parallel, and say nothing of the grid's spacing."""
+HALF_A_STEP = 0.501
+"""With some slack, for a value that lies on a cell's edge."""
+SINGLE_ROUND_OFF = 1e-6
+"""Of a coordinate that was stored in single precision."""
+SAME_PLACE = 1e-7
+"""In radians, which is under a metre."""
+REACH = 0.75
+"""Of the distance to its nearest neighbour: a square cell's corner is 0.71 of that away."""
+PROBED_PLACES = 2000
+"""So many tell a grid's widest spacing."""
+MOST_STATIONS, SAME_STATION = 2000, 1e-3
+"""A shorter list of places is taken for stations, which match within 6 km."""
+
 
 def has_places(grid: Grid) -> bool:
     """Whether the cells are spread out in both latitude and longitude."""
@@ -110,7 +129,7 @@ def _places(grid: Grid) -> tuple[dict[str, int], np.ndarray]:
     lon, lat = degrees(grid, grid.lon), degrees(grid, grid.lat)
     sizes = {dim: size for dim, size in grid.sizes.items() if dim in (*lat.dims, *lon.dims)}
     points = on_sphere(*(c.set_dims(sizes).values.ravel() for c in (lon, lat)))
-    return sizes, np.nan_to_num(points, nan=10)
+    return sizes, np.nan_to_num(points, nan=NOWHERE)
 
 
 def _nearest_place(grid: Grid, lon: Any, lat: Any) -> xr.Variable:
@@ -119,7 +138,9 @@ def _nearest_place(grid: Grid, lon: Any, lat: Any) -> xr.Variable:
     distances = np.linalg.norm(points - on_sphere(np.array(lon), np.array(lat)), axis=1)
     nearest = distances.argmin()
     apart = np.sort(np.linalg.norm(points - points[nearest], axis=1))
-    reach = max(apart[min(6, len(apart) - 1)], np.pi / len(apart) ** 0.5 * (abs(lat) > 80))
+    reach = apart[min(NEIGHBOURS, len(apart) - 1)]
+    if abs(lat) > POLAR_LATITUDE:
+        reach = max(reach, np.pi / len(apart) ** 0.5)
     if abs(lat) > 90 or distances[nearest] > reach:
         raise InputError(f"lat={lat:g}, lon={lon:g} lies outside the grid of {grid.name}")
     return xr.Variable(list(sizes), (np.arange(len(points)) == nearest).reshape(*sizes.values()))
@@ -143,9 +164,9 @@ def _nearest_value(grid: Grid, name: str, value: Any) -> xr.Variable:
 
 def _nearest_along(ours: np.ndarray, theirs: np.ndarray, circular: bool = False) -> np.ndarray:
     """Positions in `theirs`; -1 for a value more than half a step beyond its ends."""
-    if "f" not in ours.dtype.kind + theirs.dtype.kind or not all(
-        side.dtype.kind in "iuf" for side in (ours, theirs)
-    ):
+    kinds = {ours.dtype.kind, theirs.dtype.kind}
+    are_measures = "f" in kinds and kinds <= set("iuf")
+    if not are_measures:
         places = {label: i for i, label in enumerate(theirs.astype(str))}
         return np.array([places.get(label, -1) for label in ours.astype(str)])
     ours, theirs = (side.astype(float) % 360 if circular else side for side in (ours, theirs))
@@ -156,7 +177,7 @@ def _nearest_along(ours: np.ndarray, theirs: np.ndarray, circular: bool = False)
     steps = np.diff(line)
     nearest = np.searchsorted(line[:-1] + steps / 2, ours)
     beside = np.minimum(np.append(steps, np.inf), np.insert(steps, 0, np.inf))[nearest]
-    reach = np.where(np.isfinite(beside), 0.501 * beside, 0) + 1e-6 * abs(ours)
+    reach = np.where(np.isfinite(beside), HALF_A_STEP * beside, 0) + SINGLE_ROUND_OFF * abs(ours)
     between = (ours > line[0]) & (ours < line[-1]) & (not circular)
     return np.where(between | (abs(line[nearest] - ours) <= reach), order[nearest], -1)
 
@@ -229,16 +250,15 @@ def _matching_places(ours: Grid, theirs: Grid) -> dict[str, xr.Variable]:
     others = others[kept]
     tree = KDTree(others, balanced_tree=False)
     # Without a bound, a search from outside their domain visits most of the tree.
-    spacing = tree.query(others[:: 1 + len(others) // 2000], [2])[0].max()
-    distances, nearest = tree.query(points, distance_upper_bound=2 * spacing + 1e-6)
+    spacing = tree.query(others[:: 1 + len(others) // PROBED_PLACES], [2])[0].max()
+    distances, nearest = tree.query(points, distance_upper_bound=2 * spacing + SINGLE_ROUND_OFF)
     nearest = nearest.clip(max=len(others) - 1)
-    reach = 0.75 * tree.query(others[nearest], [2])[0][:, 0]
-    if len(sizes) == 1 and len(others) < 2000:
+    reach = REACH * tree.query(others[nearest], [2])[0][:, 0]
+    if len(sizes) == 1 and len(others) < MOST_STATIONS:
         # A station stands for no area around it.
-        reach = np.minimum(reach, 1e-3)
-    indices = np.where(
-        distances <= reach + 1e-7, np.unravel_index(kept[nearest], [*sizes.values()]), -1
-    )
+        reach = np.minimum(reach, SAME_STATION)
+    in_reach = distances <= reach + SAME_PLACE
+    indices = np.where(in_reach, np.unravel_index(kept[nearest], [*sizes.values()]), -1)
     return {
         dim: xr.Variable(list(own_sizes), index.reshape(*own_sizes.values()))
         for dim, index in zip(sizes, indices, strict=True)

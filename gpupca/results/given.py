@@ -17,11 +17,13 @@ from gpupca.field.preparation import Preparation
 from gpupca.field.steps import Record, without_selections
 from gpupca.results.modes import Modes, mode_positions
 from gpupca.results.suitability import check_trend
-from gpupca.results.times import MONTHLY, UNEVENNESS, on_clock, stamps, usual_step
+from gpupca.results.times import MEAN_MONTH, MONTHLY, UNEVENNESS, on_clock, stamps, usual_step
 from gpupca.sources.clock import DAY, Clock, holds_dates
 
 Removed = Callable[[slice, DTypeLike], np.ndarray | float]
 """Like `Preparation.removed`, for rows of the given scores."""
+LONGER = 1.05
+"""Of a record's count of steps, since its usual step may exceed its mean one."""
 
 
 class Given(NamedTuple):
@@ -85,7 +87,7 @@ def _continued(clock: Clock, step: float, steps: np.ndarray) -> Clock:
     """Times that lie whole `steps` from the clock's first. Months are the calendar's."""
     first = Clock(clock.values[:1].repeat(len(steps)), clock.calendar)
     if clock.calendar and step > MONTHLY:
-        return first.months_later(steps * round(step / DAY / 30.4))
+        return first.months_later(steps * round(step / MEAN_MONTH))
     return replace(first, values=first.values + steps * step)
 
 
@@ -221,8 +223,10 @@ def _record_behind(clock: Clock, preparation: Preparation) -> Clock:
     """Times at the step of the fit's input, from which its steps would make those of `clock`."""
     step = usual_step(preparation.clock.values)
     # A year holds any season, and no window is longer than the record that it was fitted on.
-    margin = len(preparation.clock) + int(366 * DAY / step) * bool(clock.calendar)
-    length = int(1.05 * np.ptp(clock.values) / step)
+    margin = len(preparation.clock)
+    if clock.calendar:
+        margin += int(366 * DAY / step)
+    length = int(LONGER * np.ptp(clock.values) / step)
     return _continued(clock, step, np.arange(-margin, length + margin))
 
 

@@ -16,6 +16,8 @@ from gpupca.results.gap_model import GapModel, gappy_scores
 
 LEAST_COVERAGE = 0.25
 """A cell with fewer of the samples, as after a filter over gaps, tells little of its variance."""
+UNSEEN = 1e-6
+"""A combination of patterns with less than this share on the observed cells gets no score."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,7 @@ def scores_of(
     same_cells = np.isin(rows, (0, (counts > 0).sum())).all()
     if gappy.any() and same_cells and not gap_model:
         seen = patterns[:, counts > 0].astype(np.result_type(dtype, float))
-        scores = scores @ np.linalg.pinv(seen @ seen.conj().T, rcond=1e-6, hermitian=True)
+        scores = scores @ np.linalg.pinv(seen @ seen.conj().T, rcond=UNSEEN, hermitian=True)
     elif gappy.any():
         scores = gappy_scores(matrix, patterns, gap_model)
     scores = np.where(rows[:, None] > 0, scores, np.nan).astype(dtype)

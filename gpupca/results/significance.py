@@ -25,6 +25,14 @@ from gpupca.results.times import clock_of, lag_one, paired_rows, pairing, succes
 
 MOST_DRAWS = 100_000
 LEAST_TIMES = 8
+FEWEST_DRAWS, LEVEL = 20, 0.95
+"""A map's `limit` is what chance exceeds one time in twenty."""
+STEPS_IN_A_BREAK = 5
+"""A break in the record counts as a few steps, after which little memory is left."""
+VALUES_IN_A_BATCH = 1 << 20
+LEAST_MEMORY = -0.95
+TABULATED_MEMORIES = 200
+PROBED_CELLS = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,8 +99,8 @@ def trend_map(result: FittedModes, chosen: np.ndarray, draws: int, seed: int) ->
     slopes = weights @ np.nan_to_num(scores)
     residuals = scores - scores[present].mean(axis=0) - np.outer(times, slopes)
     memory = lag_one(replace(samples, shape=(len(clock),)), residuals)
-    # A break in the record counts as a few steps, after which little memory is left.
-    places = np.append(0, np.cumsum(np.where(successive(samples)[:: samples.members], 1, 5)))
+    steps = np.where(successive(samples)[:: samples.members], 1, STEPS_IN_A_BREAK)
+    places = np.append(0, np.cumsum(steps))
     spaced = np.bincount(places, weights)
     null = _red_noise_slopes(spaced, residuals[present], memory, draws, generator)
     unit = "year" if clock.calendar else f"unit of {samples.dims[0]}"
@@ -165,7 +173,7 @@ def random_phases(
 ) -> Iterator[np.ndarray]:
     """Copies of a series, some rows at a time, that keep its spectrum and so its memory."""
     by_time = series.reshape(-1, members)
-    spectrum, batch = np.fft.rfft(by_time, axis=0), 1 + 2**20 // len(series)
+    spectrum, batch = np.fft.rfft(by_time, axis=0), 1 + VALUES_IN_A_BATCH // len(series)
     for start in range(0, draws, batch):
         count = min(batch, draws - start)
         phases = np.exp(2j * np.pi * generator.random((count, len(spectrum), 1)))
@@ -180,7 +188,7 @@ def _variances(scores: np.ndarray, maps: np.ndarray) -> np.ndarray:
 
 def generator_for(draws: int, seed: int) -> np.random.Generator:
     """Check the two settings that every Monte Carlo method has."""
-    if settings.whole_number("draws", draws, 20) > MOST_DRAWS:
+    if settings.whole_number("draws", draws, FEWEST_DRAWS) > MOST_DRAWS:
         raise InputError(f"draws must be at most {MOST_DRAWS}, not {draws}")
     return np.random.default_rng(settings.whole_number("seed", seed, 0))
 
@@ -211,10 +219,10 @@ def _red_noise_slopes(
     """
     count, shape = len(residuals), (draws, len(memory))
     # Fitting a line makes the residuals look less persistent than the noise is.
-    unbiased = (memory + (2 + 4 * memory) / count).clip(-0.95, 1 - 1 / count)
+    unbiased = (memory + (2 + 4 * memory) / count).clip(LEAST_MEMORY, 1 - 1 / count)
     drawn = unbiased + generator.normal(size=shape) * np.sqrt((1 - memory**2) / count)
     lagged = np.fft.irfft(abs(np.fft.rfft(weights, 2 * len(weights))) ** 2)[: len(weights)]
-    table = np.tanh(np.linspace(-2, np.arctanh(1 - 0.5 / count), 200))
+    table = np.tanh(np.linspace(-2, np.arctanh(1 - 0.5 / count), TABULATED_MEMORIES))
     gains = [(2 * _power_series(lagged, r) - lagged[0]) / (1 - r**2) for r in table]
     gain = np.exp(np.interp(drawn, table, np.log(gains))) * (1 - memory**2)
     root = np.linalg.qr(residuals, "r")
@@ -247,8 +255,8 @@ def _tested(
             p_values[varying[cells]] = device.get(as_strong.sum(axis=1, dtype=np.int32))
     p_values = np.where(values == 0, 1, (p_values + 1) / (len(null) + 1))
     # In units of its spread, chance is alike at all cells, so a few of them give the quantile.
-    some = standard[:: 1 + len(standard) // 100] @ null.T / unit
-    limits = spread * (np.quantile(abs(some), 0.95) if some.size else 0)
+    some = standard[:: 1 + len(standard) // PROBED_CELLS] @ null.T / unit
+    limits = spread * (np.quantile(abs(some), LEVEL) if some.size else 0)
     patterns = np.nan_to_num(result.patterns[chosen])
     both = np.vstack([found, null])
     strength = ((both @ (patterns @ patterns.T)) * both).sum(axis=1)

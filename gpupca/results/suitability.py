@@ -11,7 +11,7 @@ from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.preparation import Preparation
 from gpupca.field.steps import Step
 from gpupca.results.scores import Scores
-from gpupca.results.times import MONTHLY, usual_step
+from gpupca.results.times import MONTHLY, UNEVENNESS, usual_step
 from gpupca.sources.clock import DAY, Clock
 
 OTHER_STEP = 1.5
@@ -24,6 +24,11 @@ LEAST_SAMPLES_FOR_A_MEAN = 12
 """Fewer can average to zero by chance, as a dry spell does."""
 MOST_LACKING = 1e-3
 """Of a mean's area. If that part is 10 K colder, a PDO index is 0.03 standard deviations off."""
+REGULAR_SHARE = 0.8
+"""Of a record's steps, which must be its usual one for it to have a step at all."""
+SMALL_SHARE = 0.1
+"""Of a sum of squares: less is taken for none."""
+PROBED_SAMPLES = 24
 
 
 class Unsuited(InputError):
@@ -105,7 +110,7 @@ def _step_ratio(theirs: Clock, ours: Clock) -> float:
     if any(not clock.calendar or clock.leads or len(clock) < 3 for clock in (theirs, ours)):
         return 1.0
     step, fitted = usual_step(theirs.values), usual_step(ours.values)
-    regular = np.isclose(abs(np.diff(theirs.values)), step, rtol=0.25).mean() > 0.8
+    regular = np.isclose(abs(np.diff(theirs.values)), step, rtol=UNEVENNESS).mean() > REGULAR_SHARE
     return step / fitted if regular and step and fitted else 1.0
 
 
@@ -133,11 +138,11 @@ def _were_anomalies(
     means = found.means[used]
     shift = np.vdot(means, means).real
     # A fit without a climatology may be one of anomalies, whose mean over some periods is zero.
-    least = 0.1 if any(map(_is_climatology, preparation.steps)) else 1.0
+    least = SMALL_SHARE if any(map(_is_climatology, preparation.steps)) else 1.0
     if shift < least * total or found.filled.sum() < LEAST_SAMPLES_FOR_A_MEAN:
         return False
     # Random samples of the fit, since evenly spaced ones could all fall in one season.
-    rows = np.random.default_rng(0).integers(preparation.pipeline.rows, size=24)
+    rows = np.random.default_rng(0).integers(preparation.pipeline.rows, size=PROBED_SAMPLES)
     removed = sum(np.ravel(preparation.removed(slice(row, row + 1))) for row in rows) / len(rows)
     before = means + np.nan_to_num(removed * preparation.scale)[used]
-    return bool(np.vdot(before, before).real < 0.1 * shift)
+    return bool(np.vdot(before, before).real < SMALL_SHARE * shift)

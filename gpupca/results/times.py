@@ -18,6 +18,15 @@ MONTHLY, YEARLY = 27 * DAY, 350 * DAY
 """Steps above these are whole months, and whole years, in every calendar."""
 TABLE_TIMES = {"comment": "the time column of a table"}
 """Marks times that a person wrote down, for which positions never stand in."""
+DAILY = 0.99 * DAY
+"""The same for whole days, which times in single precision may fall short of."""
+MEAN_MONTH = 30.4 * DAY
+BREAK = 1.5
+"""A step of more than this many usual ones has skipped a time."""
+SAME_STEP = 1.2
+"""Two records' steps may differ by this factor, as their calendars do."""
+MOST_MEMORY = 0.999
+"""Of an autocorrelation, so that 1 - r² can divide."""
 
 
 class UnequalSteps(InputError):
@@ -52,7 +61,8 @@ def clock_of(samples: Samples) -> Clock:
 def successive(samples: Samples) -> np.ndarray:
     """For each sample but the last time's, whether the next time follows it without a break."""
     steps = abs(np.diff(samples.clock.values))
-    return (steps <= 1.5 * np.median(steps) if len(steps) else steps > 0).repeat(samples.members)
+    usual = np.median(steps) if len(steps) else 0
+    return (steps <= BREAK * usual).repeat(samples.members)
 
 
 def lag_one(samples: Samples, series: np.ndarray) -> np.ndarray:
@@ -62,7 +72,8 @@ def lag_one(samples: Samples, series: np.ndarray) -> np.ndarray:
     products = (series[: -samples.members] * series[samples.members :].conj()).real
     products = products[successive(samples)]
     scale = np.isfinite(products).sum(axis=0) * np.nanmean(abs(series) ** 2, axis=0)
-    return (np.nansum(products, axis=0) / np.where(scale > 0, scale, np.inf)).clip(-0.999, 0.999)
+    memory = np.nansum(products, axis=0) / np.where(scale > 0, scale, np.inf)
+    return memory.clip(-MOST_MEMORY, MOST_MEMORY)
 
 
 @dataclass(frozen=True)
@@ -115,7 +126,7 @@ def _paired_clocks(first: Clock, second: Clock, lead: int) -> tuple[np.ndarray, 
         return np.arange(len(first)), np.arange(len(first)), Shift()
     step = usual_step(first.values)
     monthly = bool(first.calendar) and step > MONTHLY
-    shift = Shift(lead * round(step / DAY / 30.4)) if monthly else Shift(0, lead * step)
+    shift = Shift(lead * round(step / MEAN_MONTH)) if monthly else Shift(0, lead * step)
     apart = InputError(f"the records ({_spans(first, second)}) share no time at a lead of {lead}")
     try:
         ahead, behind, slack = _keys(first, second, shift, lead)
@@ -239,7 +250,7 @@ def _with_decimal_years_dated(first: Clock, second: Clock) -> tuple[Clock, Clock
 
 def _resolution(step: float) -> int:
     """What divides `stamps` so that they keep the year, the month, the day, or everything."""
-    limits = {YEARLY: 10**10, MONTHLY: 10**8, 0.99 * DAY: 10**6}
+    limits = {YEARLY: 10**10, MONTHLY: 10**8, DAILY: 10**6}
     return next((unit for shortest, unit in limits.items() if step > shortest), 1)
 
 
@@ -268,7 +279,7 @@ def _keys(
 
 
 def _check_steps(steps: Sequence[float], unit: str) -> None:
-    if max(steps) > 1.2 * min(steps):
+    if max(steps) > SAME_STEP * min(steps):
         cause = f"the first has a step of {steps[0]:.3g}{unit} and the second of {steps[1]:.3g}"
         if unit:
             raise UnequalSteps(cause, int(steps[1] < steps[0]))

@@ -249,7 +249,8 @@ def _if_still(stored: Stored) -> Stored:
 def _dimensions_of(name: str, stored: Stored, sizes: dict[str, int]) -> list[str] | None:
     """The variable's dimensions that a coordinate lies on; None if it does not belong."""
     text = stored.dtype == "S1" and stored.dims and stored.dims[-1] not in sizes
-    dims = [f"input_{d}" if d in RESERVED else d for d in stored.dims[: -1 if text else None]]
+    without_letters = stored.dims[:-1] if text else stored.dims
+    dims = [f"input_{d}" if d in RESERVED else d for d in without_letters]
     if None not in dims:
         return [str(dim) for dim in dims] if set(dims) <= set(sizes) else None
     if len(dims) == 1 and name in sizes:

@@ -5,6 +5,10 @@ import xarray as xr
 
 from gpupca.sources.roles import marked_role
 
+SINGLE_ROUND_OFF = 2e-7
+THREE_DECIMALS, SHARE_OF_A_STEP = 1e-3, 0.01
+"""Coordinates may have been rounded to three decimals, unless that is much of their step."""
+
 
 def degrees(coordinate: xr.Variable, like: xr.Variable | None = None) -> xr.Variable:
     """In float64 degrees. Bounds take their units from the coordinate, `like`."""
@@ -34,7 +38,8 @@ def match(wanted: np.ndarray, available: np.ndarray, circular: bool = False) -> 
         return np.array([places.get(str(value), -1) for value in wanted])
     wanted, available = wanted.astype(float), available.astype(float)
     steps = np.diff(np.unique(available))
-    tolerance = 2e-7 * abs(available).max() + min(1e-3, 0.01 * steps.min(initial=np.inf))
+    rounding = min(THREE_DECIMALS, SHARE_OF_A_STEP * steps.min(initial=np.inf))
+    tolerance = SINGLE_ROUND_OFF * abs(available).max() + rounding
     if circular:
         wanted, available = (wanted + 2 * tolerance) % 360, (available + 2 * tolerance) % 360
     order = np.argsort(available, kind="stable")

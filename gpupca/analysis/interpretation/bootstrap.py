@@ -6,7 +6,7 @@ import numpy as np
 
 from gpupca import settings
 from gpupca.analysis.interpretation.retention import Spectrum
-from gpupca.backend import select_device
+from gpupca.backend import Device, select_device
 from gpupca.backend.budget import require_memory
 from gpupca.errors import InputError
 from gpupca.results.bootstrap import BootstrapResult
@@ -22,6 +22,9 @@ FOOTPRINT = Footprint(series=12, patterns=8)
 """The PCs and a resample of them in double precision; the patterns' errors and their intervals."""
 RESAMPLE_COPIES = 5
 """Of all the resamples' eigenvectors."""
+FEWEST_BLOCKS = 8
+BARTLETT_DEGREES = 1.5
+"""A variance from overlapping blocks has this many degrees of freedom for each that fits in."""
 
 
 @timed
@@ -77,33 +80,49 @@ def bootstrap(
     turns /= np.sqrt(1 + outside)
     likeness = turns[:, np.arange(count), np.arange(count)].copy()
     changes = (turns - np.eye(rank, count)).transpose(2, 0, 1) / np.sqrt(draws)
-    device, real = select_device(settings.current().device), fit.patterns.dtype
-    errors = np.empty((count, fit.space.size), real)
-    left = fit.cell_variances / fit.total
-    with device.active():
-        roots = device.put(np.linalg.qr(changes, "r"), real)
-        shares = device.put(fit.variances / fit.total)
-        for cells in device.spans(fit.space.size, rank * real.itemsize):
-            patterns = device.put(fit.patterns[:, cells])
-            left[cells] -= device.get(shares @ (patterns * patterns))
-            for mode in range(count):
-                moved = roots[mode] @ patterns
-                errors[mode, cells] = device.get((moved * moved).sum(axis=0))
-    left = left.clip(0) / (np.nansum(left.clip(0)) or 1)
-    errors += np.outer(outside / (1 + outside), left).astype(real)
-    width = float(stdtrit(max(2, 1.5 * len(scores) / block - 1), (1 + level) / 2))
+    device = select_device(settings.current().device)
+    errors = _squared_errors(device, fit, changes, outside / (1 + outside))
+    width = float(stdtrit(max(2, BARTLETT_DEGREES * len(scores) / block - 1), (1 + level) / 2))
     run = replace(fit.run, device=device.description, seed=int(seed))
     arrays = (fit.patterns[:count], np.sqrt(errors), fit.variances[:count], values, likeness)
     return BootstrapResult(run, fit.space, *arrays, level, block, width)
 
 
+def _squared_errors(
+    device: Device, fit: EofResult, changes: np.ndarray, outside: np.ndarray
+) -> np.ndarray:
+    """Of each pattern at each cell.
+
+    Args:
+        changes: for each pattern, draws x the fit's modes: how much of each it takes on.
+        outside: the share of each that lies beyond them, and falls where variance is left.
+    """
+    real = fit.patterns.dtype
+    errors = np.empty((len(changes), fit.space.size), real)
+    left = fit.cell_variances / fit.total
+    with device.active():
+        roots = device.put(np.linalg.qr(changes, "r"), real)
+        shares = device.put(fit.variances / fit.total)
+        for cells in device.spans(fit.space.size, fit.modes * real.itemsize):
+            patterns = device.put(fit.patterns[:, cells])
+            left[cells] -= device.get(shares @ (patterns * patterns))
+            for mode in range(len(changes)):
+                moved = roots[mode] @ patterns
+                errors[mode, cells] = device.get((moved * moved).sum(axis=0))
+    left = left.clip(0) / (np.nansum(left.clip(0)) or 1)
+    errors += np.outer(outside, left).astype(real)
+    return errors
+
+
 def _block_length(block: int | None, times: int, memory: float) -> int:
-    if times < 8:
-        raise InputError(f"a bootstrap needs at least 8 times with data, and there are {times}")
+    if times < FEWEST_BLOCKS:
+        raise InputError(
+            f"a bootstrap needs at least {FEWEST_BLOCKS} times with data, and there are {times}"
+        )
     if block is None:
         # The length with the least squared error for the variance of an AR(1) series' mean.
         best = (2 * memory / (1 - memory**2)) ** (2 / 3) * (1.5 * times) ** (1 / 3)
-        return int(np.clip(round(best), 1, times // 8))
+        return int(np.clip(round(best), 1, times // FEWEST_BLOCKS))
     if settings.whole_number("block", block) > times // 2:
         raise InputError(f"block must be at most {times // 2}, half of the times, not {block}")
     return int(block)

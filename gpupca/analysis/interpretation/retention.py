@@ -18,6 +18,13 @@ from gpupca.results.text import as_text
 from gpupca.results.times import lag_one
 from gpupca.settings import real_number, whole_number
 
+ROUND_OFF = 1e-12
+"""Of a variance, as a share of it."""
+SMALL_RANK = 300
+"""Up to this rank, Rule N draws all the eigenvalues at once."""
+FIRST_DRAWN, GROWTH = 32, 4
+"""Beyond it, it draws so many first, and then that many times more until a mode fails."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Retention:
@@ -111,7 +118,7 @@ class Spectrum:
         self.samples, self.cells, self.count = noise.samples, len(noise.variances), result.modes
         self.rank = min(noise.degrees, self.cells)
         rest = self.total - self.values.sum()
-        complete = self.count >= self.rank or self.values[-1] == 0 or rest <= 1e-12 * self.total
+        complete = self.count >= self.rank or self.values[-1] == 0 or rest <= ROUND_OFF * self.total
         self.rest = 0.0 if complete else rest
         self.next_at_most = min(self.values[-1], self.rest)
 
@@ -122,7 +129,7 @@ class Spectrum:
 
     def leading_above(self, rule: str, limits: np.ndarray, **settings: Any) -> Retention:
         """Keep modes until one fails. `limits` goes one mode further than the result."""
-        passed = np.append(self.values, self.next_at_most) > limits * (1 + 1e-12)
+        passed = np.append(self.values, self.next_at_most) > limits * (1 + ROUND_OFF)
         modes = int(np.append(passed[:-1], False).argmin())
         return Retention(rule, modes, not passed.all(), limits[:-1], settings)
 
@@ -130,7 +137,7 @@ class Spectrum:
 def _variance(spectrum: Spectrum, fraction: float = 0.9) -> Retention:
     fraction, reached = real_number("fraction", fraction, 0, 1), np.cumsum(spectrum.values)
     missing = fraction * spectrum.total - reached
-    enough = missing <= 1e-12 * spectrum.total
+    enough = missing <= ROUND_OFF * spectrum.total
     modes = int(enough.argmax()) + 1 if enough.any() else int(np.count_nonzero(spectrum.values))
     limits = (missing + spectrum.values).clip(0)
     decided = bool(enough.any()) or not spectrum.rest
@@ -196,7 +203,9 @@ def _rule_n(
         )
     # On a large field each further rank costs much, so only as many are drawn as it takes.
     limits = np.full(spectrum.count + 1, np.nan)
-    count = len(limits) if noise == "white" or spectrum.rank <= 300 else min(len(limits), 32)
+    count = len(limits)
+    if noise != "white" and spectrum.rank > SMALL_RANK:
+        count = min(count, FIRST_DRAWN)
     while True:
         fractions, memory = rule_n.null_fractions(
             result, noise, data, autocorrelation, count, draws, generator
@@ -205,7 +214,7 @@ def _rule_n(
         limits[:count] = np.quantile(fractions, level, axis=0, method="weibull") * spectrum.total
         if count == len(limits) or (spectrum.values <= limits[:-1]).any():
             break
-        count = min(len(limits), 4 * count)
+        count = min(len(limits), GROWTH * count)
     settings: dict[str, Any] = {"noise": noise, "level": level, "draws": draws}
     settings |= {"autocorrelation": memory} if noise == "red" else {}
     return spectrum.leading_above("rule-n", limits, **settings)

@@ -29,6 +29,12 @@ UNSEEN_SHARE = 0.02
 SPARSE_MARGIN = 2.0
 """Gaps are simulated only by how much each cell and each sample lacks. With true gaps, the largest
 eigenvalue of noise is higher by this multiple of the excess kurtosis over the root of the size."""
+LOST_SHARE = 1e-4
+"""Modes that leave less than this hold the very values, which can then be shuffled."""
+TABULATED_WAVES = 20_000
+LEAST_MEMORY, MOST_MEMORY = -0.99, 0.999
+PEAKS_FOR_A_TIME = 20
+"""More would fall on the times as evenly as the rest."""
 
 
 class NotApplicable(InputError):
@@ -91,7 +97,7 @@ def _with_gaps(
         noise, variances=variances / variances.sum(), sample_cover=gaps.sample_cover[present]
     )
     squares = (result.scores[present].astype(float) ** 2).sum(axis=0)
-    lacking = (result.variances - squares / max(1, len(present[present]) - 1)) / result.total
+    lacking = (result.variances - squares / max(1, present.sum() - 1)) / result.total
     cover = gaps.cell_cover[_varying(result)]
     sparseness = (1 / cover.mean() - 1) / (noise.samples * len(cover)) ** 0.5
     margin = SPARSE_MARGIN * sparseness
@@ -134,7 +140,7 @@ def _time_spectrum(noise: Noise) -> np.ndarray:
         spectrum = np.linalg.eigvalsh(covariance - covariance.mean(axis=1, keepdims=True))[1:]
         return spectrum / spectrum.sum()
     # An AR(1) covariance's eigenvectors are waves that fit the record. The slowest is the mean.
-    size, grid = noise.degrees + 1, np.pi * np.linspace(0, 1, 20_000) ** 2
+    size, grid = noise.degrees + 1, np.pi * np.linspace(0, 1, TABULATED_WAVES) ** 2
     lag = np.arctan2(noise.memory * np.sin(grid), 1 - noise.memory * np.cos(grid))
     angles = np.interp(np.pi * np.arange(2, size + 1), (size + 1) * grid + 2 * lag, grid)
     spectrum = 1 / (1 - 2 * noise.memory * np.cos(angles) + noise.memory**2)
@@ -196,7 +202,10 @@ def _memory(result: EofResult, data: Any) -> float:
         # The leading modes of red noise are its slowest, so their PCs would overstate its memory.
         raise NotApplicable(_needs_data("red") + ", or give its autocorrelation")
     trend = any(step.removes_trend for step in result.preparation.steps)
-    return _unbiased(found + trend * (1 + found) / present.sum(), int(present.sum()))
+    if trend:
+        # Fitting a line makes a series look less persistent than it is.
+        found += (1 + found) / present.sum()
+    return _unbiased(found, int(present.sum()))
 
 
 def _unbiased(found: float, count: int) -> float:
@@ -208,8 +217,11 @@ def _unbiased(found: float, count: int) -> float:
         mean = ((1 + memory) - 2 * memory * first) / (1 - memory) / count
         return (memory + mean - 2 * (count * mean - first) / (count - 1)) / (1 - mean) - found
 
-    low, high = -0.99, 0.999
-    return low if excess(low) > 0 else high if excess(high) < 0 else brentq(excess, low, high)
+    if excess(LEAST_MEMORY) > 0:
+        return LEAST_MEMORY
+    if excess(MOST_MEMORY) < 0:
+        return MOST_MEMORY
+    return brentq(excess, LEAST_MEMORY, MOST_MEMORY)
 
 
 def _resampled(
@@ -226,7 +238,7 @@ def _resampled(
         # A shuffle would move the gaps too. Normal values of each cell's variance keep their place.
         return _gaussian(noise, count, draws, generator)
     small = noise.work <= SHUFFLED_WORK and result.samples.size * result.space.size <= SHUFFLED_WORK
-    if data is None and (not small or result.variances.sum() < (1 - 1e-4) * result.total):
+    if data is None and (not small or result.variances.sum() < (1 - LOST_SHARE) * result.total):
         raise NotApplicable(_needs_data("resampled"))
     if data is None:
         values = result.scores[present] @ result.patterns[:, varying]
@@ -264,7 +276,7 @@ def _with_tails(
     squares, fourths, largest = sums[0] / total, sums[1] / total**2, sums[2] / total
     gaussian = 3 * (squares - largest) ** 2 / noise.samples
     excess = max(0, (fourths - 3 * squares**2 / noise.samples).sum(), (fourths - gaussian).max())
-    cells = np.argsort(-largest)[: 20 * size]
+    cells = np.argsort(-largest)[: PEAKS_FOR_A_TIME * size]
     cells = cells[np.cumsum(largest[cells] ** 2) <= excess + largest.max() ** 2 / 2]
     peaks = largest[cells]
     squares[cells] = (squares[cells] - peaks).clip(1e-6 * peaks)

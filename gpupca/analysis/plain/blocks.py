@@ -14,6 +14,12 @@ from gpupca.backend.parallel import shares, side_by_side
 BLOCK_VALUES = 1 << 18
 SMALL_MEAN = 0.1
 """A mean whose square is under this share of the variance costs no digit, and so no copy."""
+PROBED_ROWS = 256
+"""So many estimate the mean."""
+SUMMED_ROWS = 4096
+"""Sums in single precision must be short, and a Gram product must be long beside its result."""
+FEW_COLUMNS, FEWEST_ROWS = 300, 1024
+"""A narrower array in double precision goes in blocks that stay in cache, of at least so many."""
 
 
 class Summed(NamedTuple):
@@ -64,13 +70,16 @@ def gram_of_columns(values: np.ndarray, center: bool, dtype: np.dtype) -> Summed
     shift = None
     if center:
         # An estimate of the mean is enough to keep the digits, and is put right afterwards.
-        few = np.random.default_rng(0).integers(length, size=256) if length > 256 else slice(None)
-        rows, mean = centred(values[few], wide)
+        few = values
+        if length > PROBED_ROWS:
+            few = values[np.random.default_rng(0).integers(length, size=PROBED_ROWS)]
+        rows, mean = centred(few, wide)
         if (len(rows) * abs(mean) ** 2 > SMALL_MEAN * CPU.column_squares(rows)).any():
             shift = mean.astype(dtype)
 
-    # Sums in single precision must be short, and a Gram product must be long beside its result.
-    step = max(1024, BLOCK_VALUES // size) if dtype == wide and size < 300 else 4096
+    step = SUMMED_ROWS
+    if dtype == wide and size < FEW_COLUMNS:
+        step = max(FEWEST_ROWS, BLOCK_VALUES // size)
 
     def sums(part: slice) -> tuple[np.ndarray, np.ndarray, float]:
         gram, total, strongest = np.zeros((size, size), wide), np.zeros(size, wide), 0.0

@@ -12,6 +12,9 @@ from gpupca.solvers.problem import Factors
 if TYPE_CHECKING:
     from gpupca.results.gap_model import GapModel
 
+TALL = 10
+"""An array is tall if it has this many times more samples than cells."""
+
 
 @dataclass(frozen=True)
 class Modes(Factors):

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpupca.analysis.plain.blocks import Summed, centred, gram_of_columns, projected
 from gpupca.analysis.plain.chunked import gram_of_chunks
-from gpupca.analysis.plain.modes import Modes
+from gpupca.analysis.plain.modes import TALL, Modes
 from gpupca.backend import CPU
 from gpupca.backend.cpu import widened
 from gpupca.contracts.operator import in_range
@@ -37,6 +37,15 @@ TRIAL_ROWS, TRIAL_SHARE = 2000, 10
 """So many rows tell whether single precision will do, if the array has that many times more."""
 UNEVEN = 2
 """A block with this many times the mean power may hold outliers, which swamp the other terms."""
+FEW_CELLS = 128
+"""The eigenvalues of so many cost nothing, so a trial finds them."""
+FEW_MODES = 8
+"""With this many cells for each mode, the modes lie well above the round-off."""
+COARSE_SHARE = 0.25
+"""Of a cell's probed values, which may be repeated or coarse."""
+SINGLE_REACH = 1e-2
+"""Single precision draws out a mode whose singular value is over this share of the first."""
+DOUBLE_RESIDUAL = 1e-10
 
 
 def from_gram(values: np.ndarray, problem: Problem, center: bool, scores: bool) -> Modes | None:
@@ -66,14 +75,14 @@ def _single_may_do(values: np.ndarray, problem: Problem, center: bool) -> bool:
     samples, cells = values.shape
     if problem.tolerance < SINGLE_ROUND_OFF or samples < cells:
         return False
-    few = problem.fraction is None and cells > 8 * problem.modes
-    if cells > 128 and few:
+    few = problem.fraction is None and cells > FEW_MODES * problem.modes
+    if cells > FEW_CELLS and few:
         return True
-    length = TRIAL_ROWS if cells <= 128 else 2 * cells
+    length = TRIAL_ROWS if cells <= FEW_CELLS else 2 * cells
     if samples < TRIAL_SHARE * length:
         return False
     rows, dtype = values[:: samples // length], float_type(values.dtype)
-    if cells <= 128:
+    if cells <= FEW_CELLS:
         return bool(_attempt(rows, problem, center, False, dtype))
     # Eigenvalues would take too long. Cholesky's method tells whether all lie above a bound.
     rows = centred(rows, dtype)[0] if center else rows.astype(dtype)
@@ -95,7 +104,7 @@ def _round_off_of(values: np.ndarray) -> float:
     rows = np.sort(values[:: len(values) // PROBED_ROWS], axis=0)
     repeated = rows[1:] == rows[:-1]
     coarse = (rows[1:] - rows[0]).view(np.uint32) & LOW_BITS == 0
-    if ((repeated | coarse).mean(axis=0) > 0.25).any():
+    if ((repeated | coarse).mean(axis=0) > COARSE_SHARE).any():
         return SINGLE_ROUND_OFF
     return RANDOM_ROUND_OFF
 
@@ -122,7 +131,7 @@ def _attempt(
     scatter = summed.gram if tall and cells <= KEPT_GRAM else None
     singular = np.sqrt(np.where(found > error, found, 0))
     modes = Modes(None, singular, short, summed.mean, squares, scatter=scatter)
-    if samples >= 10 * cells and not scores:
+    if samples >= TALL * cells and not scores:
         return modes
     if _is_too_steep(found, singular, given):
         return None
@@ -136,7 +145,9 @@ def _eigenpairs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The wanted eigenvalues, and their vectors as rows."""
     wanted = limit if problem.fraction else min(limit, problem.modes)
-    residual = min(problem.tolerance / 10, 1e-10 if given == widened(given) else 1)
+    residual = problem.tolerance / 10
+    if given == widened(given):
+        residual = min(residual, DOUBLE_RESIDUAL)
     draw = gaussian(len(gram), problem.seed)
     found, vectors = leading_eigenpairs(CPU, gram, wanted, residual, draw)
     count = min(len(found), problem.count(found, gram.trace().real, limit))
@@ -173,8 +184,8 @@ def _with_long_side(
     """From `modes.by_cell`, which lies on the short side. Wide `values` are centred already."""
     short, singular = modes.by_cell, modes.singular
     scaled = short * reciprocal(singular, given)[:, None]
-    # Single precision is enough to draw out a mode that is not far below the first.
-    product = given if singular[-1] > 1e-2 * singular[0] and values.dtype == given else dtype
+    within_reach = singular[-1] > SINGLE_REACH * singular[0]
+    product = given if within_reach and values.dtype == given else dtype
     if len(values) >= values.shape[1]:
         long = projected(values, modes.mean if center else None, scaled, product)
         return replace(modes, by_sample=long.T)

@@ -14,7 +14,7 @@ from gpupca import settings
 from gpupca.analysis.plain.blocks import centred
 from gpupca.analysis.plain.chunked import is_on_cluster
 from gpupca.analysis.plain.inputs import is_linear_operator, is_on_disk, is_on_host
-from gpupca.analysis.plain.modes import Modes
+from gpupca.analysis.plain.modes import TALL, Modes
 from gpupca.analysis.plain.one_pass import from_gram, from_lapack
 from gpupca.analysis.plain.sparse import sparse_modes
 from gpupca.analysis.request import Request
@@ -44,6 +44,9 @@ SMALL_SIDE = 500
 """Up to this many samples and cells, a Gram matrix beats iterating to all digits."""
 WORTH_A_GPU = 2e10
 """Operations that outweigh sending the array there."""
+VERY_TALL = 50
+EXACT_TOLERANCE = 1e-10
+"""What the solver "exact" promises of float64 data."""
 
 
 def leading_modes(matrix: Any, request: Request, center: bool, scores: bool = True) -> Modes:
@@ -90,7 +93,7 @@ def _without_a_plan(route: Any, matrix: Any, request: Request, *arguments: Any) 
         )
     threads = settings.current().threads
     is_large = samples * cells * dtype.itemsize > 2 * BYTES_FOR_A_THREAD
-    if route is _of_array and is_large and cells <= min(NARROW, samples // 50):
+    if route is _of_array and is_large and cells <= min(NARROW, samples // VERY_TALL):
         # BLAS threads spin after a small product, and would take the cores from this job's own.
         threads = 1
     with CPU.active(), blas_threads(threads) if threads else nullcontext():
@@ -104,7 +107,7 @@ def _of_array(values: np.ndarray, request: Request, center: bool, scores: bool) 
     (samples, cells), problem = values.shape, request.problem
     if request.solver == "als" or samples == center or _is_worth_a_gpu(values):
         return None
-    narrow = cells <= min(samples // 10, NARROW_WITH_SCORES if scores else NARROW)
+    narrow = cells <= min(samples // TALL, NARROW_WITH_SCORES if scores else NARROW)
     most = problem.fraction is None and 4 * problem.modes >= min(samples, cells)
     # A Gram matrix in double precision has all the digits of single-precision data at once.
     is_single = np.finfo(float_type(values.dtype)).bits == 32
@@ -122,7 +125,7 @@ def _of_array(values: np.ndarray, request: Request, center: bool, scores: bool) 
 def _suits_a_narrow_block(values: np.ndarray, request: Request) -> bool:
     """For many modes of a squarish array, the engine's wide blocks or its `eigh` cost far more."""
     short, long = sorted(values.shape)
-    if request.solver != "auto" or request.problem.modes < MANY_MODES or long > 10 * short:
+    if request.solver != "auto" or request.problem.modes < MANY_MODES or long > TALL * short:
         return False
     if values.size > MIDDLING_VALUES or is_on_disk(values):
         return False
@@ -134,7 +137,7 @@ def _of_chunks(values: Any, request: Request, center: bool, scores: bool) -> Mod
     from gpupca.analysis.plain.persisted import persisted_modes
 
     samples, cells = values.shape
-    narrow = cells <= min(samples // 10, NARROW) and values.numblocks[1] == 1
+    narrow = cells <= min(samples // TALL, NARROW) and values.numblocks[1] == 1
     if narrow and not scores and request.solver in ("auto", "exact"):
         return _in_one_pass(values, request, center, scores=False, most=False)
     return persisted_modes(values, request, center) if samples > center else None
@@ -153,11 +156,11 @@ def _in_one_pass(
         # Products in double precision give all the digits that the data has.
         problem = replace(problem, tolerance=max(problem.tolerance, np.finfo(dtype).eps))
     elif problem.tolerance > restarted.ALL_DIGITS:
-        promised = 1e-10 if request.solver == "exact" else DEFAULT_TOLERANCE
+        promised = EXACT_TOLERANCE if request.solver == "exact" else DEFAULT_TOLERANCE
         problem = replace(problem, tolerance=min(promised, request.tol or 1))
     # The factors of most modes are as large as the array, and so are their temporaries.
     may_copy = values.size <= ONE_PANEL_VALUES or 12 * values.size * dtype.itemsize < _free_bytes()
-    tall = len(values) >= 10 * values.shape[1]
+    tall = len(values) >= TALL * values.shape[1]
     if most and not may_copy and (scores or not tall):
         return None
     modes = None

@@ -42,7 +42,8 @@ def require_even_steps(field: Field, method: str) -> None:
     wanted = f"{field.label}: {method} needs evenly spaced times"
     odd = np.flatnonzero((abs(steps - usual) > UNEVENNESS * usual) | (steps <= 0))
     if odd.size:
-        at, others = odd[0], f" (and in {odd.size - 1} more places)" * (odd.size > 1)
+        at = odd[0]
+        others = f" (and in {odd.size - 1} more places)" if odd.size > 1 else ""
         jump = f"from {clock.describe(at)} to {clock.describe(at + 1)}"
         if steps[at] <= 0:
             raise InputError(f"{wanted}, and the record does not advance {jump}{others}")
@@ -58,8 +59,8 @@ def require_even_steps(field: Field, method: str) -> None:
 def require_no_holes(field: Field, filled: np.ndarray, method: str) -> None:
     """`filled` says which samples hold data."""
     if (empty := empty_times(field.samples, filled)).size:
-        others = f" and at {empty.size - 1} more times" * (empty.size > 1)
-        values = "every value" + " of a member" * (field.samples.members > 1)
+        others = f" and at {empty.size - 1} more times" if empty.size > 1 else ""
+        values = "every value of a member" if field.samples.members > 1 else "every value"
         raise InputError(
             f"{field.label}: {method} needs an unbroken record, and {values} is missing at "
             f"{field.samples.clock.describe(empty[0])}{others}; select a period without holes"

@@ -19,7 +19,7 @@ from gpupca.analysis.relatives.paired import (
     joint_run,
     on_shared_times,
 )
-from gpupca.analysis.request import Request
+from gpupca.analysis.request import LEAST_TOLERANCE, Request
 from gpupca.backend import CPU
 from gpupca.backend.budget import require_memory
 from gpupca.contracts.costs import Demand, Pricing, Shape
@@ -47,6 +47,8 @@ FINISHING_COPIES = 6
 """In double precision: a side's own modes, both sides' side by side, and what is made of those."""
 FOOTPRINT = Footprint(series=10, patterns=8)
 """Of each side: its modes twice, its maps, and the series' correlations in double precision."""
+LEAST_SHARE = 0.3
+"""Of the free memory, for the smaller field."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,16 +208,17 @@ Side = tuple[EofResult, np.ndarray]
 def _fit(request: Request, fields: list[Field]) -> tuple[list[Side], np.ndarray, float]:
     """Both sides, the singular values and the total squared covariance."""
     sizes = np.array([field.shape[1] * field.dtype.itemsize for field in fields], float)
-    order = slice(None, None, 1 if fields[0].shape[1] <= fields[1].shape[1] else -1)
+    shares = (sizes / sizes.sum()).clip(LEAST_SHARE, 1 - LEAST_SHARE)
+    left_is_wider = fields[0].shape[1] > fields[1].shape[1]
     degrees = fields[0].shape[0] - 1
     with ExitStack() as stack:
         matrices = [
             stack.enter_context(
                 open_matrix(field, dtype=request.dtype, share=share, complete_for=METHOD)
             )
-            for field, share in zip(fields, (sizes / sizes.sum()).clip(0.3, 0.7), strict=True)
+            for field, share in zip(fields, shares, strict=True)
         ]
-        narrow, wide = matrices[order]
+        narrow, wide = reversed(matrices) if left_is_wider else matrices
         finishing = _finishing(request.problem.modes)
         later = sum(FOOTPRINT.bytes(own, request.problem.modes) for own in matrices)
         narrow.foresee(later, max(own.least_budget(finishing) for own in matrices))
@@ -232,12 +235,16 @@ def _fit(request: Request, fields: list[Field]) -> tuple[list[Side], np.ndarray,
             if not cross.sharpened(wide, found.singular, singular / cross.norm, squares):
                 break
             del found, patterns
-        round_off = max(1e-13, *(float(np.finfo(matrix.dtype).eps) for matrix in matrices))
+        round_off = max(
+            LEAST_TOLERANCE, *(float(np.finfo(matrix.dtype).eps) for matrix in matrices)
+        )
         if not singular[0] / cross.norm > round_off * wide.squared_norm() ** 0.5:
             raise InputError(f"{fields[0].label} and {fields[1].label} have no covariance at all")
         squares = max(squares - cross.jitter * wide.squared_norm(), 0)
         total = (squares**0.5 * cross.norm / degrees) ** 2
-        patterns, series = patterns[order], [_scores(narrow, patterns[0]), wide_series][order]
+        series = [_scores(narrow, patterns[0]), wide_series]
+        if left_is_wider:
+            patterns, series = patterns[::-1], series[::-1]
         signs = positive_turns(CPU, patterns[0])
         patterns = [own * signs[:, None] for own in patterns]
         series = [own * signs for own in series]

@@ -20,6 +20,8 @@ from gpupca.results.reports import write_numbers
 from gpupca.results.timed import timed
 
 METHOD = "pop"
+WORST_CONDITION = 1e10
+"""Of the patterns. Beyond it, their adjoints keep too few digits."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,7 +123,7 @@ def pop(data: Any, pca_modes: int = 10, *, tol: float | None = None, seed: int =
         )
     propagator = np.linalg.lstsq(scores[:-members], scores[members:], rcond=None)[0]
     factors, vectors = (part.astype(complex) for part in np.linalg.eig(propagator.T))
-    if np.linalg.cond(vectors) > 1e10:
+    if np.linalg.cond(vectors) > WORST_CONDITION:
         raise InputError(f"{field.label}: two oscillation patterns coincide; change pca_modes")
     modes = Combination(
         basis, np.linalg.inv(vectors.T) / deviations[:, None], vectors.T * deviations

@@ -33,6 +33,8 @@ METHOD = "ssa"
 FEW_SERIES = 128
 """Up to this many are held in memory and multiplied by FFT. More are swept like any field."""
 COMPONENTS = "reconstructed components"
+PADDING, SHORTEST_TRANSFORM = 16, 512
+"""A pattern is padded to so many windows, so that its spectrum's peak is found finely."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +121,8 @@ class SsaResult(LaggedResult):
 
     @cached_property
     def _periods(self) -> np.ndarray:
-        size, peaks = next_fast_len(max(16 * self.window, 512), real=True), []
+        size = next_fast_len(max(PADDING * self.window, SHORTEST_TRANSFORM), real=True)
+        peaks = []
         for pattern in self.patterns:
             series = spanned(pattern, self.preparation.cells)[0].T
             spans = CPU.spans(len(series), 16 * size)

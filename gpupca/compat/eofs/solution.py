@@ -23,6 +23,8 @@ ALL_AT_ONCE = 2e7
 """Up to this many operations, all modes cost no more than a few."""
 FEWEST = 5
 """Scripts ask for a mode or two at a time, and a pass serves this many as well."""
+SAME_DIRECTION = 0.999
+"""A known mode with less of its length among the new ones has equals beyond them."""
 
 
 class Solution:
@@ -82,7 +84,7 @@ class Solution:
             return found
         overlap = found.by_cell @ adjoint(known.by_cell[:held])
         turn, triangle = np.linalg.qr(overlap, mode="complete")
-        if abs(triangle.diagonal()).min() < 0.999 and count < self.size:
+        if abs(triangle.diagonal()).min() < SAME_DIRECTION and count < self.size:
             return self._beyond(known, min(self.size, 4 * count))
         # Each mode keeps its sign: the known ones from before, and the others from now.
         phases = np.concatenate([triangle.diagonal(), turn.diagonal()[held:].conj()])

@@ -154,7 +154,8 @@ def _complete_cells(values: Array, center: bool) -> np.ndarray:
         # Only cells whose sum is not finite need a closer look.
         missing, infinite = np.zeros((2, values.shape[1]), int)
         suspect = np.flatnonzero(~np.isfinite(values.sum(axis=0)))
-        for rows in CPU.spans(len(values) * bool(suspect.size), suspect.size * values.itemsize):
+        spans = CPU.spans(len(values), suspect.size * values.itemsize) if suspect.size else ()
+        for rows in spans:
             block = values[rows].take(suspect, axis=1)
             missing[suspect] += np.isnan(block).sum(axis=0)
             infinite[0] += np.isinf(block).any()

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from gpupca.analysis.plain.inputs import home_of, is_field, is_on_disk, opened
 from gpupca.analysis.plain.modes import Modes
 from gpupca.analysis.plain.scores import scores_of
-from gpupca.analysis.request import Request
+from gpupca.analysis.request import LEAST_TOLERANCE, Request
 from gpupca.backend import CPU, Array, gpu_holding
 from gpupca.backend.dlpack import borrowed
 from gpupca.compat.requests import seed_of, to_all_digits
@@ -69,7 +69,7 @@ class Decomposer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             raise InputError(f"{parameter} must be one of {', '.join(SOLVERS)}, not {solver!r}")
         if not (isinstance(tol, Real) and tol >= 0):
             raise InputError(f"tol must be a number that is not negative, not {tol!r}")
-        tighter = max(tol, 1e-13) if 0 < tol < DEFAULT_TOLERANCE else None
+        tighter = max(tol, LEAST_TOLERANCE) if 0 < tol < DEFAULT_TOLERANCE else None
         request = Request.of(modes, SOLVERS[solver], tighter, seed_of(self.random_state))
         return to_all_digits(request) if solver in OF_ALL_DIGITS else request
 

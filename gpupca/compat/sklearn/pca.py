@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpupca.analysis.plain.inputs import dense_batches
-from gpupca.analysis.plain.modes import Modes
+from gpupca.analysis.plain.modes import TALL, Modes
 from gpupca.analysis.plain.routes import leading_modes
 from gpupca.analysis.request import Request
 from gpupca.backend import Array
@@ -81,7 +81,7 @@ class PCA(PrincipalModel):
             return self.fit(X)._transformed(X)
         matrix = self._matrix(X, reset=True, least_samples=2)
         # A tall matrix is projected afterwards, which spares scaling the scores twice.
-        modes = self._fit(matrix, scores=matrix.shape[0] < 10 * matrix.shape[1])
+        modes = self._fit(matrix, scores=matrix.shape[0] < TALL * matrix.shape[1])
         return placed(self._whitened(self._training_scores(modes, matrix)), X)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:

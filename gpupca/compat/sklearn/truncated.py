@@ -11,6 +11,9 @@ from gpupca.compat.sklearn.base import Decomposer, placed
 from gpupca.settings import whole_number
 from gpupca.sources.reader import is_lazy
 
+SQUARED_ROUND_OFF = 1e-24
+"""Of the mean square. Constant data has no more variance, and no share can be taken of that."""
+
 
 class TruncatedSVD(Decomposer):
     """A stand-in for `sklearn.decomposition.TruncatedSVD`: PCA without centring.
@@ -69,9 +72,9 @@ class TruncatedSVD(Decomposer):
         # scikit-learn gives a matrix with few samples as many components as it has.
         count = min(count, matrix.shape[0]) if count <= matrix.shape[1] else count
         modes = leading_modes(matrix, self._request(count, "algorithm"), center=False)
-        # What is left of constant data is round-off, and no share can be taken of that.
         total = total_variance(matrix)
-        total = total if total > 1e-24 * modes.squares / matrix.shape[0] else np.inf
+        if not total > SQUARED_ROUND_OFF * modes.squares / matrix.shape[0]:
+            total = np.inf
         self._keep(modes, count)
         scores = self._training_scores(modes, matrix)
         present = scores if modes.rows is None else scores[modes.rows]

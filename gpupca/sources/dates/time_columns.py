@@ -33,6 +33,8 @@ GROUPED = re.compile(
     r"[-+]?\d{1,3}(?:(?:(,)\d{3})+\.\d+|(?:(\.)\d{3})+,\d+|(?:([ '\xa0\u202f])\d{3})+(?:[.,]\d+)?)"
 )
 SEASONS = "DJFMAMJJASONDJ"
+LATEST_TIMESTAMP = 1.8e9
+"""Ten digits from here on may be YYYYMMDDhh, from the year 1800."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,7 +221,11 @@ def _from_numbers(column: Column, numbers: np.ndarray) -> Clock:
     digits = len(str(int(numbers.min())))
     if column.kind == "year":
         return Clock(numbers)
-    if column.title.lower() == "timestamp" and digits in (9, 10) and numbers.min() < 1.8e9:
+    if (
+        column.title.lower() == "timestamp"
+        and digits in (9, 10)
+        and numbers.min() < LATEST_TIMESTAMP
+    ):
         return Clock(numbers, CALENDAR)
     if digits in (6, 8, 10, 12, 14) and are_years(numbers // 10 ** (digits - 4)):
         return dated(fields_of_digits(numbers, digits), column)

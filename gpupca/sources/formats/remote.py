@@ -211,10 +211,10 @@ def _explain(name: str, error: BaseException) -> tuple[Exception, bool]:
         # fsspec calls any failure over HTTP a missing file.
         error = error.__cause__
     status = getattr(error, "status", None)
+    code = f" (HTTP {status})" if status else ""
     if status == 404 or isinstance(error, FileNotFoundError):
-        return Absent(f"{name}: no such file" + " (HTTP 404)" * bool(status)), False
+        return Absent(f"{name}: no such file{code}"), False
     if status in (401, 403) or isinstance(error, PermissionError):
-        code = f" (HTTP {status})" * bool(status)
         return Denied(f"{name}: access was denied{code}; check the credentials"), False
     if isinstance(status, int):
         return InputError(f"{name}: the server answered HTTP {status}"), status >= 429
