@@ -11,14 +11,8 @@ from gpupca.output import writes_csv
 SETTINGS = ("lead", "modes", "max_modes", "folds", "gap")
 STEPS = (
     *("weights", "mask", "no_balance", "anomalies", "base", "detrend", "season", "standardize"),
-    *(
-        "then",
-        "target_select",
-        "target_anomalies",
-        "target_detrend",
-        "target_season",
-        "target_then",
-    ),
+    "then",
+    *("target_select", "target_anomalies", "target_detrend", "target_season", "target_then"),
 )
 PREDICTOR_ONLY = ("sample_dim", "lat", "concat", "weights", "mask")
 """Options that change a field without adding a step, and that the target does not have."""

@@ -260,8 +260,10 @@ class ModeMaps(FittedModes, Projecting):
             sign: -1 makes them negative there, or opposite to the reference.
             point: coordinates, as in `lat=65, lon=-20`, and `variable` if there are several.
         """
-        to, point = (None, {**to, **point}) if type(to) is dict else (to, point)
-        if (to is None) == (not point) or sign not in (1, -1):
+        if type(to) is dict:
+            to, point = None, {**to, **point}
+        has_one_anchor = (to is not None) != bool(point)
+        if not has_one_anchor or sign not in (1, -1):
             raise InputError("anchor either to a point or to a reference, with a sign of 1 or -1")
         chosen = some_modes(modes, self.modes)
         if point:

@@ -70,9 +70,8 @@ def join(sources: list[Source]) -> Source:
         repeats=None,
     )
     if first.lat and first.time_dim in coords[first.lat].dims:
-        joined = replace(
-            joined, lat=None, lon=None
-        )  # The cells of a moving nest have no one place.
+        # The cells of a moving nest have no one place.
+        joined = replace(joined, lat=None, lon=None)
     if not timed:
         return joined
     if forecasts := as_forecasts(joined):
