@@ -176,8 +176,13 @@ def check_paths(args: argparse.Namespace, *inputs: str) -> None:
     from gpupca.sources.opening import expand_paths
 
     texts = [*(getattr(args, "weights", None) or ()), getattr(args, "mask", None) or ""]
-    texts += step_arguments.inputs_of(getattr(args, "then", None))
-    named = [file_and_variable(text)[0] for text in texts if step_arguments.names_a_file(text)]
+    for option in ("then", "target_then"):
+        texts += step_arguments.inputs_of(getattr(args, option, None))
+    named = []
+    for text in filter(None, texts):
+        # A step's argument may be a file, a glob or a folder, or just a word.
+        with suppress(InputError):
+            named += expand_paths([file_and_variable(text)[0]])
     files = expand_paths(inputs, members=bool(getattr(args, "concat", None)))
     check_output(args.output, [*files, *named])
     if args.command != "plot":
