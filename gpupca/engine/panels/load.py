@@ -93,14 +93,15 @@ class Loader:
         first, *others = self.job.time_boxes(box, batch.times)
         if present is not None and not present[box.cells].any():
             return []
+        first_raw: Array
         selection: Selection
         panels: Array
         remainder: Array
         checks: list[Array] = []
 
         def begin(times: TimeBox, lane: Lane) -> None:
-            nonlocal selection, panels, remainder
-            raw = self._read(box, times, lane)
+            nonlocal first_raw, selection, panels, remainder
+            first_raw = raw = self._read(box, times, lane)
             kept = self._present(box, times, raw) if present is None else present[box.cells]
             selection = self._select(box, kept, present is None and bool(others))
             count, rows = len(selection.cells), len(self.rows)
@@ -109,10 +110,9 @@ class Loader:
             storage, even = allocate(rows * count), count // width * width
             panels = storage[: rows * even].reshape(even // width, rows, width)
             remainder = storage[rows * even :].reshape(rows, count - even)
-            deal(times, lane, raw)
 
-        def deal(times: TimeBox, lane: Lane, raw: Array | None = None) -> None:
-            raw = self._read(box, times, lane) if raw is None else raw
+        def deal(times: TimeBox, lane: Lane) -> None:
+            raw = first_raw if times is first else self._read(box, times, lane)
             values = self._decode(box, times, selection, raw, lane, checks)
             count, _, width = panels.shape
             dealt = values[:, : count * width].reshape(len(values), count, width)
@@ -120,7 +120,8 @@ class Loader:
             remainder[times.rows] = values[:, count * width :]
 
         each([first], begin)
-        each(others, deal)
+        # The first item goes to the first lane again, whose buffer still holds it.
+        each([first, *others], deal)
         self._confirm(checks)
         loaded, start = [], 0
         for values in (*panels, remainder):
