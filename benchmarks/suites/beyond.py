@@ -45,9 +45,10 @@ def run(bench: Bench) -> None:
         if bench.wants(case := f"3.6GB-compressed-{name}"):
             path = Spec(3500, 360, 720, True, texture=texture).path(bench.folder)
             bench.cache_only(path)
-            bench.measure(case, "inflating", inflating, path, runs=1)
+            bench.measure(case, "inflating", inflating, path)
             for way in WAYS if name == "smooth" else ("900MB", "in memory"):
-                bench.measure(case, way, command, path, WAYS[way], runs=1)
+                runs = bench.repeats if way == "900MB" else 1
+                bench.measure(case, way, command, path, WAYS[way], runs=runs)
             _compare_with_memory(bench, case)
     if bench.wants(case := "10GB-compressed-smooth"):
         bench.measure(case, "1GB", command, TENFOLD.path(bench.folder), ["--memory", "1GB"], runs=1)

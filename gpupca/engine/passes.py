@@ -92,7 +92,8 @@ class Passes:
             self._checkpoint = Checkpoint(self.options.checkpoint, field, *how)
         self.coarse_squared_norm: float | None = None
         """Of the coarse copy, where that is swept before the survey is complete."""
-        self.previewed: Outputs = {}
+        self.previewed: Outputs | None = None
+        """What is left of a preview's outputs, if one has run. Its owner needs no other norm."""
         self._price = thin_products(columns=1, passes=1)
         self._expected_passes = 0
         self._job: Job | None = None
@@ -166,7 +167,7 @@ class Passes:
         )
         if coarse and surveying and self.work.only_centres and not plan.cells_are_split:
             # The copy was made while the mean was fitted. Variances wait for the data itself.
-            unmeasured = self.coarse_squared_norm is None
+            unmeasured = self.coarse_squared_norm is None and self.previewed is None
             task, surveying = replace(task, surveying=False, measures_norm=unmeasured), False
         outputs = self._run(task)
         if task.measures_norm:
@@ -185,7 +186,7 @@ class Passes:
     def release(self) -> None:
         """Free the panels. A later pass would read them again."""
         self.executor.close()
-        self._job, self.previewed = None, {}
+        self._job, self.previewed = None, None
         self._give_back_memory()
 
     def _needs_precision(self, fitted: Fitted, scale: np.ndarray, spread: float = 0) -> bool:

@@ -86,18 +86,18 @@ def finish_after_copy(
     device, dtype, copy = matrix.device, matrix.dtype, Copy(matrix)
     image, split = matrix.normal(vectors, keep=True)
     matrix.measure_again()
-    image = image.astype(vectors.dtype, copy=False)
     overlaps = inner_products(device, split)
     singular, rotation = singular_pairs(overlaps)
     to_split = rotation * reciprocal(singular, dtype)
-    whole = image @ device.put(to_split, vectors.dtype)
+    whole = image.astype(vectors.dtype, copy=False)
+    del image
+    transform(device, whole, to_split)
     singular, turn = singular_pairs(inner_products(device, whole))
     inverse = reciprocal(singular, dtype)
     transform(device, whole, turn * inverse)
     to_split = to_split @ turn
     transform(device, split, to_split)
     mixing = np.sqrt(overlaps.diagonal().real @ abs(to_split) ** 2)
-    del image
 
     # In place, Q becomes D.
     transform(device, vectors, -device.get(adjoint(vectors) @ whole))

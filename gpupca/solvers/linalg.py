@@ -49,8 +49,13 @@ def combinations(device: Device, weights: np.ndarray, thin: Array) -> Array:
 def transform(device: Device, thin: Array, square: np.ndarray) -> None:
     """thin @= square, with no large temporary."""
     on_device = device.put(square, thin.dtype)
-    for rows in device.spans(len(thin), thin[0].nbytes):
-        thin[rows] = thin[rows] @ on_device
+
+    def share(run: slice) -> None:
+        own = thin[run]
+        for rows in device.spans(len(own), thin[0].nbytes):
+            own[rows] = device.product(own[rows], on_device)
+
+    device.in_shares(share, len(thin), thin.nbytes)
 
 
 def project_out(device: Device, block: Array, basis: Sequence[Array]) -> list[Array]:

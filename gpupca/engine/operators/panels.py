@@ -60,7 +60,8 @@ class PanelOperator:
         return PanelOperator(self.matrix, on_copy=True)
 
     def take_preview(self) -> Array | None:
-        return self.matrix.passes.previewed.pop("0", None)
+        previewed = self.matrix.passes.previewed
+        return previewed.popitem()[1] if previewed else None
 
     def sweep(self, function: PanelFunction, *arguments: Any) -> tuple[Any, ...]:
         if self.cells_are_split:

@@ -129,13 +129,12 @@ def _unshuffle(planes: np.ndarray, out: np.ndarray, scratch: Scratch) -> np.ndar
 def _join_in_pairs(parts: np.ndarray, out: np.ndarray, scratch: Scratch) -> None:
     """Pairs of bytes become words, and pairs of those longer ones, until they are the values.
 
-    Widening and OR are vectorised, and strided copies are not.
+    This arithmetic is vectorised, and strided copies are not.
     """
     while len(parts) > 1:
         word, shape = np.dtype(f"<u{2 * parts.itemsize}"), (len(parts) // 2, *out.shape)
-        low = out.view(word)[None] if len(parts) == 2 else scratch(word.name, shape, word)
-        high = scratch("high halves", shape, word)
-        low[...], high[...] = parts[0::2], parts[1::2]
-        # One half further on, each high half meets the zeros that widening gave its low half.
-        low.ravel().view(parts.dtype)[1:] |= high.ravel().view(parts.dtype)[:-1]
-        parts = low
+        words = out.view(word)[None] if len(parts) == 2 else scratch(word.name, shape, word)
+        words[...] = parts[1::2]
+        words *= 256**parts.itemsize
+        words |= parts[0::2]
+        parts = words
