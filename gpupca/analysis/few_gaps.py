@@ -170,15 +170,15 @@ class _WithNeighbours(Problem):
 
 
 def _can_be_corrected(matrix: Matrix, rank: int) -> bool:
-    survey, plan = matrix.passes.surveyor.survey, matrix.passes.plan
+    survey = matrix.survey_so_far
     if survey is None or matrix.field.mixes_times or not matrix.center or matrix.dtype.kind == "c":
         return False
     few = survey.missing_fraction < HARDLY_ANY_GAPS and can_be_thinned(*survey.shape)
     # A coarse copy has no mask, and beyond memory it is the passes that count.
-    resident = plan.cells_are_split and plan.cached == 1 and not plan.per_byte
+    resident = matrix.is_resident and PanelOperator(matrix).cells_are_split
     gaps = survey.missing_fraction * survey.shape[0] * survey.shape[1]
-    size = gaps * (BYTES_FOR_A_GAP + 8 * plan.lanes) + MODEL_COPIES * model_bytes(matrix, rank)
-    fits = plan.peak_bytes + size <= matrix.budget
+    size = gaps * (BYTES_FOR_A_GAP + 8 * matrix.lanes) + MODEL_COPIES * model_bytes(matrix, rank)
+    fits = matrix.peak_bytes + size <= matrix.budget
     return few and resident and fits and in_range(survey.squared_norm, matrix.dtype)
 
 

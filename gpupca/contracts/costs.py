@@ -29,6 +29,14 @@ class Shape(NamedTuple):
     may_preview: bool = False
     """Whether the pass that makes such a copy could also run a demand's `preview`."""
 
+    @property
+    def samples(self) -> int:
+        return self.whole if self.cells_are_split else self.split
+
+    @property
+    def cells(self) -> int:
+        return self.split if self.cells_are_split else self.whole
+
 
 @dataclass(frozen=True)
 class Demand:

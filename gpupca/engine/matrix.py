@@ -106,7 +106,7 @@ class Matrix:
     @property
     def shape(self) -> tuple[int, int]:
         """The samples and cells that may hold data, as far as the passes so far have shown."""
-        survey = self.passes.surveyor.survey
+        survey = self.survey_so_far
         return survey.shape if survey else self.field.shape
 
     @property
@@ -116,6 +116,26 @@ class Matrix:
     @property
     def budget(self) -> int:
         return self.passes.capacity.budget
+
+    @property
+    def peak_bytes(self) -> int:
+        """How much of the budget the present plan takes."""
+        return self.passes.plan.peak_bytes
+
+    @property
+    def lanes(self) -> int:
+        """How many panels the present plan works on at once."""
+        return self.passes.plan.lanes
+
+    @property
+    def is_resident(self) -> bool:
+        """Whether the present plan keeps all panels in memory, with all their digits."""
+        return self.passes.plan.cached == 1 and not self.passes.plan.per_byte
+
+    @property
+    def survey_so_far(self) -> Survey | None:
+        """What `surveyed` gives, if that takes no further pass."""
+        return self.passes.surveyor.survey
 
     @property
     def data_bytes(self) -> int:
@@ -218,7 +238,7 @@ class Matrix:
         """The survey, which comes with the first sweep, or else takes a pass now."""
         if self.passes.given:
             raise ValueError("a matrix with a given preparation is not surveyed")
-        while (survey := self.passes.surveyor.survey) is None:
+        while (survey := self.survey_so_far) is None:
             self.passes.run(None, ())
             self._refuse_gaps()
         return survey

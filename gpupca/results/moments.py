@@ -69,8 +69,7 @@ def with_room_for_maps(price: Pricing, maps: int) -> Pricing:
     """With memory for the sums of `moments_of`, and for what is made of them."""
 
     def dearer(shape: Shape) -> list[Demand]:
-        cells = shape.split if shape.cells_are_split else shape.whole
-        room = BYTES_PER_MAP_VALUE * maps * cells
+        room = BYTES_PER_MAP_VALUE * maps * shape.cells
         return [replace(own, shared_bytes=own.shared_bytes + room) for own in price(shape)]
 
     return dearer

@@ -287,8 +287,7 @@ def sample_regression(rank: int, after_als: bool = False) -> Pricing:
 
     def price(shape: Shape) -> list[Demand]:
         (demand,) = als_iterations(rank)(shape)
-        samples = shape.whole if shape.cells_are_split else shape.split
-        numbers = _pairs(terms) * (3 * samples + shape.whole)
+        numbers = _pairs(terms) * (3 * shape.samples + shape.whole)
         numbers += 3 * terms * (shape.whole + shape.split)
         flops, shared = _als_flops(terms, shape) / 2, numbers * shape.itemsize
         if after_als:

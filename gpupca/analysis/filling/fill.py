@@ -133,7 +133,7 @@ def _tried_and_fitted(
     trial = None
     if matrix.shape[1] >= LEAST_THINNING * THINNED_COLUMNS:
         # A second matrix needs room. Where panels are read again anyway, the cache can go.
-        if matrix.passes.plan.cached < 1:
+        if not matrix.is_resident:
             matrix.release()
         with suppress(BudgetError):
             trial = _tried_on_some_cells(matrix, solver, steps_of, rank, seed, penalty)
@@ -213,7 +213,7 @@ def _can_be_gathered(matrix: Matrix, solver: als.Als, rank: int | None) -> bool:
     terms = (rank or RANKS[-1]) + len(solver.known)
     size = thinned_bytes(matrix.field.shape[0], terms, matrix.dtype.itemsize)
     # The matrix keeps its panels meanwhile.
-    return matrix.passes.plan.peak_bytes + model_bytes(matrix, terms) + size < matrix.budget / 2
+    return matrix.peak_bytes + model_bytes(matrix, terms) + size < matrix.budget / 2
 
 
 def _uncertainty(gaps: gappy.GapFit) -> Uncertainty:
