@@ -8,7 +8,7 @@ import io
 import json
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
@@ -53,7 +53,7 @@ def _without_secrets(message: str) -> str:
     return message
 
 
-def main(argv: Sequence[str] | None = None, before_work: Callable[[], None] = lambda: None) -> int:
+def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -70,7 +70,6 @@ def main(argv: Sequence[str] | None = None, before_work: Callable[[], None] = la
             own.add_argument("--json", action="store_true", help="print the summary as JSON")
             own.set_defaults(command=name)
     args = parser.parse_args(argv)
-    before_work()
     try:
         # The budget also holds while a result is loaded or saved.
         with options(memory=getattr(args, "memory", None)):

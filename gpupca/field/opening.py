@@ -14,6 +14,7 @@ from gpupca.sources.formats.catalogs import Access
 from gpupca.sources.joining.members import Ensemble
 from gpupca.sources.opening import open_sources
 from gpupca.sources.source import Source
+from gpupca.sources.xarray_imports import postpone_array_libraries
 
 
 def open_field(
@@ -41,6 +42,7 @@ def open_field(
         storage_options: for fsspec, which opens URLs. They are never shown or saved.
         backend_kwargs: for the format's xarray backend, such as GRIB's `filter_by_keys`.
     """
+    postpone_array_libraries()
     access = Access(
         _options(storage_options, "storage_options"), _options(backend_kwargs, "backend_kwargs")
     )

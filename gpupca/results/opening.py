@@ -12,6 +12,7 @@ from gpupca.results import checksum
 from gpupca.results.archive import FORMAT, Reader
 from gpupca.results.netcdf import load_netcdf
 from gpupca.sources.reader import reading
+from gpupca.sources.xarray_imports import postpone_array_libraries
 
 LOADING_COPIES = 2
 """Of a file's arrays: as they are read, with their missing values marked, and put together."""
@@ -35,6 +36,7 @@ PLAIN_FILES = {
 def read_archive(path: PathLike) -> Reader:
     from gpupca.sources.formats.hdf5_readers import open_hdf5
 
+    postpone_array_libraries()
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder, not a result that gpupca saved")
     with reading(str(path)), Path(path).open("rb") as stream:
