@@ -154,8 +154,8 @@ file.""",
         "Cores",
         """\
 This shows how jobs scale with threads. The serial share is the part of a one-thread job that
-holds the GIL, by `py-spy`, and threads can gain at most its inverse. A node of 32 cores or more
-works in pieces that are four times as large, and the last column is the share of a one-thread job
+holds the GIL, by `py-spy`, and threads can gain at most its inverse. A node of 64 cores or more
+works in pieces that are eight times as large, and the last column is the share of a one-thread job
 with those. The files are those of the suite `engine`, and the case with gaps finds 10 modes of
 600 x 180 x 360 with clouds.""",
     ),

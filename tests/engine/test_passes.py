@@ -89,7 +89,7 @@ def test_the_plan_follows_the_chunks_and_the_budget(chunks, memory, plan, cli, t
 
 
 @pytest.mark.parametrize(
-    ("threads", "gigabytes", "growth"), [(2, 100, 1), (16, 100, 2), (128, 100, 4), (128, 1, 1)]
+    ("threads", "gigabytes", "growth"), [(2, 100, 1), (16, 100, 2), (128, 100, 8), (128, 1, 1)]
 )
 def test_a_large_node_takes_larger_panels_while_each_thread_has_some(threads, gigabytes, growth):
     usual = Capacity.here(CPU, None, threads)

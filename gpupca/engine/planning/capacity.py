@@ -12,7 +12,7 @@ GPU_SHARE = 0.9
 """Of the card's free memory. The rest is for CUDA's libraries and the pool's rounding."""
 GPU_LIBRARY_BYTES = 512 << 20
 """Host memory that CUDA's libraries take as they load their kernels."""
-THREADS_FOR_USUAL_PIECES, MOST_GROWTH = 8, 4
+THREADS_FOR_USUAL_PIECES, MOST_GROWTH = 8, 8
 """Beyond that many threads, panels and boxes grow with their number, up to that factor."""
 PANELS_FOR_A_THREAD = 4
 """With fewer, the threads would not finish at about the same time."""
