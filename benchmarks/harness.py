@@ -4,6 +4,7 @@ The processes, the peers and the reference are those of `gpupca bench`, in `gpup
 """
 
 import json
+import mmap
 import os
 import re
 import sys
@@ -21,6 +22,8 @@ from gpupca.bench.timing import Row
 READ_AHEAD = 64e6
 """Bytes that a file system would have fetched while the reader was busy."""
 REFERENCE_SECONDS = 3600
+WARMED_BYTES = 3 << 30
+"""More than a job on one of the large files takes."""
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Bench:
     """A pattern for the cases and, after a space, one for the contenders."""
     rows: list[Row] = field(default_factory=list)
     tasks: dict[Path, Path] = field(default_factory=dict)
+    has_large_files: bool = False
 
     def wants(self, case: str, name: str | None = None) -> bool:
         """Whether it is worth making the data for a case, or for one contender in it."""
@@ -42,6 +46,7 @@ class Bench:
 
     def cache_only(self, path: Path) -> None:
         """Put a file or folder in the page cache, alone: a full cache makes new memory slow."""
+        self.has_large_files = True
         for file in filter(Path.is_file, self.folder.rglob("*")):
             with file.open("rb", buffering=0) as stream:
                 if not file.is_relative_to(path):
@@ -78,6 +83,8 @@ class Bench:
         """
         if not self.wants(case, name):
             return None
+        if self.has_large_files:
+            _warm_memory()
         limits = processes.Limits(self.timeout, self.device, psutil.virtual_memory().total)
         watch = [SlowStorage(*storage)] if storage else []
         row = processes.measure(contender, arguments, runs or self.repeats, limits, *watch)
@@ -126,6 +133,16 @@ class Bench:
             for row in timed:
                 row["ratio"] = row["seconds"] / timed[0]["seconds"]
         return [row for contenders in cases.values() for row in contenders.values()]
+
+
+def _warm_memory() -> None:
+    """A virtual machine's host takes back idle pages, and getting them again takes seconds.
+
+    A contender would otherwise pay for that or not, by what happened to run before it.
+    """
+    with mmap.mmap(-1, WARMED_BYTES, mmap.MAP_PRIVATE) as pages:
+        pages.madvise(mmap.MADV_HUGEPAGE)
+        pages[:: mmap.PAGESIZE] = bytes(WARMED_BYTES // mmap.PAGESIZE)
 
 
 class SlowStorage:
