@@ -27,6 +27,8 @@ the result. The best call is the fastest of up to three, or of ten or more on sm
 a slow peer makes one call. It leaves out imports, as the first call does. The whole process
 runs from starting Python to the end of the first call. Runs differ by 10 to 20%. Two machines
 of one name may differ in speed, so compare times within one table only. A blank was not run.
+Before each contender on the large files, the suite touches 3 GB of memory, since a virtual machine
+otherwise charges whoever comes first for the pages that its host has taken back.
 
 A ratio, which some tables give in brackets, is a contender's time over that of the first in its
 case. Unless a section says otherwise, an error is the largest relative error of an eigenvalue
@@ -141,8 +143,8 @@ the data shifted far from zero.""",
     "beyond-cpu": Section(
         "Beyond memory",
         """\
-This runs the whole command once, within a budget, on compressed fields. That of 3.6 GB is
-3500 x 360 x 720. "Off by" compares the eigenvalues with those found in memory.
+This runs the whole command within a budget, on compressed fields of 3500 and 9650 maps of
+360 x 720. "Off by" compares the eigenvalues with those found in memory.
 In the case at 500 MB/s, reading is held to that rate, and gpupca's budget is a quarter of the
 file.""",
     ),

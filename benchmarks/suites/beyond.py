@@ -22,13 +22,14 @@ from gpupca.bench.timing import Row, Work
 
 MODES = 20
 TEXTURES = {"smooth": "", "turbulent": "turbulent", "rain": "rain"}
+STEPS = ["--anomalies", "month", "--detrend"]
 WAYS = {
     "900MB": ["--memory", "900MB"],
-    "900MB, anomalies and trend": ["--memory", "900MB", "--anomalies", "month", "--detrend"],
+    "900MB, anomalies and trend": ["--memory", "900MB", *STEPS],
     "900MB, scratch": ["--memory", "900MB", "--scratch", tempfile.gettempdir()],
     "in memory": [],
 }
-TENFOLD = Spec(9650, 360, 720, True, daily=True)
+TENFOLD_WAYS = {"1GB": ["--memory", "1GB"], "1GB, anomalies and trend": ["--memory", "1GB", *STEPS]}
 QUARTER, SLOW_STORAGE = Spec(8000, 180, 360, daily=True), 500e6
 BATCH_MAPS = 100
 """What a peer that streams takes at once: 26 MB of the field QUARTER."""
@@ -46,12 +47,16 @@ def run(bench: Bench) -> None:
             path = Spec(3500, 360, 720, True, texture=texture).path(bench.folder)
             bench.cache_only(path)
             bench.measure(case, "inflating", inflating, path)
-            for way in WAYS if name == "smooth" else ("900MB", "in memory"):
+            for way in WAYS:
                 runs = bench.repeats if way == "900MB" else 1
                 bench.measure(case, way, command, path, WAYS[way], runs=runs)
             _compare_with_memory(bench, case)
-    if bench.wants(case := "10GB-compressed-smooth"):
-        bench.measure(case, "1GB", command, TENFOLD.path(bench.folder), ["--memory", "1GB"], runs=1)
+    for name, texture in TEXTURES.items():
+        if bench.wants(case := f"10GB-compressed-{name}"):
+            path = Spec(9650, 360, 720, True, daily=True, texture=texture).path(bench.folder)
+            bench.cache_only(path)
+            for way, options in TENFOLD_WAYS.items():
+                bench.measure(case, way, command, path, options, runs=1)
     if bench.wants(case := "2GB-in-a-quarter-at-500MB/s"):
         path = QUARTER.path(bench.folder)
         task = bench.task(path)
