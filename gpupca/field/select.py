@@ -136,8 +136,10 @@ def _in_one_unit(name: str, coordinate: xr.Variable, wanted: Any) -> tuple[np.nd
     unit = pd.Timedelta(seconds=seconds)
 
     def number(value: Any) -> Any:
-        is_text = isinstance(value, str) and value[-1:].isalpha()
-        if is_text or isinstance(value, timedelta | np.timedelta64):
+        if isinstance(value, str) and value[-1:].isalpha():
+            # pandas 2 takes no NumPy string.
+            return pd.Timedelta(str(value)) / unit
+        if isinstance(value, timedelta | np.timedelta64):
             return pd.Timedelta(value) / unit
         return value
 
