@@ -10,7 +10,7 @@ from gpupca.analysis.plain.routes import leading_modes
 from gpupca.analysis.request import Request
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.compat.requests import EXACT_SIDE, seed_of, to_all_digits
-from gpupca.compat.xeofs.preprocessing import InPlaceScaler, OnePassSanitizer
+from gpupca.compat.xeofs.preprocessing import InPlaceScaler, LabelsOnlyConverter, OnePassSanitizer
 from gpupca.errors import InputError
 
 SOLVERS = {"auto": "auto", "randomized": "auto", "full": "exact"}
@@ -27,6 +27,8 @@ class EOF(xeofs.single.EOF):
         # xeofs appends to the steps of an earlier fit, and goes on using those.
         self.preprocessor: Any = type(self.preprocessor)(**self.preprocessor.get_params())
         self.preprocessor.scaler.transformer_class = InPlaceScaler
+        self.preprocessor.preconverter.transformer_class = LabelsOnlyConverter
+        self.preprocessor.postconverter.transformer_class = LabelsOnlyConverter
         self.preprocessor.sanitizer.transformer_class = OnePassSanitizer
         return super().fit(X, dim, weights)
 

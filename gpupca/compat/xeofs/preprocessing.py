@@ -1,4 +1,4 @@
-"""Two of xeofs' preprocessing steps with fewer copies, and with means in double precision.
+"""Three of xeofs' preprocessing steps with fewer copies, and with means in double precision.
 
 As xeofs has them they take longer than its SVD, and ten times as long as this engine's. Their state
 is the same, so a saved model loads as xeofs' own.
@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+from xeofs.preprocessing.multi_index_converter import MultiIndexConverter
 from xeofs.preprocessing.sanitizer import Sanitizer
 from xeofs.preprocessing.scaler import Scaler
 
@@ -43,6 +44,14 @@ class InPlaceScaler(Scaler):
         factor = self.weights_ * self.coslat_weights_ if self.with_coslat else self.weights_
         factor = factor / self.std_ if self.with_std else factor
         return _elementwise(_scaled, X, self.mean_ if self.with_center else 0.0, factor)
+
+
+class LabelsOnlyConverter(MultiIndexConverter):
+    """Its input is the scaler's own array, so the values need no further copy."""
+
+    def transform(self, X: Any) -> Any:
+        labels = super().transform(X.coords.to_dataset())
+        return X.drop_vars(list(X.coords)).assign_coords(labels.coords)
 
 
 class OnePassSanitizer(Sanitizer):
