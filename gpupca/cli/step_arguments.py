@@ -46,17 +46,23 @@ def _parsed(text: str) -> tuple[str, dict[str, str]]:
         name = name.replace("-", "_")
         if name not in STEPS:
             raise ValueError(f"the steps are {', '.join(STEPS)}")
-        pairs = [word.split("=", 1) for word in words]
-        named = dict(pair for pair in pairs if pair[1:] and pair[0].isidentifier())
-        plain = [
-            word
-            for word, pair in zip(words, pairs, strict=True)
-            if not (pair[1:] and pair[0] in named)
-        ]
+        plain, named = _plain_and_named(words)
         bound = inspect.signature(getattr(gpupca.Field, name)).bind(None, *plain, **named).arguments
     except (ValueError, TypeError) as error:
         raise InputError(f"{text!r} is not a step with its arguments: {error}") from None
     return name, named if name == "select" else dict(list(bound.items())[1:])
+
+
+def _plain_and_named(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """A path or a URL may hold an equals sign too, but not after a bare name."""
+    plain, named = [], {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if equals and key.isidentifier():
+            named[key] = value
+        else:
+            plain.append(word)
+    return plain, named
 
 
 def _reader(step: str, argument: str) -> Callable[[str], Any]:
