@@ -8,6 +8,7 @@ import numpy as np
 
 from gpupca.backend import CPU
 from gpupca.backend.cpu import widened
+from gpupca.engine import products
 from gpupca.engine.matrix import open_matrix
 from gpupca.engine.merge import as_slice
 from gpupca.engine.planning.layout import chunk_lengths
@@ -40,6 +41,7 @@ def rendering_of(field: Field) -> Rendering:
     with open_matrix(field, center=False, complete_for=None, as_observed=True) as matrix:
         pipeline = matrix.pipeline
         if pipeline.regressions or any(how.earlier for own in field.cell_maps for how in own):
+            matrix.adopt(products.thin_products(columns=1, passes=1))
             fitted = matrix.surveyed().fitted
         sources = matrix.field.sources
     # Taking some cells of an array that lies by columns would copy it all, each time.

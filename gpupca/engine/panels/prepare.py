@@ -163,7 +163,8 @@ class Preparer:
         if values is None:
             return None
         key = None if self.job.plan.cells_are_split else ("known", name)
-        return self.constants.shared(key, lambda: self.device.put(values[..., panel.cells]))
+        # Indexing would lay the terms of each cell together, and they are used term by term.
+        return self.constants.shared(key, lambda: self.device.put(values.take(panel.cells, -1)))
 
     def _place(self, panel: WorkingPanel) -> Place:
         if self.job.plan.cells_are_split:

@@ -151,7 +151,8 @@ class LeastSquares(Regression):
         unknown = device.xp.isnan(changes[:, 0])
         if bool(unknown.any()):
             panel.restrict(~unknown[device.put(self.labels[panel.rows])])
-        changes = device.xp.nan_to_num(changes).astype(values.dtype)
+            changes = device.xp.nan_to_num(changes)
+        changes = changes.astype(values.dtype)
         for group, rows, columns in self._by_group(panel, fitting=False):
             if self.groups == 1:
                 device.add_product(values, columns, changes[group])
