@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from gpupca.contracts.panel import PanelFunction
 
+COARSE_LEVELS = {1: 256, 2: 16, 3: 6, 4: 4}
+"""For each count of values in a byte of a coarse copy, the levels that each can take."""
 GRAM_COLUMNS = 4096
 """How many wait to be multiplied. A narrower Gram product mostly adds up its result."""
 

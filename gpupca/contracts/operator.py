@@ -87,6 +87,9 @@ class SweptOperator(Operator, Protocol):
         If that demand is `turned`, this is the transpose: its split side is our whole side.
         """
 
+    def release(self) -> None:
+        """Free the panels and any copy. A later pass would read them again."""
+
     def take_preview(self) -> Array | None:
         """The one output of the adopted demand's `preview`, if that has run. Only once."""
 

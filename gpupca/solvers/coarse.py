@@ -125,6 +125,8 @@ def finish_after_copy(
     errors += _added_round_off(singular, mixing, dtype)[:count]
     if (error := float(errors.max())) > problem.target:
         return refined(error, noise)
+    # The factors need its memory.
+    matrix.source(coarse=True).release()
     if not matrix.cells_are_split:
         # The PCs are Aᴴ W, of which S Σ lacks the residual.
         residual *= device.put(inverse, residual.real.dtype)

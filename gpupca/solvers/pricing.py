@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpupca.contracts.costs import Demand, Pricing, Shape, gram_lane_bytes
+from gpupca.contracts.costs import COARSE_LEVELS, Demand, Pricing, Shape, gram_lane_bytes
 from gpupca.solvers.lanczos import EXTRA_VECTORS, ITERATIVE_RATIO
 from gpupca.solvers.problem import Problem, padded, rounded_up
 from gpupca.solvers.sketch import SketchOfSamples
@@ -60,6 +60,8 @@ HALVINGS, STEPS_FOR_A_HALVING = (0, 0.5, 1, 1.5, 2, 3), 0.3
 
 FINEST_FOR_A_COPY = 1e-6
 """A finer tolerance takes so many reads after the copy that it saves none."""
+LAST_READ_BLOCKS = 2
+"""On the long side, beside the lanes' sums: the block, and what the copy makes of it."""
 
 ALS_PASSES, ALS_START_BLOCKS, ALS_STATISTICS = 20, 3, 12
 THINNED_COLUMNS, LEAST_THINNING = 4000, 5
@@ -113,7 +115,7 @@ def randomized_demands(problem: Problem, shape: Shape) -> list[Demand]:
         return demands
     on_copy = [_on_copy(demand, shape) for demand in demands]
     if shape.may_turn and shape.whole > shape.split:
-        on_copy += _on_turned_copy(problem, shape, on_copy)
+        on_copy += _on_turned_copy(problem, shape)
     return demands + on_copy
 
 
@@ -158,13 +160,25 @@ def _on_copy(demand: Demand, shape: Shape) -> Demand:
     )
 
 
-def _on_turned_copy(problem: Problem, shape: Shape, unturned: list[Demand]) -> list[Demand]:
-    """The job ends as it would unturned, with a shallow basis, and needs that memory then."""
+def without_the_copy(problem: Problem, shape: Shape) -> Demand:
+    """How an iteration goes on with the data itself, if its turned copy proves too coarse."""
+    demands = _krylov_demands(problem, shape)
+    return next(demand for demand in demands if demand.depth == SHALLOW_BLOCKS)
+
+
+def _on_turned_copy(problem: Problem, shape: Shape) -> list[Demand]:
+    """The job ends with reads of the data, whose vectors lie on the long side."""
     turned = shape._replace(whole=shape.split, split=shape.whole, cells_are_split=True)
-    ending = next(demand for demand in unturned if demand.depth == SHALLOW_BLOCKS)
+    ending = without_the_copy(problem, shape)
+    # Its basis is needed only once the copy has failed, and then takes the copy's place.
+    smallest_copy = shape.whole * shape.split // max(COARSE_LEVELS)
+    last_read = LAST_READ_BLOCKS * ending.block * (shape.whole + shape.split) * shape.itemsize
+    ending = replace(ending, shared_bytes=max(last_read, ending.shared_bytes - smallest_copy))
     demands = []
     for halvings in HALVINGS:
         demand = _krylov_demands(problem, turned, halvings)[0]
+        # The factors are made from the data, not from the copy.
+        demand = replace(demand, shared_bytes=_turned_basis_bytes(turned, demand, demand.depth))
         # A variance fraction needs a better norm than a sketch has.
         if shape.may_preview and demand.sketch and not problem.fraction:
             demand = _previewed(problem, turned, halvings)
@@ -189,16 +203,19 @@ def _previewed(problem: Problem, turned: Shape, halvings: float) -> Demand:
     width = min(SKETCH_COLUMNS, PREVIEW_VALUES // turned.whole, turned.split // SKETCH_COMPRESSION)
     width = int(width / 2**halvings)
     row_bytes = turned.whole * turned.itemsize
-    basis_bytes = (STEERED_BLOCKS + 1) * demand.block * turned.whole * 8
     return replace(
         demand,
         passes=demand.passes - 1,
-        shared_bytes=basis_bytes + width * row_bytes,
+        shared_bytes=_turned_basis_bytes(turned, demand, STEERED_BLOCKS) + width * row_bytes,
         lane_bytes=demand.block * row_bytes,
         depth=STEERED_BLOCKS,
         sketch=0,
         preview=SketchOfSamples(width, problem.seed),
     )
+
+
+def _turned_basis_bytes(turned: Shape, demand: Demand, depth: int) -> int:
+    return (depth + 1) * demand.block * turned.whole * 8
 
 
 def _sketch_width(shape: Shape, block: int, halvings: float) -> int:

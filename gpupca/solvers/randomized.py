@@ -12,19 +12,19 @@ the guesses.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpupca.backend import Array
 from gpupca.backend.cpu import widened
-from gpupca.contracts.costs import Demand
+from gpupca.contracts.costs import Demand, on_side
 from gpupca.solvers import forecast
 from gpupca.solvers.coarse import Copy, finish_after_copy
 from gpupca.solvers.finish import Checked, finish
 from gpupca.solvers.lanczos import Lanczos
 from gpupca.solvers.linalg import orthonormalize
-from gpupca.solvers.pricing import SHALLOW_BLOCKS
+from gpupca.solvers.pricing import without_the_copy
 from gpupca.solvers.problem import Factors, Gaps, Problem, Unfinished, padded
 from gpupca.solvers.scaling import Scaled
 from gpupca.solvers.sketch import Sketch, sketched
@@ -241,6 +241,8 @@ class Iteration:
                 return refined.factors
             gaining = refined.error < min(previous / LEAST_GAIN, HOPELESS)
             vectors, previous, noise = refined.vectors, refined.error, refined.noise
+        if self.demand.turned:
+            self._give_up_the_copy()
         self._begin(vectors)
         return None
 
@@ -248,10 +250,17 @@ class Iteration:
         """Go on with the data itself, from the vectors on its whole side that match these."""
         data, copy = self.data, self.matrix
         data.gain, data.squared_norm = copy.gain, copy.squared_norm
-        self.matrix, self.demand = data, replace(self.demand, turned=False, depth=SHALLOW_BLOCKS)
+        self.matrix = data
         vectors = Copy(data).to_whole_side(vectors)
         vectors = vectors.astype(_basis_type(data, vectors.shape[1]), copy=False)
         return orthonormalize(data.device, vectors, (), data.draw)
+
+    def _give_up_the_copy(self) -> None:
+        """A basis on the long side needs the turned copy's memory."""
+        price = on_side(
+            lambda shape: [without_the_copy(self.problem, shape)], cells_are_split=False
+        )
+        self.demand = self.matrix.operator.adopt(price)
 
     def _count(self, values: Array) -> int:
         # Ritz values fall short of the eigenvalues, so they overstate a fraction's count.

@@ -12,10 +12,11 @@ from scipy.fft import idctn
 
 import gpupca
 from gpupca.backend import CPU
+from gpupca.contracts.costs import COARSE_LEVELS
 from gpupca.engine.panels.coarse import CoarseValues
 from gpupca.engine.panels.turned import TurnedCopy
 from gpupca.engine.passes import Passes
-from gpupca.engine.planning.plan import COARSE_LEVELS, COARSE_RUN, coarse_bytes
+from gpupca.engine.planning.plan import COARSE_RUN, coarse_bytes
 from gpupca.errors import OutputError
 from gpupca.field.working import DeviceConstants, WorkingPanel
 from tests.helpers import (
@@ -247,7 +248,8 @@ def test_a_turned_copy_gives_by_cells_what_it_took_by_samples(samples, cells, ru
     restored = np.hstack([copy.read(own, CPU.scratch(), shift, scale) for own in copy.columns])
     errors = (restored - (values + shift) * scale * has_data) / scale
     step = 1 / (COARSE_LEVELS[per_byte] - 1)
-    assert abs(errors).max() <= 0.51 * step
+    tick = step / (256 // COARSE_LEVELS[per_byte])
+    assert abs(errors).max() <= 0.51 * (step + tick)
     assert abs(errors.mean()) <= 0.01 * step + step / errors.size**0.5
 
 

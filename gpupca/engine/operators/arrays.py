@@ -140,6 +140,9 @@ class GappyOperator(DenseOperator):
     def coarse(self) -> "GappyOperator":
         return self
 
+    def release(self) -> None:
+        """The array is the caller's."""
+
     def take_preview(self) -> None:
         return None
 

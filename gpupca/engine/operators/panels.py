@@ -24,7 +24,7 @@ class PanelOperator:
 
     def __init__(self, matrix: Matrix, on_copy: bool = False) -> None:
         self.matrix, self.device, self.dtype = matrix, matrix.device, matrix.dtype
-        self.cheapest, self.adopt = matrix.cheapest, matrix.adopt
+        self.cheapest, self.adopt, self.release = matrix.cheapest, matrix.adopt, matrix.release
         self._on_copy = on_copy
 
     @property

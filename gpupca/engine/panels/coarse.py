@@ -1,13 +1,14 @@
 """A coarse copy of one panel."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from gpupca.backend import Array
 from gpupca.backend.cpu import Scratch
-from gpupca.engine.panels.rounding import Levels, dither_sequence, restore, rounded
+from gpupca.engine.panels.rounding import Levels, dither_sequence, restore, rounded, ticks_sequence
 from gpupca.engine.planning.plan import COARSE_RUN
 from gpupca.field.working import DeviceConstants
 
@@ -28,15 +29,15 @@ class CoarseValues:
         self._width = numbers.shape[1]
         total = sum(runs.stop - runs.start for _, runs in self._spans())
         self._codes = xp.empty((total // per_byte, COARSE_RUN), np.uint8)
-        self._lowest, self._step = xp.empty((2, total), self.real)
+        self._lowest, self._tick = xp.empty((2, total), self.real)
         for rows, runs in self._spans():
-            dither = self._dither(runs)
+            dither = self._part(partial(dither_sequence, constants), runs)
             span = scratch("span", (dither.size,), self.real)
             own = numbers[rows].reshape(-1)
             span[: own.size], span[own.size :] = own, own[-1]
             codes, levels = rounded(self.device, span.reshape(1, per_byte, -1), dither)
             self._codes_of(runs)[...] = codes[0]
-            self._lowest[runs], self._step[runs] = levels
+            self._lowest[runs], self._tick[runs] = levels
 
     def decoded(self, scratch: Scratch, shift: Array | None, scale: Array | None) -> Array:
         """(values + shift) x scale, with one of each for every column."""
@@ -45,13 +46,14 @@ class CoarseValues:
         # A span's padding spills into the next, which is written after it.
         flat = scratch("batch", (size + COARSE_RUN * per_byte,), self.real)
         values = flat[:size].view(self.dtype).reshape(self.shape)
+        sequence = partial(ticks_sequence, self._constants, per_byte=per_byte)
         for rows, runs in self._spans():
-            codes, dither = self._codes_of(runs), self._dither(runs)
-            span = flat[rows.start * self._width :][: dither.size].reshape(dither.shape)
-            lowest, step = (own[runs].reshape(per_byte, -1) for own in (self._lowest, self._step))
+            codes, short = self._codes_of(runs), self._part(sequence, runs)
+            span = flat[rows.start * self._width :][: short.size].reshape(short.shape)
+            lowest, tick = (own[runs].reshape(per_byte, -1) for own in (self._lowest, self._tick))
             for place in range(per_byte):
-                levels = Levels(lowest[place], step[place])
-                restore(codes, place, per_byte, dither[place], levels, span[place])
+                levels = Levels(lowest[place], tick[place])
+                restore(codes, place, per_byte, short[place], levels, span[place])
             if shift is not None:
                 self.device.by_column(xp.add, values[rows], shift)
             if scale is not None:
@@ -68,9 +70,10 @@ class CoarseValues:
             yield slice(start, start + step), slice(first, first + runs)
             first += runs
 
-    def _dither(self, runs: slice) -> Array:
+    def _part(self, sequence: Callable[[int], Array], runs: slice) -> Array:
+        """What some runs take of the dither, or of its ticks."""
         size = (runs.stop - runs.start) * COARSE_RUN
-        numbers = dither_sequence(self._constants, DITHER_OFFSETS + (1 << size.bit_length()))
+        numbers = sequence(DITHER_OFFSETS + (1 << size.bit_length()))
         offset = (self._seed * SCRAMBLER + runs.start) * SCRAMBLER % DITHER_OFFSETS
         return numbers[offset : offset + size].reshape(self.per_byte, -1)
 

@@ -80,6 +80,11 @@ class Preparer:
         """Whether a coarse copy could be finished later, and would spend its bits on the signal."""
         return cached.state == State.READY or self.known.typical is not None
 
+    def weigh_for_copy(self, cached: CachedPanel) -> None:
+        """Scale a panel that waits for its mean, if its scale is known, so that no visit has to."""
+        if cached.state != State.READY and not self.pipeline.standardizes:
+            self._scale(cached.panel, None)
+
     def from_copy(self, copy: CoarsePanel, scratch: Scratch) -> CachedPanel:
         """A READY panel, for one visit."""
         assert copy.values is not None
@@ -97,9 +102,12 @@ class Preparer:
         def make() -> tuple[Array, Array | None]:
             means: Array = sum(self.known.fitted[op.name][0] for op in self.pipeline.regressions)
             mean: Array = self._of_cells(copied.panel, "all means", means)
-            scale = self._of_cells(copied.panel, "scale", self.known.scale)
-            shift = (copied.panel.offset - mean).astype(self.job.dtype)
-            return shift, None if scale is None else scale.astype(self.constants.real)
+            scale: Array = self._of_cells(copied.panel, "scale", self.known.scale)
+            shift, dtype = copied.panel.offset - mean, self.job.dtype
+            if self.pipeline.standardizes:
+                return shift.astype(dtype), scale.astype(self.constants.real)
+            # The values were weighted before they were copied.
+            return (shift if scale is None else shift * scale).astype(dtype), None
 
         return self.constants.shared("after the copy", make)
 

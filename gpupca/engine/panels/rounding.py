@@ -5,7 +5,9 @@ A random number is added before the rounding and taken off after it (subtractive
 IEEE Transactions on Communication Technology 12, 1964). The errors are then independent of the data
 and of each other, so they average out in products: the more, the larger the field.
 
-A byte holds `per_byte` values, as digits whose base is the count of levels.
+A byte holds `per_byte` values, as digits whose base is the count of levels. The random number is
+taken off in whole *ticks*, 256 of which span all levels, since sums of bytes are the fastest.
+What that leaves of it is small, and has no bias either.
 """
 
 from typing import NamedTuple
@@ -13,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca.backend import Array, Device
-from gpupca.engine.planning.plan import COARSE_LEVELS, COARSE_RUN
+from gpupca.contracts.costs import COARSE_LEVELS
+from gpupca.engine.planning.plan import COARSE_RUN
 from gpupca.field.working import DeviceConstants
 
 MOST_DITHER = 0.999
@@ -21,10 +24,10 @@ MOST_DITHER = 0.999
 
 
 class Levels(NamedTuple):
-    """Of each run: what the digit 0 stands for, and the distance to the next."""
+    """Of each run: what no ticks stand for, and the size of one."""
 
     lowest: Array
-    step: Array
+    tick: Array
 
 
 def dither_sequence(constants: DeviceConstants, length: int) -> Array:
@@ -36,6 +39,16 @@ def dither_sequence(constants: DeviceConstants, length: int) -> Array:
         return constants.device.put(numbers)
 
     return constants.shared(("dither", length), make)
+
+
+def ticks_sequence(constants: DeviceConstants, length: int, per_byte: int) -> Array:
+    """For each number of the dither, the ticks by which it falls short of the next level."""
+
+    def make() -> Array:
+        ticks = _ticks_in_a_step(per_byte)
+        return ticks - 1 - (dither_sequence(constants, length) * ticks).astype(np.uint8)
+
+    return constants.shared(("ticks", length, per_byte), make)
 
 
 def rounded(device: Device, values: Array, dither: Array) -> tuple[Array, Levels]:
@@ -54,23 +67,33 @@ def rounded(device: Device, values: Array, dither: Array) -> tuple[Array, Levels
     codes = digits[:, 0]
     for place in range(1, values.shape[1]):
         codes = codes * np.uint8(count) + digits[:, place]
-    # The cast rounds down, by half a step on average.
-    return codes, Levels(least + step / 2, step)
+    tick = step / _ticks_in_a_step(values.shape[1])
+    # `restore` adds ticks, which are this much on average.
+    return codes, Levels(least - (step - tick) / 2, tick)
 
 
 def restore(
-    codes: Array, place: int, per_byte: int, dither: Array, levels: Levels, out: Array
+    codes: Array, place: int, per_byte: int, short: Array, levels: Levels, out: Array
 ) -> None:
-    """Write to `out` the values that the digit at `place` in each byte stands for."""
+    """Write to `out` the values that the digit at `place` in each byte stands for.
+
+    `short` is their part of the `ticks_sequence`.
+    """
     count = COARSE_LEVELS[per_byte]
     digits = codes
     if later := per_byte - 1 - place:
         digits = digits // np.uint8(count**later)
-    if place:
+    # The product drops the earlier digits by itself if the count of levels divides 256.
+    if place and 256 % count:
         # NumPy's remainder is not vectorised.
         digits = digits - digits // np.uint8(count) * np.uint8(count)
-    out[...] = digits
-    out -= dither
+    ticks = digits * np.uint8(_ticks_in_a_step(per_byte))
+    ticks += short
+    out[...] = ticks
     runs = out.reshape(-1, COARSE_RUN)
-    runs *= levels.step.reshape(-1, 1)
+    runs *= levels.tick.reshape(-1, 1)
     runs += levels.lowest.reshape(-1, 1)
+
+
+def _ticks_in_a_step(per_byte: int) -> int:
+    return 256 // COARSE_LEVELS[per_byte]

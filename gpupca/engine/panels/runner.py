@@ -198,6 +198,7 @@ class _Pass:
         def copy(number: int, lane: Lane) -> None:
             cached, values = panels[number], None
             panel, seed = cached.panel, int(cached.panel.rows[0] + cached.panel.cells[0])
+            self.preparer.weigh_for_copy(cached)
             if plan.turned_width:
                 shape = self.job.pipeline.rows, len(panel.cells)
                 make = partial(TurnedCopy, constants, shape, plan.turned_width, plan.per_byte)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca.contracts.costs import Demand
+from gpupca.contracts.costs import COARSE_LEVELS, Demand
 from gpupca.engine.planning.capacity import Capacity
-from gpupca.engine.planning.plan import COARSE_LEVELS, COARSE_RUN, Plan, coarse_bytes, turned_panels
+from gpupca.engine.planning.plan import COARSE_RUN, Plan, coarse_bytes, turned_panels
 from gpupca.engine.planning.workload import Workload
 
 # Rough rates. Only their ratios matter, and only to choose between plans.
@@ -110,18 +110,20 @@ class Cut:
         batches = math.ceil(self.share / batch)
         if self.together and batches >= FEW_BATCHES_FOR_A_LANE * self.lanes:
             return None
+        freed = self._freed_for_the_copy()
         if self.demand.turned:
             # Its panels are restored in the buffers that the batches were loaded into.
             loading = max(loading, self.lanes * self._turned_panel_bytes)
-            cache = self._turned_cache(spare - loading)
+            cache = self._turned_cache(spare + freed - loading)
         else:
-            cache = self._cache(spare - loading, capacity.budget - host, batches)
+            cache = self._cache(spare + freed - loading, capacity.budget - host, batches)
         if cache is None:
             return None
         panel, reads = min(self.panel, batch), self._reads(batch, cache)
         seconds = reads * self._reading_seconds(batch, box) + self._computing_seconds(panel)
         seconds += self._rereading_seconds(reads, cache)
-        peak = host + (cache.on_host if capacity.on_gpu else loading + cache.on_device)
+        on_device = loading + max(0, cache.on_device - freed)
+        peak = host + (cache.on_host if capacity.on_gpu else on_device)
         return Plan(
             demand=self.demand,
             cells_are_split=self.cells_are_split,
@@ -189,16 +191,17 @@ class Cut:
     def _turned_cache(self, spare: int) -> Cached | None:
         """None unless all of the copy fits, since no read can bring back a part of it."""
         work, width, item = self.work, self._turned_width, self.work.dtype.itemsize
-        # The dither has the size of a panel.
-        room = min(spare - self._turned_panel_bytes, self.capacity.cache_limit)
+        # The dither has the size of a panel, and its ticks a byte for each value.
+        dither_bytes = self._turned_panel_bytes * (item + 1) // item
+        room = min(spare - dither_bytes, self.capacity.cache_limit)
         choices = list(COARSE_LEVELS)
-        if not (work.only_centres or work.precise):
-            # The steps may prove to need double precision, and so more memory, once it is too late.
+        if self.fewest > 1 and not (work.only_centres or work.precise):
+            # The steps may yet prove to need double precision, and shorter panels cannot pay for it.
             choices.pop()
         for per_byte in choices:
             cells = turned_panels(work.cells, width, per_byte) * width
             if (size := coarse_bytes(work.pipeline.rows * cells * item, item, per_byte)) <= room:
-                return Cached(room, size + self._turned_panel_bytes, 1.0, per_byte)
+                return Cached(room, size + dither_bytes, 1.0, per_byte)
         return None
 
     @property
@@ -248,7 +251,7 @@ class Cut:
         statistics = (BYTES_FOR_A_LINE + BYTES_FOR_A_TERM * work.pipeline.terms) * work.all_cells
         statistics += BYTES_FOR_A_LINE * work.rows
         host = capacity.fixed_bytes + statistics + lanes * capacity.thread_bytes
-        computing = self._solving_bytes()
+        computing = max(self._solving_and_fitting_bytes())
         if not self.borrow:
             host += lanes * (box + int(CHUNK_COPIES * work.chunk_bytes))
             computing += lanes * BOX_COPIES * box
@@ -261,12 +264,19 @@ class Cut:
         host += lanes * box + self.demand.shared_bytes // 2
         return host, capacity.gpu_bytes - computing - statistics
 
-    def _solving_bytes(self) -> int:
+    def _freed_for_the_copy(self) -> int:
+        """What fitting takes beyond solving, where it is over before the copy is begun."""
+        if not self.demand.coarse or self.work.copies_before_the_fit:
+            return 0
+        solving, fitting = self._solving_and_fitting_bytes()
+        return max(0, fitting - solving)
+
+    def _solving_and_fitting_bytes(self) -> tuple[int, int]:
         work, demand, panel_bytes = self.work, self.demand, self.panel * self.line_bytes
         busy = min(self.lanes, GPU_BUSY_LANES) if self.capacity.on_gpu else self.lanes
         working = demand.lane_bytes + demand.panel_copies * panel_bytes
         if self.borrow and self.capacity.on_gpu:
-            return int(demand.shared_bytes + busy * working)
+            return int(demand.shared_bytes + busy * working), 0
         # A mask is a quarter of a panel. Preparing takes three, and one stays for the function.
         mask_bytes, terms = panel_bytes / 4, work.pipeline.terms
         preparing = 3 * mask_bytes
@@ -279,7 +289,7 @@ class Cut:
         )
         # Panels of samples are fitted in passes of their own, before the solver holds anything.
         working = max(working, preparing + fitting * self.cells_are_split) + mask_bytes
-        return int(max(demand.shared_bytes + busy * working, busy * (preparing + fitting)))
+        return int(demand.shared_bytes + busy * working), int(busy * (preparing + fitting))
 
     def _reading_seconds(self, batch: int, box: int) -> float:
         work, share, batches = self.work, self.share, math.ceil(self.share / batch)

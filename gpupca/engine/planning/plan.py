@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from gpupca.contracts.costs import Demand
 
-COARSE_LEVELS = {1: 256, 2: 16, 3: 6, 4: 4}
-"""For each count of values in a byte of a coarse copy, the levels that each can take."""
 COARSE_RUN = 128
 """How many neighbouring values share their least level and their step."""
 

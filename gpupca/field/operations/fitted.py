@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpupca.backend import Array
+from gpupca.backend import Array, Device
 from gpupca.field.operations.base import (
     FittedOperation,
     GroupSums,
@@ -55,28 +55,26 @@ class GroupMeans(Regression):
         return sums / counts
 
     def remove(self, panel: WorkingPanel, coefficients: Array) -> None:
-        device, values, means = panel.device, panel.writable(), coefficients
+        device, values = panel.device, panel.writable()
 
         def locate() -> tuple[Array, Array]:
             used, places = np.unique(self.labels[panel.rows], return_inverse=True)
             return device.put(used), device.put(places)
 
-        places = np.zeros(len(values), int)
+        used, places = slice(1), np.zeros(len(values), int)
         if self.groups > 1:
             used, places = self.shared(panel, len(self.labels), "places", locate)
-            means = means[used]
-        if panel.offset is not None:
-            means = means - panel.offset
-        means = means.astype(values.dtype)
-        unknown = device.xp.isnan(means)
+        unknown = device.xp.empty((len(coefficients[used, :0]), len(panel.cells)), bool)
+        for columns in device.spans(len(panel.cells), len(unknown) * coefficients.itemsize):
+            means = coefficients[used, columns]
+            if panel.offset is not None:
+                means = means - panel.offset[columns]
+            means = means.astype(values.dtype)
+            device.xp.isnan(means, out=unknown[:, columns])
+            means[unknown[:, columns]] = 0
+            self._subtract(device, values[:, columns], means, places)
         if bool(unknown.any()):
             panel.restrict(~unknown[places])
-            means[unknown] = 0
-        if self.groups == 1:
-            device.by_column(device.xp.subtract, values, means)
-        else:
-            for rows in device.spans(len(values), values[:1].nbytes):
-                values[rows] -= means[places[rows]]
         panel.offset = None
         panel.zero_missing()
 
@@ -88,6 +86,14 @@ class GroupMeans(Regression):
         swings = abs(coefficients - level)
         swings[swings != swings] = 0
         return abs(level), swings.max(axis=0)
+
+    def _subtract(self, device: Device, values: Array, means: Array, places: Array) -> None:
+        """From each row, the row of `means` at its place."""
+        if self.groups == 1:
+            device.by_column(device.xp.subtract, values, means)
+            return
+        for rows in device.spans(len(values), values[:1].nbytes):
+            values[rows] -= means[places[rows]]
 
     @cached_property
     def _is_plain_mean(self) -> bool:
