@@ -40,6 +40,10 @@ def ours(
     with_gaps: bool = False,
 ) -> Work:
     """Each call opens the files afresh."""
+    # As the peers do, it imports its libraries before the clock starts.
+    import dask.local  # noqa: F401
+    import h5py  # noqa: F401
+
     from gpupca.analysis.eof import eof
 
     task = Task.load(path)

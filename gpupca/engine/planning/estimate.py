@@ -196,7 +196,7 @@ class Cut:
         room = min(spare - dither_bytes, self.capacity.cache_limit)
         choices = list(COARSE_LEVELS)
         if self.fewest > 1 and not (work.only_centres or work.precise):
-            # The steps may yet prove to need double precision, and shorter panels cannot pay for it.
+            # The steps may yet need double precision, and no shorter panel could pay for that.
             choices.pop()
         for per_byte in choices:
             cells = turned_panels(work.cells, width, per_byte) * width

@@ -3,6 +3,7 @@
 import math
 import re
 from copy import copy
+from functools import cached_property
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Workload:
         untouched = self.pipeline.changes_nothing and not self.fixed and len(self.sources) == 1
         return self.in_memory and untouched and self.sources[0].is_plain_matrix(self.dtype)
 
-    @property
+    @cached_property
     def only_centres(self) -> bool:
         """Whether all that the steps do is to take away a mean, and perhaps to scale."""
         names = [op.fitted.name if op.fitted else "" for op in self.pipeline.operations]
