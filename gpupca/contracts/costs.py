@@ -69,6 +69,8 @@ class Demand:
     """Whether they run on a coarse copy of the matrix."""
     turned: bool = False
     """Whether that copy has the other side split."""
+    turned_bytes: tuple[int, int] = (0, 0)
+    """What its passes add to `shared_bytes` and to `lane_bytes`. Either may be negative."""
     preview: PanelFunction | None = None
     """Run on the panels of samples while their mean is being fitted, if nothing prevents that.
 
@@ -77,6 +79,11 @@ class Demand:
 
     def operations(self, values: int) -> float:
         return self.flops * values + self.serial_flops
+
+    def most_bytes(self, lanes: int) -> int:
+        """At any time, without the panels and their copies."""
+        shared, of_a_lane = self.turned_bytes
+        return self.shared_bytes + lanes * self.lane_bytes + max(0, shared + lanes * of_a_lane)
 
 
 Pricing = Callable[[Shape], list[Demand]]

@@ -177,45 +177,42 @@ def _on_turned_copy(problem: Problem, shape: Shape) -> list[Demand]:
     demands = []
     for halvings in HALVINGS:
         demand = _krylov_demands(problem, turned, halvings)[0]
-        # The factors are made from the data, not from the copy.
-        demand = replace(demand, shared_bytes=_turned_basis_bytes(turned, demand, demand.depth))
+        preview_bytes = 0
         # A variance fraction needs a better norm than a sketch has.
         if shape.may_preview and demand.sketch and not problem.fraction:
-            demand = _previewed(problem, turned, halvings)
-        # Until then, the lanes' sketches can have it.
-        spare = max(0, ending.shared_bytes - demand.shared_bytes) // shape.lanes
+            demand, preview_bytes = _previewed(problem, turned, halvings)
+        # The basis lives between the reads, and the factors are made from the data itself.
+        while_reading = max(ending.shared_bytes, preview_bytes)
+        between_reads = preview_bytes + (demand.depth + 1) * demand.block * turned.whole * 8
         demand = replace(
             demand,
             passes=demand.passes + 2,
             flops=demand.flops + PRODUCT_FLOPS * demand.block,
-            shared_bytes=max(demand.shared_bytes, ending.shared_bytes),
-            lane_bytes=max(demand.lane_bytes - spare, ending.lane_bytes),
+            shared_bytes=while_reading,
+            lane_bytes=ending.lane_bytes,
             coarse=True,
             turned=True,
+            turned_bytes=(between_reads - while_reading, demand.lane_bytes - ending.lane_bytes),
         )
         demands.append(demand)
     return demands
 
 
-def _previewed(problem: Problem, turned: Shape, halvings: float) -> Demand:
-    """The first read makes the sketch. All lanes fill the same one, so it can be wider."""
+def _previewed(problem: Problem, turned: Shape, halvings: float) -> tuple[Demand, int]:
+    """With the bytes of its sketch, which can be wide: all lanes fill one, in the first read."""
     demand = _krylov_demands(problem, turned._replace(lanes=1), halvings)[0]
     width = min(SKETCH_COLUMNS, PREVIEW_VALUES // turned.whole, turned.split // SKETCH_COMPRESSION)
     width = int(width / 2**halvings)
     row_bytes = turned.whole * turned.itemsize
-    return replace(
+    demand = replace(
         demand,
         passes=demand.passes - 1,
-        shared_bytes=_turned_basis_bytes(turned, demand, STEERED_BLOCKS) + width * row_bytes,
         lane_bytes=demand.block * row_bytes,
         depth=STEERED_BLOCKS,
         sketch=0,
         preview=SketchOfSamples(width, problem.seed),
     )
-
-
-def _turned_basis_bytes(turned: Shape, demand: Demand, depth: int) -> int:
-    return (depth + 1) * demand.block * turned.whole * 8
+    return demand, width * row_bytes
 
 
 def _sketch_width(shape: Shape, block: int, halvings: float) -> int:

@@ -73,6 +73,19 @@ def room(small_panels):
     return limited
 
 
+@pytest.fixture
+def adopted(monkeypatch):
+    """The plans that the test's jobs follow, in order."""
+    plans, adopt = [], Passes.adopt
+
+    def recording(self, price):
+        plans.append(adopt(self, price))
+        return plans[-1]
+
+    monkeypatch.setattr(Passes, "adopt", recording)
+    return plans
+
+
 def assert_pcs_are_projections(result, path):
     size = result.pcs.std("time")
     np.testing.assert_allclose(result.project(path) / size, result.pcs / size, atol=3e-3)
@@ -101,6 +114,29 @@ def test_steps_cost_at_most_one_more_read(storage, stored, room, device):
     np.testing.assert_allclose(result.variances, expected.variances, 1e-5)
     assert result.total == pytest.approx(expected.total, 1e-5)
     assert result.run.reads <= (2.1 if storage == "series" else 3.1)
+
+
+@pytest.mark.parametrize("trend", [0, 1e4])
+def test_steps_on_ten_times_the_room_take_four_reads(trend, room, tmp_path, adopted):
+    """A vast trend proves to need double precision once the copy is made. That costs two more."""
+    field = textured("turbulent") - 288
+    days = (field.time - field.time[0]) / np.timedelta64(1, "D")
+    field = (field + trend * days / days[-1]).astype("f4").rename("sst")
+    path = write_netcdf(tmp_path / "x.nc", field, chunksizes=STORAGES["maps"], zlib=True)
+    with room(0.08):
+        result = gpupca.eof(gpupca.open_field(path).detrend(), 4)
+    values = (field.astype(float) * coslat(field)).values.reshape(TIMES, -1)
+    line = np.linalg.qr(np.vander(days, 2))[0]
+    assert_contract(result, values - line @ (line.T @ values))
+    assert (adopted[0].per_byte, adopted[0].demand.turned) == (4, True)
+    assert result.run.reads <= (6.1 if trend else 4.1)
+
+
+def test_a_turned_copy_that_is_too_coarse_makes_room_for_the_basis(small_panels, tmp_path, adopted):
+    values = matrix_with(10 ** (-np.arange(60) / 2.5), 200, 6000, "f4")
+    result = fitted_in_a_third(values, tmp_path, modes=9)
+    assert_contract(result, values)
+    assert adopted[0].demand.turned and not adopted[-1].per_byte
 
 
 @pytest.mark.parametrize("size", [1e-25, 1e25])
@@ -141,11 +177,11 @@ def wide_maps(size=1):
     return values
 
 
-def fitted_in_a_third(values, folder):
+def fitted_in_a_third(values, folder, modes=3):
     path = write_hdf5(folder / "x.h5", values, chunks=(1, 6000), compression=1)
     limits = {"cache_limit": values.nbytes // 3, "panel_bytes": 1 << 18, "batch_bytes": 1 << 19}
     with planning_with(prefers_cells_split=False, **limits):
-        return gpupca.eof(path, 3)
+        return gpupca.eof(path, modes)
 
 
 @pytest.mark.parametrize(("size", "empty_maps"), [(1, []), (1e-25, [7]), (1e25, [7, 199])])

@@ -274,9 +274,9 @@ class Cut:
     def _solving_and_fitting_bytes(self) -> tuple[int, int]:
         work, demand, panel_bytes = self.work, self.demand, self.panel * self.line_bytes
         busy = min(self.lanes, GPU_BUSY_LANES) if self.capacity.on_gpu else self.lanes
-        working = demand.lane_bytes + demand.panel_copies * panel_bytes
+        most_bytes, copies = demand.most_bytes(busy), demand.panel_copies * panel_bytes
         if self.borrow and self.capacity.on_gpu:
-            return int(demand.shared_bytes + busy * working), 0
+            return int(most_bytes + busy * copies), 0
         # A mask is a quarter of a panel. Preparing takes three, and one stays for the function.
         mask_bytes, terms = panel_bytes / 4, work.pipeline.terms
         preparing = 3 * mask_bytes
@@ -288,8 +288,9 @@ class Cut:
             2 * BYTES_FOR_A_TERM * terms * (self.panel if self.cells_are_split else work.cells)
         )
         # Panels of samples are fitted in passes of their own, before the solver holds anything.
-        working = max(working, preparing + fitting * self.cells_are_split) + mask_bytes
-        return int(demand.shared_bytes + busy * working), int(busy * (preparing + fitting))
+        loading = demand.shared_bytes + busy * (preparing + fitting * self.cells_are_split)
+        solving = max(most_bytes + busy * copies, loading) + busy * mask_bytes
+        return int(solving), int(busy * (preparing + fitting))
 
     def _reading_seconds(self, batch: int, box: int) -> float:
         work, share, batches = self.work, self.share, math.ceil(self.share / batch)
