@@ -173,6 +173,51 @@ def test_rule_n_tells_a_mode_from_gappy_noise(seen):
     assert kept(noises[0] + weather(1, 0, 0).values) == 1
 
 
+def in_swaths(samples, cells):
+    return (np.arange(cells) + 5 * np.arange(samples)[:, None]) % 18 < 4
+
+
+def at_random(samples, cells):
+    return np.random.default_rng(0).random((samples, cells)) < 0.5
+
+
+def ever_cloudier(samples, cells):
+    chance = np.random.default_rng(0).random((samples, cells))
+    return chance < np.geomspace(0.95, 0.2, samples)[:, None]
+
+
+@pytest.mark.filterwarnings("ignore::gpupca.errors.UndecidedWarning")
+@pytest.mark.parametrize(
+    ("gaps", "shape"),
+    [
+        (in_swaths, (120, 540)),
+        (at_random, (12, 3000)),
+        (at_random, (3000, 12)),
+        (ever_cloudier, (10, 4000)),
+    ],
+)
+def test_rule_n_keeps_its_level_under_swaths_and_with_a_short_side(gaps, shape):
+    def kept(values):
+        result = gpupca.eof(np.where(gaps(*shape), values, np.nan), 3)
+        return gpupca.retain(result, "rule-n", draws=100).modes
+
+    generator = np.random.default_rng(1)
+    noises = generator.normal(size=(10, *shape))
+    assert sum(kept(noise) > 0 for noise in noises) <= 1
+    mode = np.outer(*(generator.normal(size=side) for side in shape))
+    assert kept(noises[0] + mode) == 1
+
+
+def test_the_model_of_wide_noise_has_no_mode(monkeypatch):
+    """Its gaps then get the cells' means, so the first PC is that of the field filled with them."""
+    monkeypatch.setattr(gappy, "USUAL_RANK", 6)
+    for noise in np.random.default_rng(2).normal(size=(6, 40, 8000)):
+        values = np.where(at_random(*noise.shape), noise, np.nan)
+        with_means = np.nan_to_num(values - np.nanmean(values, axis=0))
+        length = np.linalg.norm(gpupca.eof(values, 1).pcs)
+        assert length == pytest.approx(np.linalg.norm(with_means, 2), 0.01)
+
+
 def test_the_largest_mode_of_cloudy_noise_does_not_grow():
     """The model once kept it in half of these, and it then filled the gaps with itself."""
     generator, shape = np.random.default_rng(0), (100, 12, 20)

@@ -34,12 +34,15 @@ SETTLED = 0.05
 LENIENCY = 1.1
 """A mode is kept if it explains its cost over this. The largest mode of noise with gaps reaches
 0.87 of its cost, and once kept it fills the gaps and grows by half."""
+MOST_PARDONED = 0.3
+"""Of the short side's cost. A far longer side costs nearly all that any weak mode explains, so
+the leniency alone would let noise pass there."""
 LEAST_TOLERANCE = 1e-4
 """Beyond this, hundreds of iterations would change the modes by far less than their errors."""
 
 
 class VariationalAls(Als):
-    settled, leniency = SETTLED, LENIENCY
+    settled = SETTLED
 
     def fit(
         self, model: Model, tolerance: float, enough: Callable[[Model], bool] | None = None
@@ -148,10 +151,13 @@ class VariationalAls(Als):
         (Nakajima, Tomioka, Sugiyama and Babacan, JMLR 16, 2015).
         """
         explained = self.coverage.values * model.amplitudes**2 / model.noise
-        lengths = self.coverage.whole, self.coverage.split
-        return self.leniency * explained > sum(
-            length * np.log1p(explained / length) for length in lengths
-        )
+        lengths = sorted((self.coverage.whole, self.coverage.split))
+        short_cost, long_cost = (length * np.log1p(explained / length) for length in lengths)
+        return explained + self.pardoned(explained, short_cost) > short_cost + long_cost
+
+    def pardoned(self, explained: np.ndarray, short_cost: np.ndarray) -> np.ndarray:
+        """By how much a mode may fall short of its cost."""
+        return np.minimum((LENIENCY - 1) * explained, MOST_PARDONED * short_cost)
 
     def _leading(self, model: Model, change: Array, rank: int) -> tuple[Model, Array]:
         if rank == len(model.amplitudes):

@@ -36,7 +36,10 @@ STEADY = 0.001
 class FillingAls(VariationalAls):
     """Weak modes matter to a filled value, so this waits for them."""
 
-    settled, leniency = 0.01, 1.25
+    settled = 0.01
+
+    def pardoned(self, explained: np.ndarray, short_cost: np.ndarray) -> np.ndarray:
+        return 0.25 * explained
 
     def caution(self, model: Model) -> float:
         return model.caution

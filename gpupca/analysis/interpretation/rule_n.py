@@ -29,6 +29,8 @@ UNSEEN_SHARE = 0.02
 SPARSE_MARGIN = 2.0
 """Gaps are simulated only by how much each cell and each sample lacks. With true gaps, the largest
 eigenvalue of noise is higher by this multiple of the excess kurtosis over the root of the size."""
+TRACY_WIDOM_POWER = 2 / 3
+"""The relative spread of noise's largest eigenvalue falls with this power of the field's sides."""
 LOST_SHARE = 1e-4
 """Modes that leave less than this hold the very values, which can then be shuffled."""
 TABULATED_WAVES = 20_000
@@ -75,37 +77,62 @@ def null_fractions(
         # The gap model fills in the slow modes of red noise, much as the complete noise has them.
         noise = replace(noise, memory=_memory(result, data) if memory is None else memory)
         return _gaussian(noise, count, draws, generator), noise.memory
-    observed, lacking = 1.0, np.zeros(count)
     if result.gap_errors:
-        noise, observed, lacking = _with_gaps(result, result.gap_errors, noise, count)
+        # A shuffle would move the gaps too, so resampled noise is normal here.
+        fractions = _zero_filled(result, result.gap_errors, noise, count, draws, generator)
+        if _holds_every_mode(result, noise):
+            pairs = _seen_in_pairs(noise, result.gap_errors.cell_cover[_varying(result)].mean())
+            fractions = np.maximum(fractions, _gaussian(pairs, count, draws, generator))
+        return fractions, 0.0
     if kind == "resampled":
-        return _resampled(result, noise, data, count, draws, generator) * observed + lacking, 0.0
-    return _gaussian(noise, count, draws, generator) * observed + lacking, 0.0
+        return _resampled(result, noise, data, count, draws, generator), 0.0
+    return _gaussian(noise, count, draws, generator), 0.0
 
 
-def _with_gaps(
-    result: EofResult, gaps: GapErrors, noise: Noise, count: int
-) -> tuple[Noise, float, np.ndarray]:
+def _zero_filled(
+    result: EofResult,
+    gaps: GapErrors,
+    noise: Noise,
+    count: int,
+    draws: int,
+    generator: np.random.Generator,
+) -> np.ndarray:
     """The gap model finds no mode in independent noise, so it fills the gaps with zeros.
 
-    Returns such noise, its share of the total variance, and the share that each eigenvalue holds
-    beyond the variance of its PC.
+    A result knows how much each cell and each sample lacks, but not where. So the fractions allow
+    for the worst of gaps that are scattered and gaps that come in blocks.
     """
-    variances = noise.variances * gaps.cell_cover[_varying(result)]
-    present = np.isfinite(result.scores[:, 0])
+    cover, present = gaps.cell_cover[_varying(result)], np.isfinite(result.scores[:, 0])
+    variances = noise.variances * cover
     seen = replace(
         noise, variances=variances / variances.sum(), sample_cover=gaps.sample_cover[present]
     )
+    fractions = _gaussian(seen, count, draws, generator)
+    typical = fractions.mean(axis=0)
+    # Swaths cut a field into blocks, whose eigenvalues vary as those of smaller fields do.
+    fractions = typical + (fractions - typical) * cover.mean() ** -TRACY_WIDOM_POWER
+    sparseness = (1 / cover.mean() - 1) / (noise.samples * len(cover)) ** 0.5
+    fractions *= (1 + SPARSE_MARGIN * sparseness) * (1 - float(gaps.open_share))
+    # Each eigenvalue holds this share beyond the variance of its PC.
     squares = (result.scores[present].astype(float) ** 2).sum(axis=0)
     lacking = (result.variances - squares / max(1, present.sum() - 1)) / result.total
-    cover = gaps.cell_cover[_varying(result)]
-    sparseness = (1 / cover.mean() - 1) / (noise.samples * len(cover)) ** 0.5
-    margin = SPARSE_MARGIN * sparseness
-    return (
-        seen,
-        (1 + margin) * (1 - float(gaps.open_share)),
-        np.append(lacking, lacking[-1])[:count].clip(0),
-    )
+    return fractions + np.append(lacking, lacking[-1])[:count].clip(0)
+
+
+def _holds_every_mode(result: EofResult, noise: Noise) -> bool:
+    """A model of few samples or cells can, and then fills gaps with the noise's own covariance."""
+    assert result.gap_model
+    return len(result.gap_model.ridge.fixed) >= min(noise.degrees, len(noise.variances))
+
+
+def _seen_in_pairs(noise: Noise, cover: float) -> Noise:
+    """Complete noise whose covariances are as uncertain: only cover² of the long side has both."""
+    short, long = sorted((noise.degrees, len(noise.variances)))
+    shared = max(short, int(long * cover**2))
+    if noise.degrees == long:
+        return replace(noise, samples=shared, degrees=shared)
+    variances = np.quantile(noise.variances, np.linspace(0, 1, shared))
+    return replace(noise, variances=variances / variances.sum())
 
 
 def _varying(result: EofResult) -> np.ndarray:
@@ -130,8 +157,8 @@ def noise_like(result: EofResult, kind: str) -> Noise:
 def _time_spectrum(noise: Noise) -> np.ndarray:
     """The eigenvalues of the centred series' covariance in time, which add up to 1."""
     if noise.sample_cover is not None:
-        # The steps take their degrees of freedom evenly from the samples.
-        cover = np.quantile(noise.sample_cover, (np.arange(noise.degrees) + 0.5) / noise.degrees)
+        # The steps take their degrees of freedom evenly, but the fullest sample may keep its own.
+        cover = np.quantile(noise.sample_cover, np.linspace(0, 1, noise.degrees))
         return cover / cover.sum()
     if noise.memory and noise.degrees <= EXACT_TIMES:
         times = np.arange(noise.degrees + 1)
@@ -234,9 +261,6 @@ def _resampled(
 ) -> np.ndarray:
     """Each cell's own values in a random order."""
     present, varying = np.isfinite(result.scores[:, 0]), result.cell_variances > 0
-    if noise.sample_cover is not None:
-        # A shuffle would move the gaps too. Normal values of each cell's variance keep their place.
-        return _gaussian(noise, count, draws, generator)
     small = noise.work <= SHUFFLED_WORK and result.samples.size * result.space.size <= SHUFFLED_WORK
     if data is None and (not small or result.variances.sum() < (1 - LOST_SHARE) * result.total):
         raise NotApplicable(_needs_data("resampled"))
