@@ -22,6 +22,14 @@ class Panel:
     cells: np.ndarray
     """The numbers that its rows and its columns have in the field, on the host."""
 
+    def left_product(self, rows: Array) -> Array:
+        """rows @ values, for a few rows."""
+        return self.device.left_product(rows, self.values)
+
+    def times(self, vectors: Array) -> "Product":
+        """values @ vectors, as an output."""
+        return Product(self.values, vectors)
+
 
 class BySample(NamedTuple):
     """An array with a row for each sample.
@@ -50,6 +58,12 @@ class Product(NamedTuple):
 
     left: Array
     right: Array
+
+
+class SumOf(NamedTuple):
+    """One output that is the sum of some others."""
+
+    terms: tuple[Any, ...]
 
 
 class Gram(NamedTuple):

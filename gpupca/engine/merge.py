@@ -12,7 +12,7 @@ import numpy as np
 
 from gpupca.backend import Array, Device
 from gpupca.backend.cpu import widened
-from gpupca.contracts.panel import AlongSplit, ByCell, BySample, Gram, Into, Product
+from gpupca.contracts.panel import AlongSplit, ByCell, BySample, Gram, Into, Product, SumOf
 from gpupca.engine.gram import GramSum
 
 Outputs = dict[str, Array]
@@ -80,7 +80,10 @@ class Sums:
 
     def _add(self, name: str, output: Any) -> None:
         device, total = self.device, self.totals.get(name)
-        if isinstance(output, Gram):
+        if isinstance(output, SumOf):
+            for term in output.terms:
+                self._add(name, term)
+        elif isinstance(output, Gram):
             self.grams.setdefault(name, GramSum(device, output.dtype)).add(output.values)
         elif isinstance(output, Product) and total is None:
             self.totals[name] = device.product(*output)

@@ -18,7 +18,7 @@ import numpy as np
 
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint
-from gpupca.contracts.panel import AlongSplit, Panel, Product
+from gpupca.contracts.panel import AlongSplit, Panel
 from gpupca.solvers import accuracy
 from gpupca.solvers.linalg import (
     combinations,
@@ -72,11 +72,11 @@ class Copy:
 
 
 def _times(panel: Panel, vectors: Array) -> tuple[Any, ...]:
-    return (Product(panel.values, vectors),)
+    return (panel.times(vectors),)
 
 
 def _adjoint_times(panel: Panel, rows: Array) -> tuple[Any, ...]:
-    return (AlongSplit(adjoint(panel.device.left_product(rows, panel.values))),)
+    return (AlongSplit(adjoint(panel.left_product(rows))),)
 
 
 def finish_after_copy(

@@ -255,8 +255,9 @@ def test_a_checkpoint_resumes_among_coarse_passes(stored, room, tmp_path):
 def test_a_copy_is_within_a_step_and_unbiased(rows, columns, per_byte, dtype):
     values = matrix_with([1.0], rows, columns, dtype)
     constants = DeviceConstants(CPU, values.dtype)
-    copies = [CoarseValues(constants, values, per_byte, seed, CPU.scratch()) for seed in range(25)]
-    errors = np.array([copy.decoded(CPU.scratch(), None, None) - values for copy in copies])
+    weights, scratch = np.linspace(0.5, 1, columns, dtype=constants.real), CPU.scratch()
+    copies = [CoarseValues(constants, values, weights, per_byte, n, scratch) for n in range(25)]
+    errors = np.array([copy.decoded(scratch, None, None) - values * weights for copy in copies])
     step = 2 * abs(values).max() / (COARSE_LEVELS[per_byte] - 1)
     assert abs(errors.real).max() <= 1.01 * step
     assert abs(errors.mean()) <= 0.01 * step + 3 * step / errors.size**0.5
@@ -264,29 +265,55 @@ def test_a_copy_is_within_a_step_and_unbiased(rows, columns, per_byte, dtype):
     assert copies[0]._codes.nbytes <= coarse_bytes(values.nbytes, itemsize, per_byte) + 128
 
 
-@given(
-    samples=st.integers(1, 30),
-    cells=st.integers(1, 900),
-    runs=st.integers(1, 3),
-    per_byte=st.sampled_from(sorted(COARSE_LEVELS)),
-    seed=st.integers(0, 99),
-)
-def test_a_turned_copy_gives_by_cells_what_it_took_by_samples(samples, cells, runs, per_byte, seed):
+TURNED_SHAPES = {
+    "samples": st.integers(1, 30),
+    "cells": st.integers(1, 900),
+    "runs": st.integers(1, 3),
+    "per_byte": st.sampled_from(sorted(COARSE_LEVELS)),
+    "seed": st.integers(0, 99),
+}
+
+
+def turned_panels_and_truth(samples, cells, runs, per_byte, seed, is_scaled=True):
+    """Of values from 0 to 1, written in any order, of which some samples are empty."""
     generator = np.random.default_rng(seed)
-    values = generator.random((samples, cells), np.float32)
     has_data = generator.random((samples, 1)) < 0.9
-    shift, scale = generator.random((2, cells), np.float32) + 1
+    values = generator.random((samples, cells), np.float32) * has_data
+    weights, shift, scale = generator.uniform(0.5, 1, (3, cells)).astype("f4")
     constants = DeviceConstants(CPU, values.dtype)
     copy = TurnedCopy(constants, values.shape, runs * COARSE_RUN, per_byte)
     for rows in filter(len, np.array_split(generator.permutation(samples), 3)):
         panel = WorkingPanel(constants, values[rows], rows, np.arange(cells), None, has_data[rows])
-        copy.write(panel, CPU.scratch())
-    restored = np.hstack([copy.read(own, CPU.scratch(), shift, scale) for own in copy.columns])
-    errors = (restored - (values + shift) * scale * has_data) / scale
+        copy.write(panel, weights, CPU.scratch())
+    truth = (values * weights + shift) * has_data * (scale if is_scaled else 1)
+    scale = scale if is_scaled else None
+    return [copy.read(own, CPU.scratch(), shift, scale) for own in copy.columns], truth
+
+
+@given(**TURNED_SHAPES)
+def test_a_turned_copy_gives_by_cells_what_it_took_by_samples(samples, cells, runs, per_byte, seed):
+    panels, truth = turned_panels_and_truth(samples, cells, runs, per_byte, seed)
+    errors = np.hstack([panel.values for panel in panels]) - truth
     step = 1 / (COARSE_LEVELS[per_byte] - 1)
     tick = step / (256 // COARSE_LEVELS[per_byte])
     assert abs(errors).max() <= 0.51 * (step + tick)
     assert abs(errors.mean()) <= 0.01 * step + step / errors.size**0.5
+
+
+@given(**TURNED_SHAPES, is_scaled=st.booleans())
+def test_a_turned_panel_s_products_are_those_of_its_values(**shape):
+    def products(panel, rows, vectors):
+        return panel.left_product(rows), sum(a @ b for a, b in panel.times(vectors).terms)
+
+    generator = np.random.default_rng(0)
+    for panel in turned_panels_and_truth(**shape)[0]:
+        rows = generator.random((3, len(panel.samples)), np.float32)
+        vectors = generator.random((len(panel.cells), 3), np.float32)
+        before = products(panel, rows, vectors)
+        values = panel.values.astype(float)
+        for left, right in (before, products(panel, rows, vectors)):
+            np.testing.assert_allclose(left, rows @ values, 1e-5, 1e-5)
+            np.testing.assert_allclose(right, values @ vectors, 1e-5, 1e-5)
 
 
 JOBS = {

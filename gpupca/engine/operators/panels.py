@@ -8,7 +8,7 @@ import numpy as np
 from gpupca.backend import Array
 from gpupca.backend.cpu import adjoint, widened
 from gpupca.contracts.operator import Normal, can_square
-from gpupca.contracts.panel import AlongSplit, Gram, Panel, PanelFunction, Product
+from gpupca.contracts.panel import AlongSplit, Gram, Panel, PanelFunction
 from gpupca.engine.matrix import Matrix
 
 LEAST_WEIGHT = 1e-12
@@ -138,8 +138,8 @@ def _on_transposed(panel: Panel, function: PanelFunction, *arguments: Any) -> tu
 
 def _normal(panel: Panel, rows: Array, keep: bool) -> tuple[Any, ...]:
     """A Aᴴ Q for `rows` = Qᴴ, and with `keep` also Aᴴ Q: both while the panel is in cache."""
-    halfway = adjoint(panel.device.left_product(rows, panel.values))
-    image = Product(panel.values, halfway)
+    halfway = adjoint(panel.left_product(rows))
+    image = panel.times(halfway)
     return (image, AlongSplit(halfway)) if keep else (image,)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpupca.backend import Array
 from gpupca.backend.cpu import Scratch
-from gpupca.engine.panels.rounding import Levels, dither_sequence, restore, rounded, ticks_sequence
+from gpupca.engine.panels.rounding import dither_sequence, restore_heights, rounded, ticks_sequence
 from gpupca.engine.planning.plan import COARSE_RUN
 from gpupca.field.working import DeviceConstants
 
@@ -20,21 +20,29 @@ MOST_SPAN_BYTES = 32 << 20
 
 class CoarseValues:
     def __init__(
-        self, constants: DeviceConstants, values: Array, per_byte: int, seed: int, scratch: Scratch
+        self,
+        constants: DeviceConstants,
+        values: Array,
+        weights: Array | None,
+        per_byte: int,
+        seed: int,
+        scratch: Scratch,
     ) -> None:
+        """Of the values times any `weights`, which have one entry for each column."""
         self.device, self._constants, self._seed = constants.device, constants, seed
         self.shape, self.dtype, self.real = values.shape, values.dtype, constants.real
         self.per_byte, xp = per_byte, self.device.xp
-        numbers = xp.ascontiguousarray(values).view(self.real)
-        self._width = numbers.shape[1]
+        self._width = values.shape[1] * self.dtype.itemsize // self.real.itemsize
         total = sum(runs.stop - runs.start for _, runs in self._spans())
         self._codes = xp.empty((total // per_byte, COARSE_RUN), np.uint8)
         self._lowest, self._tick = xp.empty((2, total), self.real)
         for rows, runs in self._spans():
             dither = self._part(partial(dither_sequence, constants), runs)
             span = scratch("span", (dither.size,), self.real)
-            own = numbers[rows].reshape(-1)
-            span[: own.size], span[own.size :] = own, own[-1]
+            own, size = values[rows], len(values[rows]) * self._width
+            weighted = span[:size].view(self.dtype).reshape(own.shape)
+            xp.multiply(own, 1 if weights is None else weights, out=weighted)
+            span[size:] = span[size - 1]
             codes, levels = rounded(self.device, span.reshape(1, per_byte, -1), dither)
             self._codes_of(runs)[...] = codes[0]
             self._lowest[runs], self._tick[runs] = levels
@@ -50,10 +58,10 @@ class CoarseValues:
         for rows, runs in self._spans():
             codes, short = self._codes_of(runs), self._part(sequence, runs)
             span = flat[rows.start * self._width :][: short.size].reshape(short.shape)
-            lowest, tick = (own[runs].reshape(per_byte, -1) for own in (self._lowest, self._tick))
-            for place in range(per_byte):
-                levels = Levels(lowest[place], tick[place])
-                restore(codes, place, per_byte, short[place], levels, span[place])
+            for place, tick in enumerate(self._tick[runs].reshape(per_byte, -1)):
+                restore_heights(codes, place, per_byte, short[place], tick, span[place])
+            by_run = span.reshape(-1, COARSE_RUN)
+            by_run += self._lowest[runs, None]
             if shift is not None:
                 self.device.by_column(xp.add, values[rows], shift)
             if scale is not None:

@@ -80,10 +80,12 @@ class Preparer:
         """Whether a coarse copy could be finished later, and would spend its bits on the signal."""
         return cached.state == State.READY or self.known.typical is not None
 
-    def weigh_for_copy(self, cached: CachedPanel) -> None:
-        """Scale a panel that waits for its mean, if its scale is known, so that no visit has to."""
-        if cached.state != State.READY and not self.pipeline.standardizes:
-            self._scale(cached.panel, None)
+    def weights_for_copy(self, cached: CachedPanel) -> Array | None:
+        """The known scale of a panel that waits for its mean, so that no visit has to apply it."""
+        if cached.state == State.READY or self.pipeline.standardizes:
+            return None
+        scale = self._of_cells(cached.panel, "scale", self.known.scale)
+        return None if scale is None else scale.astype(self.constants.real)
 
     def from_copy(self, copy: CoarsePanel, scratch: Scratch) -> CachedPanel:
         """A READY panel, for one visit."""

@@ -68,14 +68,14 @@ def rounded(device: Device, values: Array, dither: Array) -> tuple[Array, Levels
     for place in range(1, values.shape[1]):
         codes = codes * np.uint8(count) + digits[:, place]
     tick = step / _ticks_in_a_step(values.shape[1])
-    # `restore` adds ticks, which are this much on average.
+    # `restore_heights` adds ticks, which are this much on average.
     return codes, Levels(least - (step - tick) / 2, tick)
 
 
-def restore(
-    codes: Array, place: int, per_byte: int, short: Array, levels: Levels, out: Array
+def restore_heights(
+    codes: Array, place: int, per_byte: int, short: Array, tick: Array, out: Array
 ) -> None:
-    """Write to `out` the values that the digit at `place` in each byte stands for.
+    """Write to `out` how far above its run's lowest level each byte's digit at `place` lies.
 
     `short` is their part of the `ticks_sequence`.
     """
@@ -91,8 +91,7 @@ def restore(
     ticks += short
     out[...] = ticks
     runs = out.reshape(-1, COARSE_RUN)
-    runs *= levels.tick.reshape(-1, 1)
-    runs += levels.lowest.reshape(-1, 1)
+    runs *= tick.reshape(-1, 1)
 
 
 def _ticks_in_a_step(per_byte: int) -> int:

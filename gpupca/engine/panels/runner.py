@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from gpupca.backend import Array, Device
 from gpupca.contracts.panel import AlongSplit, Panel
 from gpupca.engine.merge import Outputs, Place, Placed, total_of
@@ -18,7 +16,7 @@ from gpupca.engine.panels.lanes import Lane, Lanes
 from gpupca.engine.panels.load import Each, Loader
 from gpupca.engine.panels.prepare import Preparer
 from gpupca.engine.panels.scratch_file import ScratchFile
-from gpupca.engine.panels.turned import TurnedCopy
+from gpupca.engine.panels.turned import TurnedCopy, TurnedPanel
 from gpupca.engine.phases import PREPARING, READING, SOLVING, ThreadSeconds, now
 from gpupca.engine.planning.estimate import GPU_BUSY_LANES, with_mask
 from gpupca.engine.planning.job import CellStatistics, Job, Task
@@ -198,13 +196,14 @@ class _Pass:
         def copy(number: int, lane: Lane) -> None:
             cached, values = panels[number], None
             panel, seed = cached.panel, int(cached.panel.rows[0] + cached.panel.cells[0])
-            self.preparer.weigh_for_copy(cached)
+            weights = self.preparer.weights_for_copy(cached)
             if plan.turned_width:
                 shape = self.job.pipeline.rows, len(panel.cells)
                 make = partial(TurnedCopy, constants, shape, plan.turned_width, plan.per_byte)
-                cache.turned_copy(make).write(panel, lane.scratch)
+                cache.turned_copy(make).write(panel, weights, lane.scratch)
             else:
-                values = CoarseValues(constants, panel.values, plan.per_byte, seed, lane.scratch)
+                how = plan.per_byte, seed, lane.scratch
+                values = CoarseValues(constants, panel.values, weights, *how)
             # Any mask is of the land, since a solver that meets gaps goes no further.
             rest = replace(cached, panel=replace(panel, values=None), packed_mask=None)
             copies[number] = CoarsePanel(values, rest)
@@ -241,16 +240,14 @@ class _Pass:
         spent, since = self.runner.spent, now()
         # All panels were copied in the same state.
         first = next(panel for panels in self.cache.copies.values() for panel in panels)
-        values = copy.read(columns, lane.scratch, *self.preparer.left_to_do(first.rest))
+        panel = copy.read(columns, lane.scratch, *self.preparer.left_to_do(first.rest))
         since = spent.add(READING, since)
-        cells = np.arange(columns.start, columns.stop)
-        shown = Panel(self.device, values, None, np.arange(copy.samples), cells)
-        self._run_function(shown, Place(True, copy.cells, columns), lane)
+        self._run_function(panel, Place(True, copy.cells, columns), lane)
         spent.add(SOLVING, since)
         if not self.absent:
-            self.runner.tick(values.size)
+            self.runner.tick(panel.heights.size)
 
-    def _run_function(self, panel: Panel, place: Place, lane: Lane) -> None:
+    def _run_function(self, panel: Panel | TurnedPanel, place: Place, lane: Lane) -> None:
         if self.task.function:
             arguments = (_own_part(argument, place) for argument in self.arguments)
             lane.sums.add(enumerate(self.task.function(panel, *arguments)), place)

@@ -4,12 +4,17 @@ A file of whole maps can only be read by samples, and a solver's vectors then li
 Turned, the same data needs only short vectors, can be sketched, and has panels that stay in cache.
 """
 
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 
-from gpupca.backend import Array
+from gpupca.backend import Array, Device
 from gpupca.backend.cpu import Scratch
+from gpupca.contracts.panel import Product, SumOf
 from gpupca.engine.merge import as_slice
-from gpupca.engine.panels.rounding import Levels, dither_sequence, restore, rounded, ticks_sequence
+from gpupca.engine.panels.rounding import dither_sequence, restore_heights, rounded, ticks_sequence
 from gpupca.engine.planning.plan import COARSE_RUN, turned_panels
 from gpupca.field.working import DeviceConstants, WorkingPanel
 
@@ -26,7 +31,7 @@ class TurnedCopy:
         self._codes = np.empty((panels // per_byte, self.samples, width), np.uint8)
         levels = (2, panels, self.samples, width // COARSE_RUN)
         self._lowest, self._tick = np.empty(levels, self.dtype)
-        self._has_data = np.zeros(self.samples, bool)
+        self._has_data = np.zeros(self.samples, self.dtype)
         # Each sample starts one panel later in the sequence, so a panel's numbers are a run of it.
         length = (self.samples + panels) * width
         sequence = dither_sequence(constants, length)
@@ -40,11 +45,13 @@ class TurnedCopy:
         starts = range(0, self.cells, self.width)
         return [slice(start, min(start + self.width, self.cells)) for start in starts]
 
-    def write(self, panel: WorkingPanel, scratch: Scratch) -> None:
-        """From a panel of samples. Lanes may write theirs at the same time."""
+    def write(self, panel: WorkingPanel, weights: Array | None, scratch: Scratch) -> None:
+        """From a panel of samples, times any `weights` of its cells. Lanes may write at once."""
         self._has_data[panel.rows] = True if panel.observed is None else panel.observed[:, 0]
-        spans = self.device.spans(len(panel.rows), 2 * panel.values[0].nbytes)
-        parts = [self._rounded(panel.values[own], panel.rows[own], scratch) for own in spans]
+        spans = self.device.spans(len(panel.rows), panel.values[0].nbytes)
+        parts = [
+            self._rounded(panel.values[own], panel.rows[own], weights, scratch) for own in spans
+        ]
         # All at once, since a single sample has only a few bytes in each panel of cells.
         for stored, *new in zip((self._codes, self._lowest, self._tick), *parts, strict=True):
             by_sample = np.concatenate(new).reshape(len(panel.rows), len(stored), -1)
@@ -52,28 +59,87 @@ class TurnedCopy:
 
     def read(
         self, columns: slice, scratch: Scratch, shift: Array | None, scale: Array | None
-    ) -> Array:
+    ) -> "TurnedPanel":
         """One panel of (values + shift) x scale, with one of each for every cell."""
-        number = columns.start // self.width
+        number, count = columns.start // self.width, columns.stop - columns.start
         place, group = divmod(number, len(self._codes))
-        padded = scratch("batch", (self.samples, self.width), self.dtype)
-        short = self._short[number : number + self.samples]
-        values = padded[:, : columns.stop - columns.start]
-        for rows in self.device.spans(self.samples, padded[0].nbytes):
-            levels = Levels(self._lowest[number, rows], self._tick[number, rows])
+        heights = scratch("batch", (self.samples, self.width), self.dtype)
+        short, tick = self._short[number : number + self.samples], self._tick[number]
+        for rows in self.device.spans(self.samples, heights[0].nbytes):
             codes = self._codes[group, rows]
-            restore(codes, place, self.per_byte, short[rows], levels, padded[rows])
-            if shift is not None:
-                self.device.by_column(np.add, values[rows], shift[columns])
-            if scale is not None:
-                self.device.by_column(np.multiply, values[rows], scale[columns])
-        values[~self._has_data] = 0
-        return values
+            restore_heights(codes, place, self.per_byte, short[rows], tick[rows], heights[rows])
+        return TurnedPanel(
+            self.device,
+            heights[:, :count],
+            self._lowest[number, :, : math.ceil(count / COARSE_RUN)],
+            self._has_data,
+            shift=np.zeros(count, self.dtype) if shift is None else shift[columns],
+            scale=None if scale is None else scale[columns],
+            cells=np.arange(columns.start, columns.stop),
+        )
 
-    def _rounded(self, values: Array, rows: np.ndarray, scratch: Scratch) -> tuple[Array, ...]:
+    def _rounded(
+        self, values: Array, rows: np.ndarray, weights: Array | None, scratch: Scratch
+    ) -> tuple[Array, ...]:
         """The bytes, the lowest levels and the ticks of some samples."""
         padded = scratch("span", (len(rows), len(self._lowest) * self.width), self.dtype)
-        padded[:, : self.cells], padded[:, self.cells :] = values, values[:, -1:]
+        np.multiply(values, 1 if weights is None else weights, out=padded[:, : self.cells])
+        padded[:, self.cells :] = padded[:, self.cells - 1, None]
         padded = padded.reshape(len(rows), self.per_byte, -1)
         codes, levels = rounded(self.device, padded, self._dither_of_sample[as_slice(rows)])
         return codes, *levels
+
+
+@dataclass
+class TurnedPanel:
+    """Acts as a `Panel` whose values are (heights + lowest levels + shift) x scale.
+
+    Its products apply all but the heights to their thin factors, which saves half the decoding.
+    """
+
+    device: Device
+    heights: Array
+    lowest: Array
+    """For each sample, and each run of cells."""
+    has_data: Array
+    """1 or 0 for each sample. One that has none is not shifted, and its other parts are 0."""
+    shift: Array
+    scale: Array | None
+    cells: np.ndarray
+    observed = None
+
+    @property
+    def samples(self) -> np.ndarray:
+        return np.arange(len(self.heights))
+
+    @cached_property
+    def values(self) -> Array:
+        """The heights become these in place, which leaves nothing for a product to apply."""
+        values = self.heights
+        for rows in self.device.spans(len(values), values[0].nbytes):
+            values[rows] += self._for_each_cell(self.lowest[rows])
+            if self.shift.any():
+                self.device.by_column(np.add, values[rows], self.shift)
+            if self.scale is not None:
+                self.device.by_column(np.multiply, values[rows], self.scale)
+        values[self.has_data == 0] = 0
+        self.lowest, self.shift = np.zeros_like(self.lowest), np.zeros_like(self.shift)
+        self.scale = None
+        return values
+
+    def left_product(self, rows: Array) -> Array:
+        product = self.device.left_product(rows, self.heights)
+        product += self._for_each_cell(rows @ self.lowest)
+        product += np.outer(rows @ self.has_data, self.shift)
+        return product if self.scale is None else product * self.scale
+
+    def times(self, vectors: Array) -> SumOf:
+        if self.scale is not None:
+            vectors = vectors * self.scale[:, None]
+        run_sums = np.add.reduceat(vectors, np.arange(0, len(vectors), COARSE_RUN))
+        by_sample = np.column_stack([self.lowest, self.has_data])
+        rest = Product(by_sample, np.vstack([run_sums, self.shift @ vectors]))
+        return SumOf((Product(self.heights, vectors), rest))
+
+    def _for_each_cell(self, by_run: Array) -> Array:
+        return by_run.repeat(COARSE_RUN, axis=1)[:, : len(self.cells)]

@@ -8,7 +8,13 @@ import numpy as np
 
 from gpupca.contracts.costs import COARSE_LEVELS, Demand
 from gpupca.engine.planning.capacity import Capacity
-from gpupca.engine.planning.plan import COARSE_RUN, Plan, coarse_bytes, turned_panels
+from gpupca.engine.planning.plan import (
+    COARSE_RUN,
+    CONFLICTING_CELLS,
+    Plan,
+    coarse_bytes,
+    turned_panels,
+)
 from gpupca.engine.planning.workload import Workload
 
 # Rough rates. Only their ratios matter, and only to choose between plans.
@@ -206,9 +212,13 @@ class Cut:
 
     @property
     def _turned_width(self) -> int:
+        """A panel has half the usual size, since its codes and its dither share the cache."""
         series_bytes = self.work.pipeline.rows * self.work.dtype.itemsize
-        cells = min(self.capacity.panel_bytes // series_bytes, self.work.cells // FEWEST_TURNED)
-        return max(1, cells // COARSE_RUN) * COARSE_RUN
+        fitting = self.capacity.panel_bytes // 2 // series_bytes
+        runs = max(1, min(fitting, self.work.cells // FEWEST_TURNED) // COARSE_RUN)
+        if runs * COARSE_RUN % CONFLICTING_CELLS == 0:
+            runs -= 1
+        return runs * COARSE_RUN
 
     @property
     def _turned_panel_bytes(self) -> int:

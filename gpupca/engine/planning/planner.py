@@ -8,15 +8,15 @@ from gpupca.backend import budget
 from gpupca.contracts.costs import Demand, Pricing, Shape
 from gpupca.engine.planning.capacity import UNLIMITED, Capacity
 from gpupca.engine.planning.estimate import Cut
-from gpupca.engine.planning.plan import Plan
+from gpupca.engine.planning.plan import CONFLICTING_CELLS, Plan
 from gpupca.engine.planning.workload import Workload
 from gpupca.errors import BudgetError
 
-FEWEST_LINES, FEWEST_LONG_LINES = 128, 32
+FEWEST_LINES, FEWEST_LONG_LINES = 128, 64
 """A narrower panel spends its time on the factor that it is multiplied with."""
 LONGEST_PANEL = 1 << 22
 """Counts along a panel stay exact in float32."""
-VECTOR_CELLS, CONFLICTING_CELLS = 64, 512
+VECTOR_CELLS = 64
 GPU_PANELS = 16
 """A panel takes at most one part in this many of a card."""
 
