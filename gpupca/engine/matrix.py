@@ -130,7 +130,7 @@ class Matrix:
     @property
     def is_resident(self) -> bool:
         """Whether the present plan keeps all panels in memory, with all their digits."""
-        return self.passes.plan.cached == 1 and not self.passes.plan.per_byte
+        return self.passes.plan.cached == 1
 
     @property
     def survey_so_far(self) -> Survey | None:

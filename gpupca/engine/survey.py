@@ -121,7 +121,7 @@ class Surveyor:
 
     def _know(self, fitted: Fitted, present: np.ndarray | None) -> None:
         scale = _product(self.field.weights, self.pipeline.scale(fitted, self.work.dtype))
-        self.for_samples = CellStatistics(fitted, present, False, scale)
+        self.for_samples = CellStatistics(fitted, present, False, scale, self.for_samples.typical)
 
     def _conclude(self, report: Report, cell_counts: np.ndarray) -> None:
         label, known, masked = self.field.label, self.for_samples, cell_counts == 0

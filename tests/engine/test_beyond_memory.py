@@ -13,6 +13,7 @@ from scipy.fft import idctn
 import gpupca
 from gpupca.backend import CPU
 from gpupca.contracts.costs import COARSE_LEVELS
+from gpupca.engine.panels.cache import Cache
 from gpupca.engine.panels.coarse import CoarseValues
 from gpupca.engine.panels.turned import TurnedCopy
 from gpupca.engine.passes import Passes
@@ -114,6 +115,60 @@ def test_steps_cost_at_most_one_more_read(storage, stored, room, device):
     np.testing.assert_allclose(result.variances, expected.variances, 1e-5)
     assert result.total == pytest.approx(expected.total, 1e-5)
     assert result.run.reads <= (2.1 if storage == "series" else 3.1)
+
+
+KEPT_JOBS = {
+    "plain": (lambda field: field, 2),
+    "standardized": (lambda field: field.standardize(), 3),
+    "steps": (lambda field: field.anomalies().detrend(), 3),
+}
+
+
+@pytest.mark.parametrize("job", KEPT_JOBS)
+@pytest.mark.parametrize("storage", STORAGES)
+def test_what_fits_beside_the_copy_is_not_read_again(
+    storage, job, stored, room, device, adopted, monkeypatch
+):
+    steps, reads_of_maps = KEPT_JOBS[job]
+    field = steps(gpupca.open_field(stored("turbulent", storage)[1]))
+    expected = gpupca.eof(field, 4, solver="exact", tol=1e-9)
+    with room(0.5, storage):
+        result = gpupca.eof(field, 4, solver="randomized")
+        plan = adopted[-1]
+        monkeypatch.setattr(
+            Cache, "shrink_to", lambda cache, *_: setattr(cache.on_device, "size", 0)
+        )
+        read_again = gpupca.eof(field, 4, solver="randomized")
+    assert plan.per_byte and plan.cached > 0.1
+    assert read_again.run.reads == pytest.approx(reads_of_maps if storage == "maps" else 2, abs=0.1)
+    assert result.run.reads < read_again.run.reads - 0.1
+    assert result.run.reads == pytest.approx(plan.reads, abs=0.2)
+    np.testing.assert_allclose(result.variances, expected.variances, 1e-5)
+    assert result.total == pytest.approx(expected.total, 1e-5)
+    # Which batches stay depends on the lanes' timing, so it must not change a digit.
+    np.testing.assert_array_equal(result.eofs, read_again.eofs)
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_batches_that_stay_are_surveyed_though_the_copy_is_made_late(
+    resumed, stored, room, tmp_path, adopted
+):
+    """The first map is empty, so nothing can be guessed from it; or the first pass is skipped."""
+    field = textured("turbulent").copy()
+    if not resumed:
+        field[:2] = np.nan
+    path = write_netcdf(tmp_path / "x.nc", field, chunksizes=STORAGES["maps"], zlib=True)
+    with room(0.45), gpupca.options(checkpoint=tmp_path / "passes"):
+        result = gpupca.eof(path, 4, solver="randomized")
+        if resumed:
+            for saved in sorted((tmp_path / "passes").iterdir(), key=os.path.getmtime)[1:]:
+                saved.unlink()
+            result = gpupca.eof(path, 4, solver="randomized")
+    assert adopted[-1].per_byte and adopted[-1].cached
+    assert_contract(result, field * coslat(field))
+    np.testing.assert_allclose(
+        result.total, (field * coslat(field)).var("time", ddof=1).sum(), 1e-5
+    )
 
 
 @pytest.mark.parametrize("trend", [0, 1e4])

@@ -76,9 +76,9 @@ def test_fields_with_gaps(field, steps, passes, reads):
     ("chunks", "memory", "plan"),
     [
         ((1, 40, 60), "1GB", ("19 of 128 cells", 3, 6, 1)),
-        ((1, 40, 60), "2.5MB", ("200 of 2 samples", 3, 8, 2)),
-        ((400, 2, 6), "2.5MB", ("40 of 60 cells", 3, 7, 2)),
-        ((30, 7, 9), "2.5MB", ("39 of 63 cells", 3, 7, 2)),
+        ((1, 40, 60), "2.5MB", ("200 of 2 samples", 3, 8, 1.98)),
+        ((400, 2, 6), "2.5MB", ("40 of 60 cells", 3, 7, 1.98)),
+        ((30, 7, 9), "2.5MB", ("39 of 63 cells", 3, 7, 1.92)),
     ],
 )
 def test_the_plan_follows_the_chunks_and_the_budget(chunks, memory, plan, cli, tmp_path):

@@ -1,7 +1,7 @@
 """What is kept of each batch between passes.
 
 Its panels stay on the device, or else on the host behind a GPU, or else in the scratch file. Under
-a plan for coarse copies, those stay on the device in their place.
+a plan for coarse copies, those stay on the device, and the panels only in the room that is left.
 """
 
 import threading
@@ -19,6 +19,7 @@ from gpupca.engine.panels.coarse import CoarseValues
 from gpupca.engine.panels.lanes import Lane
 from gpupca.engine.panels.scratch_file import OnDisk, ScratchFile
 from gpupca.engine.panels.turned import TurnedCopy
+from gpupca.engine.planning.plan import Plan
 from gpupca.field.working import WorkingPanel
 
 
@@ -114,36 +115,46 @@ class CoarsePanel:
     """All but the values. It is READY, or it lacks only its mean and its scale."""
 
 
-class Cache:
-    """Every pass visits every batch, so whatever came first stays."""
+class Room:
+    """Bytes for batches. Every pass visits every batch, so whatever came first stays."""
 
-    def __init__(self, host_bytes: int) -> None:
-        self.device_bytes, self.host_bytes = 0, host_bytes
+    def __init__(self, size: int) -> None:
+        self.size, self.used = size, 0
+        self.taken: dict[int, int] = {}
+        self._lock = threading.RLock()
+
+    def reserve(self, batch: int, size: int) -> bool:
+        """Whether there is room for the batch, which it then has."""
+        with self._lock:
+            self.release(batch)
+            if self.used + size > self.size:
+                return False
+            self.taken[batch] = size
+            self.used += size
+            return True
+
+    def release(self, batch: int) -> None:
+        with self._lock:
+            self.used -= self.taken.pop(batch, 0)
+
+
+class Cache:
+    def __init__(self, plan: Plan) -> None:
+        self.on_device, self.on_host = Room(plan.cache_bytes), Room(plan.host_cache_bytes)
+        self.for_copies = Room(plan.copy_bytes)
         self.batches: dict[int, list[Any]] = {}
         """Of CachedPanel, or of StoredPanel."""
         self.copies: dict[int, list[CoarsePanel]] = {}
         self.turned: TurnedCopy | None = None
-        self._reserved: dict[int, tuple[bool, int]] = {}
-        self._used = {False: 0, True: 0}
         self._lock = threading.Lock()
-
-    def reserve(self, batch: int, size: int, on_host: bool = False) -> bool:
-        """Whether there is room for the batch, which it then has."""
-        with self._lock:
-            self._release(batch)
-            if self._used[on_host] + size > (self.host_bytes if on_host else self.device_bytes):
-                return False
-            self._reserved[batch] = on_host, size
-            self._used[on_host] += size
-            return True
 
     def shrink_to(self, size: int, file: ScratchFile | None) -> None:
         """Move the last batches on the device to the file, where a new plan leaves less room."""
-        self.device_bytes = size
+        self.on_device.size = size
         for batch in sorted(self.batches, reverse=True):
-            if not file or self._used[False] <= size:
+            if not file or self.on_device.used <= size:
                 break
-            if batch in self._reserved and not self._reserved[batch][0]:
+            if batch in self.on_device.taken:
                 panels = self.batches[batch]
                 self.drop(batch)
                 self.spill(batch, panels, file)
@@ -155,13 +166,14 @@ class Cache:
                 self.batches[batch] = [StoredPanel(cached, file) for cached in panels]
 
     def drop(self, batch: int) -> None:
-        with self._lock:
-            self._release(batch)
-            self.batches.pop(batch, None)
-            self.copies.pop(batch, None)
+        for room in self._rooms:
+            room.release(batch)
+        self.batches.pop(batch, None)
+        self.copies.pop(batch, None)
 
     def clear(self) -> None:
-        for batch in {*self._reserved, *self.batches, *self.copies}:
+        reserved = (batch for room in self._rooms for batch in room.taken)
+        for batch in {*reserved, *self.batches, *self.copies}:
             self.drop(batch)
         self.turned = None
 
@@ -171,6 +183,6 @@ class Cache:
             self.turned = self.turned or make()
             return self.turned
 
-    def _release(self, batch: int) -> None:
-        on_host, size = self._reserved.pop(batch, (False, 0))
-        self._used[on_host] -= size
+    @property
+    def _rooms(self) -> tuple[Room, ...]:
+        return self.on_device, self.on_host, self.for_copies

@@ -67,7 +67,7 @@ class Preparer:
                 cached.state, cached.place = State.UNSCALED, self._place(panel)
             if self.task.surveying and self.job.panels_fit_themselves and self.task.function:
                 own_scale = self.pipeline.scale(progress.fitted, self.job.dtype)
-        if cached.state == State.IN_STEPS and self.task.function and self.known.typical is not None:
+        if cached.state == State.IN_STEPS and self.task.function and self._lacks_only_its_mean:
             # For a preview.
             cached.place = self._place(panel)
         # Only now, since the factors that balance several variables come from a pass of their own.
@@ -78,7 +78,7 @@ class Preparer:
 
     def can_copy(self, cached: CachedPanel) -> bool:
         """Whether a coarse copy could be finished later, and would spend its bits on the signal."""
-        return cached.state == State.READY or self.known.typical is not None
+        return cached.state == State.READY or self._lacks_only_its_mean
 
     def weights_for_copy(self, cached: CachedPanel) -> Array | None:
         """The known scale of a panel that waits for its mean, so that no visit has to apply it."""
@@ -112,6 +112,11 @@ class Preparer:
             return (shift if scale is None else shift * scale).astype(dtype), None
 
         return self.constants.shared("after the copy", make)
+
+    @property
+    def _lacks_only_its_mean(self) -> bool:
+        """Whether this is the pass that fits it, in which a panel has lost a guess at it."""
+        return self.known.typical is not None and not self.known.fitted
 
     def _mark_gaps(self, panel: WorkingPanel) -> None:
         """Replace NaN by zero and note where it was, then put in any estimates."""

@@ -33,7 +33,7 @@ class Runner:
 
     def __init__(self, job: Job, device: Device, threads: int) -> None:
         self.job, self.device, self.threads = job, device, threads
-        self.cache = Cache(job.plan.host_cache_bytes)
+        self.cache = Cache(job.plan)
         self.values_read, self.spent = 0, ThreadSeconds()
         self.tick: Callable[[float], None] = lambda values: None
         self.busy, self.stop = threading.Lock(), threading.Event()
@@ -90,8 +90,8 @@ class _Pass:
             self.kept = self.cache.copies
         self.turned = task.coarse and bool(self.job.plan.turned_width)
         """Whether the function runs on the turned copy, once all batches are in it."""
-        if self.turned:
-            self.batches = batches = [batch for batch in batches if batch not in self.kept]
+        if self.turned and not task.surveying:
+            self.batches = batches = [batch for batch in batches if batch not in self.cache.copies]
         self.cached = [panel for batch in batches for panel in self.kept.get(batch, ())]
         self.absent = [batch for batch in batches if batch not in self.kept]
         # Panels that are all on a GPU are queued by this thread alone, which then never waits.
@@ -113,6 +113,8 @@ class _Pass:
             lanes.each(self.batches, partial(self._alone, self._followers(len(lanes.all))))
         else:
             lanes.each(self.cached, partial(self._visit, 1))
+            for batch in filter(self.kept.__contains__, self.batches):
+                self._copy(batch, self.kept[batch], lanes.each)
             followers = self._followers(1)
             for batch in self.absent:
                 self._load(batch, followers.get(batch), lanes.each, lanes.all[0])
@@ -138,6 +140,7 @@ class _Pass:
 
         if batch in self.kept:
             each(self.kept[batch], partial(self._visit, 1))
+            self._copy(batch, self.kept[batch], each)
         else:
             self._load(batch, followers.get(batch), each, lane)
 
@@ -145,11 +148,13 @@ class _Pass:
         """Read a batch, visit its panels, and keep them if there is room."""
         job, cache, loader = self.job, self.cache, self.runner.loader
         stays = job.plan.borrow
+        # A pass that stands in for the survey must leave no prepared panel, which could not report.
+        may_stay = not job.pipeline.resamples and (self.task.surveying or not job.plan.per_byte)
 
         def allocate(count: int) -> Array:
             nonlocal stays
             size = with_mask(count * job.dtype.itemsize)
-            stays = not (job.pipeline.resamples or job.plan.per_byte) and cache.reserve(batch, size)
+            stays = may_stay and cache.on_device.reserve(batch, size)
             if stays:
                 return self.device.buffer(count * job.dtype.itemsize).view(job.dtype)
             return lane.scratch("batch", (count,), job.dtype)
@@ -160,11 +165,10 @@ class _Pass:
             loader.prefetch(job.batches[follower])
         each(panels, partial(self._visit, 1 - LOADING_SHARE))
         panels = [cached for cached in panels if cached.panel.values.size]
-        if job.plan.per_byte:
-            self._copy(batch, panels, self._timed(PREPARING, each))
-        elif stays:
+        self._copy(batch, panels, each)
+        if stays:
             cache.batches[batch] = panels
-        else:
+        elif not job.plan.per_byte:
             self._keep(batch, panels)
 
     def _timed(self, phase: int, each: Each) -> Each:
@@ -176,20 +180,23 @@ class _Pass:
         size = with_mask(sum(cached.panel.values.nbytes for cached in panels))
         finished = all(cached.state > State.IN_STEPS for cached in panels)
         # Resampling leaves that buffer for new, smaller arrays.
-        if finished and self.job.pipeline.resamples and cache.reserve(batch, size):
+        if finished and self.job.pipeline.resamples and cache.on_device.reserve(batch, size):
             cache.batches[batch] = panels
-        elif cache.host_bytes and cache.reserve(batch, size, on_host=True):
+        elif cache.on_host.size and cache.on_host.reserve(batch, size):
             cache.batches[batch] = [StoredPanel(cached, None) for cached in panels]
         elif file and self.job.plan.passes > 1:
             cache.spill(batch, panels, file)
 
     def _copy(self, batch: int, panels: list[CachedPanel], each: Each) -> None:
+        """Make a batch's coarse copy, if the plan has one and this is the pass for it."""
         constants, plan, cache = self.runner.constants, self.job.plan, self.cache
-        if batch in cache.copies or not all(map(self.preparer.can_copy, panels)):
+        if not plan.per_byte or batch in cache.copies:
+            return
+        if not all(map(self.preparer.can_copy, panels)):
             return
         size = sum(cached.panel.values.nbytes for cached in panels)
         size = coarse_bytes(size, constants.real.itemsize, plan.per_byte)
-        if not plan.turned_width and not cache.reserve(batch, size):
+        if not plan.turned_width and not cache.for_copies.reserve(batch, size):
             return
         copies: dict[int, CoarsePanel] = {}
 
@@ -208,7 +215,7 @@ class _Pass:
             rest = replace(cached, panel=replace(panel, values=None), packed_mask=None)
             copies[number] = CoarsePanel(values, rest)
 
-        each(range(len(panels)), copy)
+        self._timed(PREPARING, each)(range(len(panels)), copy)
         cache.copies[batch] = [copies[number] for number in sorted(copies)]
 
     def _visit(self, share_of_work: float, kept: Any, lane: Lane) -> None:

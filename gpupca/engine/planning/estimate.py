@@ -36,6 +36,10 @@ PREPARING_SECONDS = 3e-10
 TOGETHER_SLOWDOWN = 1.05
 """Lanes that share a batch wait for each other."""
 
+NEARLY_ALL = 0.99
+"""The largest share of the data that a plan counts as cached, if any may have to be read again."""
+SHARES_OF_A_WORKER = 2
+"""Its copies get room for that many, since shares are uneven and it may inherit another's."""
 MOST_BATCHES = 20_000
 """More would spend their time in Python."""
 BATCHES_FOR_A_LANE = 8
@@ -69,9 +73,16 @@ class Cached(NamedTuple):
     room: int
     on_device: int
     share: float
-    per_byte: int = 0
     host_room: int = 0
     on_host: int = 0
+
+
+class Copied(NamedTuple):
+    """The same of the coarse copies."""
+
+    per_byte: int = 0
+    size: int = 0
+    share: float = 0
 
 
 @dataclass
@@ -116,24 +127,20 @@ class Cut:
         batches = math.ceil(self.share / batch)
         if self.together and batches >= FEW_BATCHES_FOR_A_LANE * self.lanes:
             return None
-        freed = self._freed_for_the_copy()
         if self.demand.turned:
             # Its panels are restored in the buffers that the batches were loaded into.
             loading = max(loading, self.lanes * self._turned_panel_bytes)
-            cache = self._turned_cache(spare + freed - loading)
-        else:
-            cache = self._cache(spare + freed - loading, capacity.budget - host, batches)
-        if cache is None:
+        freed = self._freed_for_the_copy()
+        if (copy := self._copy(spare + freed - loading, batches)) is None:
             return None
-        panel, reads = min(self.panel, batch), self._reads(batch, cache)
-        seconds = reads * self._reading_seconds(batch, box) + self._computing_seconds(panel)
-        seconds += self._rereading_seconds(reads, cache)
-        on_device = loading + max(0, cache.on_device - freed)
+        for_the_copy = max(0, copy.size - freed)
+        cache = self._cache(spare - loading - for_the_copy, capacity.budget - host, batches, copy)
+        on_device = loading + for_the_copy + cache.on_device
         peak = host + (cache.on_host if capacity.on_gpu else on_device)
         return Plan(
             demand=self.demand,
             cells_are_split=self.cells_are_split,
-            panel_length=panel,
+            panel_length=min(self.panel, batch),
             batch_length=batch,
             box_values=max(1, int(self.usual_box / self.work.dtype.itemsize / self.work.spread)),
             cut_chunks=batch < self.chunk,
@@ -142,14 +149,23 @@ class Cut:
             borrow=self.borrow,
             cache_bytes=cache.room,
             host_cache_bytes=cache.host_room,
-            cached=0 if cache.per_byte else cache.share,
-            per_byte=cache.per_byte,
+            cached=cache.share,
+            per_byte=copy.per_byte,
+            copy_bytes=copy.size,
             turned_width=self._turned_width if self.demand.turned else 0,
             passes=self.passes,
-            reads=reads,
+            reads=self._reads(batch, cache.share, copy),
             peak_bytes=peak,
-            seconds=seconds * TOGETHER_SLOWDOWN if self.together else seconds,
+            seconds=self._seconds(batch, box, cache.share, copy),
+            seconds_on_copy_alone=self._seconds(batch, box, 0, copy) if copy.per_byte else math.inf,
         )
+
+    def _seconds(self, batch: int, box: int, cached: float, copy: Copied) -> float:
+        reads = self._reads(batch, cached, copy)
+        seconds = reads * self._reading_seconds(batch, box)
+        seconds += self._computing_seconds(min(self.panel, batch))
+        seconds += self._rereading_seconds(reads, cached, copy)
+        return seconds * TOGETHER_SLOWDOWN if self.together else seconds
 
     def _best_batch(self) -> int:
         """Its length where memory is no object: whole chunks, and enough batches for all lanes."""
@@ -179,23 +195,33 @@ class Cut:
                 return 0, 0
         return batch, batch * line
 
-    def _cache(self, spare: int, host_spare: int, batches: int) -> Cached:
+    def _cache(self, spare: int, host_spare: int, batches: int, copy: Copied) -> Cached:
         capacity, size = self.capacity, self.prepared_bytes
-        room = min(spare, capacity.cache_limit) if self.passes > 1 else 0
-        if self.demand.coarse:
-            real = np.finfo(self.work.dtype).dtype.itemsize
-            sizes = {n: coarse_bytes(size, real, n) for n in COARSE_LEVELS}
-            per_byte = next((n for n in sizes if sizes[n] <= room), max(sizes))
-            size = sizes[per_byte]
-            return Cached(room, min(size, room), _share(room, size, batches), per_byte)
+        room = max(0, min(spare, capacity.cache_limit - copy.size)) if self.passes > 1 else 0
+        if copy.per_byte:
+            room = 0 if self.work.pipeline.resamples else min(room, size)
+            return Cached(room, room, min(_share(room, size, batches), NEARLY_ALL))
         on_device, host_room = min(size, room), 0
         if capacity.on_gpu and room < size and not self.work.in_memory:
             host_room = min(host_spare, capacity.host_cache_limit)
         share = _share(room + host_room, size, batches)
-        return Cached(room, on_device, share, 0, host_room, min(host_room, size - on_device))
+        return Cached(room, on_device, share, host_room, min(host_room, size - on_device))
 
-    def _turned_cache(self, spare: int) -> Cached | None:
-        """None unless all of the copy fits, since no read can bring back a part of it."""
+    def _copy(self, spare: int, batches: int) -> Copied | None:
+        """With as many bits as there is room for."""
+        if not self.demand.coarse:
+            return Copied()
+        if self.demand.turned:
+            return self._turned_copy(spare)
+        room, real = min(spare, self.capacity.cache_limit), np.finfo(self.work.dtype).dtype.itemsize
+        sizes = {n: coarse_bytes(self.prepared_bytes, real, n) for n in COARSE_LEVELS}
+        per_byte = next((n for n in sizes if sizes[n] <= room), max(sizes))
+        size = sizes[per_byte]
+        wanted = SHARES_OF_A_WORKER * size if self.capacity.workers > 1 else size
+        return Copied(per_byte, min(wanted, room), _share(room, size, batches))
+
+    def _turned_copy(self, spare: int) -> Copied | None:
+        """None unless all of it fits, since no read can bring back a part of it."""
         work, width, item = self.work, self._turned_width, self.work.dtype.itemsize
         # The dither has the size of a panel, and its ticks a byte for each value.
         dither_bytes = self._turned_panel_bytes * (item + 1) // item
@@ -207,7 +233,7 @@ class Cut:
         for per_byte in choices:
             cells = turned_panels(work.cells, width, per_byte) * width
             if (size := coarse_bytes(work.pipeline.rows * cells * item, item, per_byte)) <= room:
-                return Cached(room, size + dither_bytes, 1.0, per_byte)
+                return Copied(per_byte, size + dither_bytes, 1.0)
         return None
 
     @property
@@ -224,29 +250,30 @@ class Cut:
     def _turned_panel_bytes(self) -> int:
         return self._turned_width * self.work.pipeline.rows * self.work.dtype.itemsize
 
-    def _reads(self, batch: int, cache: Cached) -> float:
-        work, full_reads = self.work, 1.0
+    def _reads(self, batch: int, cached: float, copy: Copied) -> float:
+        work = self.work
         waits_for_fit = not self.cells_are_split and not work.fixed
-        if cache.per_byte:
-            full_reads += work.extra_passes(self.cells_are_split)
-            full_reads += READS_AFTER_COPY[cache.per_byte]
-            full_reads -= waits_for_fit and work.copies_before_the_fit
+        full_reads, later = 1, self.passes - 1.0
+        if copy.per_byte:
+            on_data = work.extra_passes(self.cells_are_split) + READS_AFTER_COPY[copy.per_byte]
+            on_data -= waits_for_fit and work.copies_before_the_fit
+            later = on_data + max(0, later - on_data) * (1 - copy.share)
         elif waits_for_fit and work.pipeline.resamples:
             # Panels that wait for their fit are not yet small enough for the cache.
-            full_reads = 2
-        reads = full_reads + max(0, self.passes - full_reads) * (1 - cache.share)
+            full_reads, later = 2, max(0, later - 1)
+        reads = full_reads + later * (1 - cached)
         if self.capacity.has_scratch:
             reads = 1
         return reads if work.seekable else reads * math.ceil(self.chunk / batch)
 
-    def _rereading_seconds(self, reads: float, cache: Cached) -> float:
+    def _rereading_seconds(self, reads: float, cached: float, copy: Copied) -> float:
         """What it costs beyond the rest that the data does not stay in memory."""
         size = self.share * self.line_bytes
         seconds = 0 if self.work.in_memory else (reads - 1) * size / STORAGE_RATE
         if self.capacity.has_scratch:
-            seconds += self.passes * (1 - cache.share) * size * PREPARING_SECONDS
-        if cache.per_byte and not self.capacity.on_gpu:
-            seconds += self.passes * cache.share * size * DECODING_SECONDS / self.lanes
+            seconds += self.passes * (1 - cached) * size * PREPARING_SECONDS
+        if not self.capacity.on_gpu:
+            seconds += self.passes * copy.share * size * DECODING_SECONDS / self.lanes
         return seconds
 
     def _box_bytes(self, batch: int) -> int:
@@ -331,4 +358,4 @@ def _share(room: int, size: int, batches: int) -> float:
     """Of `size` bytes in that many batches, the part that fits in the room."""
     if room >= size:
         return 1.0
-    return min(room // max(1, size // batches) / batches, 0.99)
+    return min(room // max(1, size // batches) / batches, NEARLY_ALL)

@@ -104,7 +104,10 @@ class CellStatistics:
     scale: np.ndarray | None = None
     """What panels are multiplied by. In the survey, panels that fit themselves add to it."""
     typical: np.ndarray | None = None
-    """A guess at the means, for panels of samples to lose while they wait for the true ones."""
+    """A guess at the means, which panels of samples lose first in every read.
+
+    They can then be copied before the true ones are known, and round alike whenever they are read.
+    """
 
 
 @dataclass(frozen=True, eq=False)

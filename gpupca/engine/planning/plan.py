@@ -39,9 +39,11 @@ class Plan:
     host_cache_bytes: int
     """A second cache, behind a GPU's."""
     cached: float
-    """The share of the data that stays in memory between passes."""
+    """The share of the data that stays in memory between passes, with all its digits."""
     per_byte: int
-    """If not 0, the cache holds only coarse copies, with that many values in a byte."""
+    """If not 0, the cache also holds coarse copies, with that many values in a byte."""
+    copy_bytes: int
+    """The room for those."""
     turned_width: int
     """If not 0, they are one turned copy, whose panels have that many cells."""
     passes: int
@@ -49,6 +51,8 @@ class Plan:
     """How often the input is read."""
     peak_bytes: int
     seconds: float
+    seconds_on_copy_alone: float
+    """If nothing stayed beside the coarse copy; infinite without one."""
 
     def can_keep_panels_of(self, earlier: "Plan", has_scratch: bool) -> bool:
         same_cut = earlier.cells_are_split == self.cells_are_split

@@ -30,7 +30,7 @@ def best_plan(work: Workload, price: Pricing, capacity: Capacity) -> Plan | None
     settled = ideal and not work.fixed
     if not plans or not (settled or capacity.prefers_cells_split is not None):
         plans += _plans_for_side(work, price, capacity, not first)[0]
-    return min(plans, key=lambda plan: plan.seconds, default=None)
+    return _fastest(plans)
 
 
 def least_budget(work: Workload, price: Pricing, capacity: Capacity, share: float) -> int:
@@ -65,6 +65,17 @@ def refusal(work: Workload, needed: int, capacity: Capacity, with_gaps: int) -> 
         with_gaps = 0
     what = f"{work.label}: the job"
     return budget.refusal(what, needed, capacity.budget, capacity.resident, who, with_gaps)
+
+
+def _fastest(plans: list[Plan]) -> Plan | None:
+    """What could stay beside a coarse copy decides whether to make one, but not which.
+
+    It pays only on slow storage, so it must not take the memory of a sketch or of longer panels.
+    """
+    rivals = [plan for plan in plans if not plan.per_byte]
+    if with_copy := [plan for plan in plans if plan.per_byte]:
+        rivals.append(min(with_copy, key=lambda plan: plan.seconds_on_copy_alone))
+    return min(rivals, key=lambda plan: plan.seconds, default=None)
 
 
 def _plans_for_side(
