@@ -1,6 +1,7 @@
 """python -m benchmarks [SUITE...]: make the data, run gpupca and its peers, print the figures."""
 
 import argparse
+import compileall
 import importlib
 import json
 import pkgutil
@@ -8,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gpupca
 from benchmarks import machine, suites
 from benchmarks.harness import Bench
-from gpupca import __version__
 from gpupca.bench.table import table
 
 
@@ -37,11 +38,17 @@ def main() -> None:
     chosen = names if args.suites == ["all"] else args.suites or ["engine"]
     if unknown := set(chosen) - set(names):
         parser.error(f"no suite {unknown.pop()!r}")
+    # As pip does for the peers. Every process of a clone might otherwise compile its modules anew.
+    compileall.compile_dir(Path(gpupca.__file__).parent, quiet=1)
     args.data.mkdir(parents=True, exist_ok=True)
     for name in chosen:
         bench = Bench(args.data, args.device, args.repeats, args.timeout, args.only)
         importlib.import_module(f"benchmarks.suites.{name}").run(bench)
-        heading = {"suite": name, "version": __version__, "machine": machine.describe(args.device)}
+        heading = {
+            "suite": name,
+            "version": gpupca.__version__,
+            "machine": machine.describe(args.device),
+        }
         print(f"\n{name}, on {heading['machine']}\n\n{table(bench.report())}", flush=True)
         folder = args.json or args.data
         folder.mkdir(parents=True, exist_ok=True)

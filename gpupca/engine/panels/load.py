@@ -63,7 +63,7 @@ class Loader:
         for box in batch.boxes:
             source = self.job.sources[box.variable]
             if not source.parts[0].reader.in_memory:
-                for times in self.job.time_boxes(box, batch.times):
+                for times in self.job.time_boxes(box, batch.times, at_once=True):
                     source.parts[times.part].reader.prefetch(layout.box_of(source, times, box))
 
     def _borrow(self, batch: Batch, each: Each) -> list[WorkingPanel]:

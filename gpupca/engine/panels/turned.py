@@ -4,7 +4,6 @@ A file of whole maps can only be read by samples, and a solver's vectors then li
 Turned, the same data needs only short vectors, can be sketched, and has panels that stay in cache.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +31,7 @@ class TurnedCopy:
         levels = (2, panels, self.samples, width // COARSE_RUN)
         self._lowest, self._tick = np.empty(levels, self.dtype)
         self._has_data = np.zeros(self.samples, self.dtype)
+        self._runs_of_cells = np.eye(width // COARSE_RUN, dtype=self.dtype).repeat(COARSE_RUN, 1)
         # Each sample starts one panel later in the sequence, so a panel's numbers are a run of it.
         length = (self.samples + panels) * width
         sequence = dither_sequence(constants, length)
@@ -64,19 +64,18 @@ class TurnedCopy:
         number, count = columns.start // self.width, columns.stop - columns.start
         place, group = divmod(number, len(self._codes))
         heights = scratch("batch", (self.samples, self.width), self.dtype)
-        short, tick = self._short[number : number + self.samples], self._tick[number]
-        for rows in self.device.spans(self.samples, heights[0].nbytes):
-            codes = self._codes[group, rows]
-            restore_heights(codes, place, self.per_byte, short[rows], tick[rows], heights[rows])
-        return TurnedPanel(
-            self.device,
-            heights[:, :count],
-            self._lowest[number, :, : math.ceil(count / COARSE_RUN)],
-            self._has_data,
-            shift=np.zeros(count, self.dtype) if shift is None else shift[columns],
-            scale=None if scale is None else scale[columns],
-            cells=np.arange(columns.start, columns.stop),
+        short = self._short[number : number + self.samples]
+        restore_heights(
+            self._codes[group], place, self.per_byte, short, self._tick[number], heights
         )
+        by_sample, by_cell = self._lowest[number], self._runs_of_cells[:, :count]
+        if shift is not None:
+            # A sample without data has heights and lowest levels of 0, and must stay so.
+            by_sample = np.column_stack([by_sample, self._has_data])
+            by_cell = np.vstack([by_cell, shift[columns]])
+        floor, cells = Product(by_sample, by_cell), np.arange(columns.start, columns.stop)
+        own_scale = None if scale is None else scale[columns]
+        return TurnedPanel(self.device, heights[:, :count], floor, own_scale, cells)
 
     def _rounded(
         self, values: Array, rows: np.ndarray, weights: Array | None, scratch: Scratch
@@ -92,18 +91,15 @@ class TurnedCopy:
 
 @dataclass
 class TurnedPanel:
-    """Acts as a `Panel` whose values are (heights + lowest levels + shift) x scale.
+    """Acts as a `Panel` whose values are (heights + floor) x scale.
 
-    Its products apply all but the heights to their thin factors, which saves half the decoding.
+    The floor has a low rank: each run's lowest levels, and the cells' shift. Products apply it and
+    the scale to their thin factors, which saves half the decoding.
     """
 
     device: Device
     heights: Array
-    lowest: Array
-    """For each sample, and each run of cells."""
-    has_data: Array
-    """1 or 0 for each sample. One that has none is not shifted, and its other parts are 0."""
-    shift: Array
+    floor: Product
     scale: Array | None
     cells: np.ndarray
     observed = None
@@ -115,31 +111,19 @@ class TurnedPanel:
     @cached_property
     def values(self) -> Array:
         """The heights become these in place, which leaves nothing for a product to apply."""
-        values = self.heights
-        for rows in self.device.spans(len(values), values[0].nbytes):
-            values[rows] += self._for_each_cell(self.lowest[rows])
-            if self.shift.any():
-                self.device.by_column(np.add, values[rows], self.shift)
-            if self.scale is not None:
-                self.device.by_column(np.multiply, values[rows], self.scale)
-        values[self.has_data == 0] = 0
-        self.lowest, self.shift = np.zeros_like(self.lowest), np.zeros_like(self.shift)
-        self.scale = None
-        return values
+        self.device.add_product(self.heights, *self.floor)
+        if self.scale is not None:
+            self.device.by_column(np.multiply, self.heights, self.scale)
+        self.floor, self.scale = Product(self.floor.left, 0 * self.floor.right), None
+        return self.heights
 
     def left_product(self, rows: Array) -> Array:
         product = self.device.left_product(rows, self.heights)
-        product += self._for_each_cell(rows @ self.lowest)
-        product += np.outer(rows @ self.has_data, self.shift)
+        product += rows @ self.floor.left @ self.floor.right
         return product if self.scale is None else product * self.scale
 
     def times(self, vectors: Array) -> SumOf:
         if self.scale is not None:
             vectors = vectors * self.scale[:, None]
-        run_sums = np.add.reduceat(vectors, np.arange(0, len(vectors), COARSE_RUN))
-        by_sample = np.column_stack([self.lowest, self.has_data])
-        rest = Product(by_sample, np.vstack([run_sums, self.shift @ vectors]))
-        return SumOf((Product(self.heights, vectors), rest))
-
-    def _for_each_cell(self, by_run: Array) -> Array:
-        return by_run.repeat(COARSE_RUN, axis=1)[:, : len(self.cells)]
+        of_floor = Product(self.floor.left, self.floor.right @ vectors)
+        return SumOf((Product(self.heights, vectors), of_floor))

@@ -48,6 +48,8 @@ FEW_BATCHES_FOR_A_LANE = 4
 """From this many on, sharing a batch among the lanes gains nothing."""
 FEWEST_TURNED = 64
 """With this many panels, a turned copy's padding to whole ones is small."""
+WIDEST_TURNED = 4096
+"""Each run of a panel's cells costs its products as much as one more sample does."""
 CHUNK_COPIES = 2.5
 """The stored chunk, the inflated one and the unshuffled one."""
 SMALLEST_BOX, BOXES_IN_A_BUDGET = 2 << 20, 128
@@ -241,7 +243,7 @@ class Cut:
         """A panel has half the usual size, since its codes and its dither share the cache."""
         series_bytes = self.work.pipeline.rows * self.work.dtype.itemsize
         fitting = self.capacity.panel_bytes // 2 // series_bytes
-        runs = max(1, min(fitting, self.work.cells // FEWEST_TURNED) // COARSE_RUN)
+        runs = max(1, min(fitting, self.work.cells // FEWEST_TURNED, WIDEST_TURNED) // COARSE_RUN)
         if runs * COARSE_RUN % CONFLICTING_CELLS == 0:
             runs -= 1
         return runs * COARSE_RUN

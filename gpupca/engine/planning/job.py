@@ -76,9 +76,10 @@ class Job:
         """The cells of a panel of samples, in its order, before any empty ones are dropped."""
         return np.concatenate([box.cells for box in self.batches[0].boxes])
 
-    def time_boxes(self, box: CellBox, times: slice) -> list[TimeBox]:
+    def time_boxes(self, box: CellBox, times: slice, at_once: bool = False) -> list[TimeBox]:
+        """Of the plan's size or, `at_once`, as few as the files and the selection allow."""
         source, rows = self.sources[box.variable], self.plan.box_values // len(box.cells)
-        rows = self.pipeline.input_rows if self.plan.borrow else rows
+        rows = self.pipeline.input_rows if at_once or self.plan.borrow else rows
         seekable = source.parts[0].reader.seekable
         deep = layout.chunk_lengths(source)[source.time_dim]
         edges = self._edges[box.variable]

@@ -15,6 +15,8 @@ SKIPPABLE_BYTES = 32 << 10
 """Reading through a hole this small is cheaper than one more system call."""
 SPAN_BYTES = 1 << 20
 """So much may be read at once, however little of it is wanted."""
+ADVISED_BYTES = 1 << 20
+"""Of one piece of advice, Linux fetches no more than the disk's largest request."""
 
 
 class StridedReader(Reader):
@@ -111,7 +113,9 @@ def advise(file: FileStamp, ranges: list[tuple[int, int]]) -> None:
     if hasattr(os, "posix_fadvise"):
         with file.opened() as descriptor:
             for offset, length in ranges:
-                os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_WILLNEED)
+                for start in range(offset, offset + length, ADVISED_BYTES):
+                    size = min(ADVISED_BYTES, offset + length - start)
+                    os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
 
 
 def check_size(file: FileStamp, needed: int) -> None:
