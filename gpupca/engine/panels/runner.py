@@ -148,7 +148,8 @@ class _Pass:
         """Read a batch, visit its panels, and keep them if there is room."""
         job, cache, loader = self.job, self.cache, self.runner.loader
         stays = job.plan.borrow
-        # A pass that stands in for the survey must leave no prepared panel, which could not report.
+        # A pass on the copy may come before the survey ends. A panel that it prepared and kept
+        # could not report its variance later.
         may_stay = not job.pipeline.resamples and (self.task.surveying or not job.plan.per_byte)
 
         def allocate(count: int) -> Array:

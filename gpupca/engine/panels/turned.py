@@ -65,9 +65,10 @@ class TurnedCopy:
         place, group = divmod(number, len(self._codes))
         heights = scratch("batch", (self.samples, self.width), self.dtype)
         short = self._short[number : number + self.samples]
-        restore_heights(
-            self._codes[group], place, self.per_byte, short, self._tick[number], heights
-        )
+        codes, tick = self._codes[group], self._tick[number]
+        # The temporaries have a byte for each value.
+        for own in self.device.spans(self.samples, self.width):
+            restore_heights(codes[own], place, self.per_byte, short[own], tick[own], heights[own])
         by_sample, by_cell = self._lowest[number], self._runs_of_cells[:, :count]
         if shift is not None:
             # A sample without data has heights and lowest levels of 0, and must stay so.

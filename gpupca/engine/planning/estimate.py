@@ -2,19 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
-
-from gpupca.contracts.costs import COARSE_LEVELS, Demand
+from gpupca.contracts.costs import Demand
 from gpupca.engine.planning.capacity import Capacity
-from gpupca.engine.planning.plan import (
-    COARSE_RUN,
-    CONFLICTING_CELLS,
-    Plan,
-    coarse_bytes,
-    turned_panels,
-)
+from gpupca.engine.planning.keeping import Copied, Keeping
+from gpupca.engine.planning.plan import Plan
 from gpupca.engine.planning.workload import Workload
 
 # Rough rates. Only their ratios matter, and only to choose between plans.
@@ -36,20 +28,12 @@ PREPARING_SECONDS = 3e-10
 TOGETHER_SLOWDOWN = 1.05
 """Lanes that share a batch wait for each other."""
 
-NEARLY_ALL = 0.99
-"""The largest share of the data that a plan counts as cached, if any may have to be read again."""
-SHARES_OF_A_WORKER = 2
-"""Its copies get room for that many, since shares are uneven and it may inherit another's."""
 MOST_BATCHES = 20_000
 """More would spend their time in Python."""
 BATCHES_FOR_A_LANE = 8
 """With this many each, lanes finish at about the same time."""
 FEW_BATCHES_FOR_A_LANE = 4
 """From this many on, sharing a batch among the lanes gains nothing."""
-FEWEST_TURNED = 64
-"""With this many panels, a turned copy's padding to whole ones is small."""
-WIDEST_TURNED = 4096
-"""Each run of a panel's cells costs its products as much as one more sample does."""
 CHUNK_COPIES = 2.5
 """The stored chunk, the inflated one and the unshuffled one."""
 SMALLEST_BOX, BOXES_IN_A_BUDGET = 2 << 20, 128
@@ -67,24 +51,6 @@ GPU_BUSY_LANES = 2
 def with_mask(size: int) -> int:
     """A cached panel may keep a bit for each value of four bytes."""
     return size * 33 // 32
-
-
-class Cached(NamedTuple):
-    """What the cache has room for and will hold, in bytes, and what share of the data that is."""
-
-    room: int
-    on_device: int
-    share: float
-    host_room: int = 0
-    on_host: int = 0
-
-
-class Copied(NamedTuple):
-    """The same of the coarse copies."""
-
-    per_byte: int = 0
-    size: int = 0
-    share: float = 0
 
 
 @dataclass
@@ -129,14 +95,19 @@ class Cut:
         batches = math.ceil(self.share / batch)
         if self.together and batches >= FEW_BATCHES_FOR_A_LANE * self.lanes:
             return None
+        keeping = Keeping(self.work, capacity, self.prepared_bytes, batches, self.passes)
+        copy: Copied | None = Copied()
+        freed = self._freed_for_the_copy()
         if self.demand.turned:
             # Its panels are restored in the buffers that the batches were loaded into.
-            loading = max(loading, self.lanes * self._turned_panel_bytes)
-        freed = self._freed_for_the_copy()
-        if (copy := self._copy(spare + freed - loading, batches)) is None:
+            loading = max(loading, self.lanes * keeping.turned_panel_bytes)
+            copy = keeping.turned_copy(spare + freed - loading)
+        elif self.demand.coarse:
+            copy = keeping.copy(spare + freed - loading)
+        if copy is None:
             return None
         for_the_copy = max(0, copy.size - freed)
-        cache = self._cache(spare - loading - for_the_copy, capacity.budget - host, batches, copy)
+        cache = keeping.whole_panels(spare - loading - for_the_copy, capacity.budget - host, copy)
         on_device = loading + for_the_copy + cache.on_device
         peak = host + (cache.on_host if capacity.on_gpu else on_device)
         return Plan(
@@ -154,7 +125,7 @@ class Cut:
             cached=cache.share,
             per_byte=copy.per_byte,
             copy_bytes=copy.size,
-            turned_width=self._turned_width if self.demand.turned else 0,
+            turned_width=keeping.turned_width if self.demand.turned else 0,
             passes=self.passes,
             reads=self._reads(batch, cache.share, copy),
             peak_bytes=peak,
@@ -196,61 +167,6 @@ class Cut:
             if batch < max(self.fewest, self.panel // 2):
                 return 0, 0
         return batch, batch * line
-
-    def _cache(self, spare: int, host_spare: int, batches: int, copy: Copied) -> Cached:
-        capacity, size = self.capacity, self.prepared_bytes
-        room = max(0, min(spare, capacity.cache_limit - copy.size)) if self.passes > 1 else 0
-        if copy.per_byte:
-            room = 0 if self.work.pipeline.resamples else min(room, size)
-            return Cached(room, room, min(_share(room, size, batches), NEARLY_ALL))
-        on_device, host_room = min(size, room), 0
-        if capacity.on_gpu and room < size and not self.work.in_memory:
-            host_room = min(host_spare, capacity.host_cache_limit)
-        share = _share(room + host_room, size, batches)
-        return Cached(room, on_device, share, host_room, min(host_room, size - on_device))
-
-    def _copy(self, spare: int, batches: int) -> Copied | None:
-        """With as many bits as there is room for."""
-        if not self.demand.coarse:
-            return Copied()
-        if self.demand.turned:
-            return self._turned_copy(spare)
-        room, real = min(spare, self.capacity.cache_limit), np.finfo(self.work.dtype).dtype.itemsize
-        sizes = {n: coarse_bytes(self.prepared_bytes, real, n) for n in COARSE_LEVELS}
-        per_byte = next((n for n in sizes if sizes[n] <= room), max(sizes))
-        size = sizes[per_byte]
-        wanted = SHARES_OF_A_WORKER * size if self.capacity.workers > 1 else size
-        return Copied(per_byte, min(wanted, room), _share(room, size, batches))
-
-    def _turned_copy(self, spare: int) -> Copied | None:
-        """None unless all of it fits, since no read can bring back a part of it."""
-        work, width, item = self.work, self._turned_width, self.work.dtype.itemsize
-        # The dither has the size of a panel, and its ticks a byte for each value.
-        dither_bytes = self._turned_panel_bytes * (item + 1) // item
-        room = min(spare - dither_bytes, self.capacity.cache_limit)
-        choices = list(COARSE_LEVELS)
-        if self.fewest > 1 and not (work.only_centres or work.precise):
-            # The steps may yet need double precision, and no shorter panel could pay for that.
-            choices.pop()
-        for per_byte in choices:
-            cells = turned_panels(work.cells, width, per_byte) * width
-            if (size := coarse_bytes(work.pipeline.rows * cells * item, item, per_byte)) <= room:
-                return Copied(per_byte, size + dither_bytes, 1.0)
-        return None
-
-    @property
-    def _turned_width(self) -> int:
-        """A panel has half the usual size, since its codes and its dither share the cache."""
-        series_bytes = self.work.pipeline.rows * self.work.dtype.itemsize
-        fitting = self.capacity.panel_bytes // 2 // series_bytes
-        runs = max(1, min(fitting, self.work.cells // FEWEST_TURNED, WIDEST_TURNED) // COARSE_RUN)
-        if runs * COARSE_RUN % CONFLICTING_CELLS == 0:
-            runs -= 1
-        return runs * COARSE_RUN
-
-    @property
-    def _turned_panel_bytes(self) -> int:
-        return self._turned_width * self.work.pipeline.rows * self.work.dtype.itemsize
 
     def _reads(self, batch: int, cached: float, copy: Copied) -> float:
         work = self.work
@@ -354,10 +270,3 @@ class Cut:
         rate *= panel / (panel + HALF_SPEED_PANEL)
         values = self.share * self.line_bytes / item * work.pipeline.rows / work.rows
         return self.demand.flops * values / rate + self.demand.serial_flops / small_rate
-
-
-def _share(room: int, size: int, batches: int) -> float:
-    """Of `size` bytes in that many batches, the part that fits in the room."""
-    if room >= size:
-        return 1.0
-    return min(room // max(1, size // batches) / batches, NEARLY_ALL)
