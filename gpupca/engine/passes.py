@@ -14,6 +14,7 @@ from gpupca import settings
 from gpupca.backend import resources
 from gpupca.backend.threads import blas_threads
 from gpupca.contracts.costs import Pricing, on_side
+from gpupca.contracts.operator import can_square
 from gpupca.contracts.panel import PanelFunction
 from gpupca.engine import phases, progress
 from gpupca.engine.executors.checkpoint import Checkpoint
@@ -21,6 +22,7 @@ from gpupca.engine.executors.clients import executor_for
 from gpupca.engine.guess import guess_from_maps
 from gpupca.engine.merge import Outputs
 from gpupca.engine.panels.report import Report
+from gpupca.engine.panels.rounding import survives_scaling
 from gpupca.engine.panels.runner import SQUARED_NORM
 from gpupca.engine.planning import planner
 from gpupca.engine.planning.capacity import Capacity, adjusted
@@ -28,13 +30,14 @@ from gpupca.engine.planning.job import CellStatistics, GuessFailed, Job, Task
 from gpupca.engine.planning.plan import Plan
 from gpupca.engine.planning.pricing import thin_products
 from gpupca.engine.planning.workload import Workload
-from gpupca.engine.survey import Surveyor
+from gpupca.engine.survey import Survey, Surveyor
 from gpupca.errors import InputError, naming
 from gpupca.field.cells.averaging import GapsMove
 from gpupca.field.cells.fitting import Fit, watching_gaps, with_fitted_maps
 from gpupca.field.field import Field
 from gpupca.field.infill import Infill
 from gpupca.field.operations.base import Fitted
+from gpupca.field.operations.fitted import STANDARDIZING
 from gpupca.field.pipeline import Pipeline
 from gpupca.field.preparation import Preparation
 
@@ -165,7 +168,7 @@ class Passes:
         task = Task(
             self.count, function, arguments, surveying, plan.lanes, plan.cache_bytes, coarse
         )
-        if coarse and surveying and self.work.only_centres and not plan.cells_are_split:
+        if coarse and surveying and self._copies_early:
             # The copy was made while the mean was fitted. Variances wait for the data itself.
             unmeasured = self.coarse_squared_norm is None and self.previewed is None
             task, surveying = replace(task, surveying=False, measures_norm=unmeasured), False
@@ -181,6 +184,9 @@ class Passes:
             del outputs
             self._start_again_precisely()
             return self.run(function, arguments, coarse)
+        if surveying and survey and self._copies_early and self._scale_spoils_the_copy(survey):
+            # The next pass makes another, from scaled panels.
+            self.release()
         return outputs
 
     def release(self) -> None:
@@ -188,6 +194,22 @@ class Passes:
         self.executor.close()
         self._job, self.previewed = None, None
         self._give_back_memory()
+
+    @property
+    def _copies_early(self) -> bool:
+        """Whether the coarse copy is made in the pass that fits the mean."""
+        has_guess = self.surveyor.for_samples.typical is not None
+        return has_guess and bool(self.plan.per_byte) and not self.plan.cells_are_split
+
+    def _scale_spoils_the_copy(self, survey: Survey) -> bool:
+        """Only standardizing scales a copy after it is rounded."""
+        if not self.pipeline.standardizes:
+            return False
+        cells = self.panel_cells()
+        deviations, scale = survey.fitted[STANDARDIZING][0][cells] ** 0.5, survey.scale[cells]
+        # The scale goes on a solver's vectors, which it must leave within their type's range.
+        in_range = can_square(scale.max() ** 2, self.dtype)
+        return not (in_range and survives_scaling(deviations, scale, self.plan.per_byte))
 
     def _needs_precision(self, fitted: Fitted, scale: np.ndarray, spread: float = 0) -> bool:
         is_single = np.finfo(self.dtype).bits == 32 and not self.work.precise

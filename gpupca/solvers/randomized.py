@@ -69,7 +69,8 @@ class Iteration:
     error: float = math.inf
     """Of the Ritz pairs after the last step."""
     failed_checks: int = 0
-    was_sketched: bool = False
+    knows_the_spectrum: bool = False
+    """Whether a sketch has chosen the start, so that one step's Ritz values can be trusted."""
     ready_modes: int = 0
     """How many a sketch has brought so far on the copy that the data itself is next."""
 
@@ -103,7 +104,7 @@ class Iteration:
             return None
         if isinstance(sketch, Gaps):
             return sketch
-        self.was_sketched = True
+        self.knows_the_spectrum = True
         self.lanczos = Lanczos(sketch.normal, matrix.device, start, matrix.draw, demand.depth)
         while self.lanczos.steps < TELLING_STEPS and not self.lanczos.exhausted:
             self.lanczos.extend()
@@ -178,7 +179,7 @@ class Iteration:
         rate = self.error / (previous or 1)
         half_step = self.matrix.cells_are_split
         expected = self.error * forecast.finishing_factor(lanczos, count, rate, half_step)
-        if lanczos.steps == 1 and not self.was_sketched:
+        if lanczos.steps == 1 and not self.knows_the_spectrum:
             target *= FIRST_STEP_CAUTION
         ready = lanczos.exhausted or expected <= target
         if self.coarse and (ready or lanczos.steps >= MOST_COARSE_STEPS):
@@ -243,6 +244,8 @@ class Iteration:
             vectors, previous, noise = refined.vectors, refined.error, refined.noise
         if self.demand.turned:
             self._give_up_the_copy()
+        # The weaker vectors may be the copy's noise, and then hide how near the next modes lie.
+        self.knows_the_spectrum = False
         self._begin(vectors)
         return None
 

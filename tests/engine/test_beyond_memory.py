@@ -121,6 +121,7 @@ KEPT_JOBS = {
     "plain": (lambda field: field, 2),
     "standardized": (lambda field: field.standardize(), 3),
     "steps": (lambda field: field.anomalies().detrend(), 3),
+    "all steps": (lambda field: field.anomalies().detrend().standardize(), 4),
 }
 
 
@@ -130,18 +131,20 @@ def test_what_fits_beside_the_copy_is_not_read_again(
     storage, job, stored, room, device, adopted, monkeypatch
 ):
     steps, reads_of_maps = KEPT_JOBS[job]
+    # With more room, a job that has to fit so much would do without a copy.
+    share = 0.44 if (job, storage) == ("all steps", "maps") else 0.47
     field = steps(gpupca.open_field(stored("turbulent", storage)[1]))
     expected = gpupca.eof(field, 4, solver="exact", tol=1e-9)
-    with room(0.5, storage):
+    with room(share, storage):
         result = gpupca.eof(field, 4, solver="randomized")
         plan = adopted[-1]
         monkeypatch.setattr(
             Cache, "shrink_to", lambda cache, *_: setattr(cache.on_device, "size", 0)
         )
         read_again = gpupca.eof(field, 4, solver="randomized")
-    assert plan.per_byte and plan.cached > 0.1
+    assert plan.per_byte and plan.cached > 0.05
     assert read_again.run.reads == pytest.approx(reads_of_maps if storage == "maps" else 2, abs=0.1)
-    assert result.run.reads < read_again.run.reads - 0.1
+    assert result.run.reads < read_again.run.reads - 0.05
     assert result.run.reads == pytest.approx(plan.reads, abs=0.2)
     np.testing.assert_allclose(result.variances, expected.variances, 1e-5)
     assert result.total == pytest.approx(expected.total, 1e-5)
@@ -165,6 +168,7 @@ def test_batches_that_stay_are_surveyed_though_the_copy_is_made_late(
                 saved.unlink()
             result = gpupca.eof(path, 4, solver="randomized")
     assert adopted[-1].per_byte and adopted[-1].cached
+    assert result.run.reads < (2.1 if resumed else 2.95)
     assert_contract(result, field * coslat(field))
     np.testing.assert_allclose(
         result.total, (field * coslat(field)).var("time", ddof=1).sum(), 1e-5
@@ -288,6 +292,41 @@ def test_a_variance_fraction_and_standardizing(stored, room):
         result, (field - field.mean("time")) / field.std("time", ddof=1) * coslat(field)
     )
     assert result.variance_fraction[:-1].sum() < 0.5 <= result.variance_fraction.sum()
+
+
+@pytest.mark.parametrize(
+    ("size", "quiet", "reads"),
+    [(1, 0.5, 3), (1e-12, 1, 3), (1, 1e-4, 4), (1, 1e-30, 4), (1e-36, 1, 4), (1e30, 1, 4)],
+)
+def test_standardizing_does_not_magnify_the_copy_s_errors(
+    size, quiet, reads, room, device, tmp_path
+):
+    field = textured("turbulent") - 288
+    field[:, 20, 17] *= quiet
+    field = (size * field).astype("f4")
+    path = write_netcdf(tmp_path / "x.nc", field, chunksizes=STORAGES["maps"], zlib=True)
+    with room(0.3):
+        result = gpupca.eof(gpupca.open_field(path).standardize(), 4, solver="randomized")
+    field = field.astype(float)
+    standardized = (field - field.mean("time")) / field.std("time", ddof=1)
+    assert_contract(result, standardized * coslat(field))
+    assert result.run.reads <= reads + 0.1
+
+
+@pytest.mark.parametrize("seed", [25, 30, 41])
+def test_a_copy_s_false_modes_do_not_loosen_the_last_check(
+    seed, small_panels, tmp_path, monkeypatch, adopted
+):
+    """Three quiet cells' magnified errors take places in the block, which then ends too low."""
+    monkeypatch.setattr("gpupca.engine.passes.survives_scaling", lambda *_: True)
+    values = matrix_with(np.arange(1, 61) ** -0.5, 200, 6000, "f4", seed)
+    values[:, [17, 2000, 4000]] *= 3e-4
+    path = write_hdf5(tmp_path / "x.h5", values, chunks=(1, 6000), compression=1)
+    limits = {"cache_limit": values.nbytes // 5, "panel_bytes": 1 << 18, "batch_bytes": 1 << 19}
+    with planning_with(prefers_cells_split=False, **limits):
+        result = gpupca.eof(gpupca.open_field(path).standardize(), 4, solver="randomized")
+    assert adopted[0].per_byte and not adopted[-1].per_byte
+    assert_contract(result, values / values.std(axis=0, dtype=float, ddof=1), tolerance=5e-6)
 
 
 def test_a_checkpoint_resumes_among_coarse_passes(stored, room, tmp_path):

@@ -116,7 +116,7 @@ class CoarsePanel:
 
 
 class Room:
-    """Bytes for batches. Every pass visits every batch, so whatever came first stays."""
+    """Bytes for batches. None is evicted for another, since every pass visits them all."""
 
     def __init__(self, size: int) -> None:
         self.size, self.used = size, 0

@@ -67,7 +67,7 @@ class Preparer:
                 cached.state, cached.place = State.UNSCALED, self._place(panel)
             if self.task.surveying and self.job.panels_fit_themselves and self.task.function:
                 own_scale = self.pipeline.scale(progress.fitted, self.job.dtype)
-        if cached.state == State.IN_STEPS and self.task.function and self._lacks_only_its_mean:
+        if cached.state == State.IN_STEPS and self.task.function and self._fits_a_guessed_mean:
             # For a preview.
             cached.place = self._place(panel)
         # Only now, since the factors that balance several variables come from a pass of their own.
@@ -78,7 +78,7 @@ class Preparer:
 
     def can_copy(self, cached: CachedPanel) -> bool:
         """Whether a coarse copy could be finished later, and would spend its bits on the signal."""
-        return cached.state == State.READY or self._lacks_only_its_mean
+        return cached.state == State.READY or self._fits_a_guessed_mean
 
     def weights_for_copy(self, cached: CachedPanel) -> Array | None:
         """The known scale of a panel that waits for its mean, so that no visit has to apply it."""
@@ -114,8 +114,8 @@ class Preparer:
         return self.constants.shared("after the copy", make)
 
     @property
-    def _lacks_only_its_mean(self) -> bool:
-        """Whether this is the pass that fits it, in which a panel has lost a guess at it."""
+    def _fits_a_guessed_mean(self) -> bool:
+        """Whether this pass fits the mean, on panels that have already lost a guess at it."""
         return self.known.typical is not None and not self.known.fitted
 
     def _mark_gaps(self, panel: WorkingPanel) -> None:

@@ -21,6 +21,8 @@ from gpupca.field.working import DeviceConstants
 
 MOST_DITHER = 0.999
 """Round-off must not lift the greatest value beyond the last level."""
+FEWEST_USEFUL_LEVELS, LEAST_MAGNIFICATION = 4, 3
+"""Errors may be magnified until they are those of that many levels, and always by that much."""
 
 
 class Levels(NamedTuple):
@@ -92,6 +94,19 @@ def restore_heights(
     out[...] = ticks
     runs = out.reshape(-1, COARSE_RUN)
     runs *= tick.reshape(-1, 1)
+
+
+def survives_scaling(deviations: np.ndarray, scale: np.ndarray, per_byte: int) -> bool:
+    """Whether a copy of cells with these standard deviations is still of use once they are scaled.
+
+    A cell's rounding errors follow the widest cell of its run, so standardizing a quiet cell
+    magnifies them. Fourth powers let a single such cell count, which could pass for a mode.
+    """
+    starts = np.arange(0, len(deviations), COARSE_RUN)
+    widest = np.maximum.reduceat(deviations, starts).repeat(COARSE_RUN)[: len(deviations)]
+    errors, signal = (np.sum((own * scale) ** 4) ** 0.25 for own in (widest, deviations))
+    allowed = max(LEAST_MAGNIFICATION, COARSE_LEVELS[per_byte] / FEWEST_USEFUL_LEVELS)
+    return bool(errors <= allowed * signal)
 
 
 def _ticks_in_a_step(per_byte: int) -> int:

@@ -21,6 +21,7 @@ from gpupca.engine.phases import PREPARING, READING, SOLVING, ThreadSeconds, now
 from gpupca.engine.planning.estimate import GPU_BUSY_LANES, with_mask
 from gpupca.engine.planning.job import CellStatistics, Job, Task
 from gpupca.engine.planning.plan import coarse_bytes
+from gpupca.field.operations.fitted import VARIANCE
 from gpupca.field.working import DeviceConstants
 
 SQUARED_NORM = "squared norm"
@@ -85,9 +86,13 @@ class _Pass:
         self.job, self.device, self.cache = runner.job, runner.device, runner.cache
         self.preparer = Preparer(self.job, runner.constants, task, known)
         self.arguments = [self._on_device(argument) for argument in task.arguments]
-        self.kept: dict[int, list[Any]] = self.cache.batches
+        unmeasured = known.typical is not None and VARIANCE not in known.fitted
+        self.survey_waits = unmeasured and not task.surveying
+        """If so, whole batches are left alone: once prepared, they could not report to it."""
+        self.kept: dict[int, list[Any]] = {} if self.survey_waits else self.cache.batches
+        """What this pass visits in place of loading: whole batches, or their copies."""
         if task.coarse and not task.surveying:
-            self.kept = self.cache.copies
+            self.kept = self.kept | self.cache.copies
         self.turned = task.coarse and bool(self.job.plan.turned_width)
         """Whether the function runs on the turned copy, once all batches are in it."""
         if self.turned and not task.surveying:
@@ -148,9 +153,7 @@ class _Pass:
         """Read a batch, visit its panels, and keep them if there is room."""
         job, cache, loader = self.job, self.cache, self.runner.loader
         stays = job.plan.borrow
-        # A pass on the copy may come before the survey ends. A panel that it prepared and kept
-        # could not report its variance later.
-        may_stay = not job.pipeline.resamples and (self.task.surveying or not job.plan.per_byte)
+        may_stay = not (job.pipeline.resamples or self.survey_waits)
 
         def allocate(count: int) -> Array:
             nonlocal stays
@@ -189,7 +192,7 @@ class _Pass:
             cache.spill(batch, panels, file)
 
     def _copy(self, batch: int, panels: list[CachedPanel], each: Each) -> None:
-        """Make a batch's coarse copy, if the plan has one and this is the pass for it."""
+        """Make a batch's coarse copy, if the plan wants one, it has none, and it is far enough."""
         constants, plan, cache = self.runner.constants, self.job.plan, self.cache
         if not plan.per_byte or batch in cache.copies:
             return

@@ -111,11 +111,12 @@ class TurnedPanel:
 
     @cached_property
     def values(self) -> Array:
-        """The heights become these in place, which leaves nothing for a product to apply."""
+        """To save memory the heights become these, after which the floor is 0 and the scale 1."""
         self.device.add_product(self.heights, *self.floor)
         if self.scale is not None:
             self.device.by_column(np.multiply, self.heights, self.scale)
-        self.floor, self.scale = Product(self.floor.left, 0 * self.floor.right), None
+        self.floor = self.floor._replace(right=np.zeros_like(self.floor.right))
+        self.scale = None
         return self.heights
 
     def left_product(self, rows: Array) -> Array:

@@ -31,7 +31,7 @@ class Cached(NamedTuple):
 
 
 class Copied(NamedTuple):
-    """The coarse copy's values in a byte, its bytes, and its share of the data. All 0 for none."""
+    """The coarse copy's values in a byte, its room, and its share of the data. All 0 for none."""
 
     per_byte: int = 0
     size: int = 0

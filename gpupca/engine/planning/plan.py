@@ -8,7 +8,7 @@ from gpupca.contracts.costs import Demand
 COARSE_RUN = 128
 """How many neighbouring values share their least level and their step."""
 CONFLICTING_CELLS = 512
-"""Rows of a multiple of this many cells compete for a few of a cache's sets."""
+"""Rows of a multiple of this many cells compete for a few sets of the CPU's cache."""
 
 
 def coarse_bytes(size: int, itemsize: int, per_byte: int) -> int:
