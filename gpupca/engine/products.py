@@ -64,7 +64,7 @@ def _columns(panel: Panel, places: Array) -> tuple[Any, ...]:
 
 
 def _times(panel: Panel, by_cell: Array) -> tuple[Any, ...]:
-    return (BySample(Product(panel.values, by_cell)),)
+    return (BySample(panel.times(by_cell)),)
 
 
 def _transposed_times(panel: Panel, by_sample: Array) -> tuple[Any, ...]:

@@ -43,7 +43,7 @@ def iteration(
 
 def own_columns(panel: Panel, whole: Array, products: Array, ridge: Ridge) -> tuple[Any, ...]:
     """Solve the panel's cells alone, and take their loadings as certain."""
-    sums, right = products @ observed_mask(panel), panel.device.left_product(whole, panel.values)
+    sums, right = products @ observed_mask(panel), panel.left_product(whole)
     split = solve_ridge(panel.device, sums, right, ridge, known=None, invert=False).factors
     return AlongSplit(split.T), AlongSplit(sums[-1])
 

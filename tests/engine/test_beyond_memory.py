@@ -387,7 +387,8 @@ def turned_panels_and_truth(samples, cells, runs, per_byte, seed, is_scaled=True
 @given(**TURNED_SHAPES)
 def test_a_turned_copy_gives_by_cells_what_it_took_by_samples(samples, cells, runs, per_byte, seed):
     panels, truth = turned_panels_and_truth(samples, cells, runs, per_byte, seed)
-    errors = np.hstack([panel.values for panel in panels]) - truth
+    scale = np.concatenate([panel.scale for panel in panels])
+    errors = (np.hstack([panel.values for panel in panels]) - truth) / scale
     step = 1 / (COARSE_LEVELS[per_byte] - 1)
     tick = step / (256 // COARSE_LEVELS[per_byte])
     assert abs(errors).max() <= 0.51 * (step + tick)

@@ -239,8 +239,7 @@ def _fits(
 
     The values first lose the baseline of all pairs, so that no later sum is a small difference.
     """
-    device = panel.device
-    level = device.left_product(common_fit, panel.values)
+    level = panel.left_product(common_fit)
     # A single term is the mean, and BLAS is slow at a product of one column and one row.
     values = panel.values - (baseline[:1] * level if len(level) == 1 else baseline @ level)
     if gain != 1:
